@@ -1,0 +1,1 @@
+allocprof_library(base fmt::fmt Threads::Threads)

@@ -1,0 +1,25 @@
+// The one way that anything in allocprof fails.
+#pragma once
+
+#include <cerrno>
+#include <string>
+#include <string_view>
+#include <tl/expected.hpp>
+
+namespace allocprof {
+
+struct Error {
+  std::string message;  // One line for a person: the cause, then the cure.
+  int code = 0;         // The errno behind it, where callers need to tell causes apart.
+};
+
+template <class T = void>
+using Result = tl::expected<T, Error>;
+using Failure = tl::unexpected<Error>;
+
+[[nodiscard]] Failure fail(std::string message, int code = 0);
+[[nodiscard]] Failure fail(Error error);
+// "ACTION: strerror(code)".
+[[nodiscard]] Failure fail_errno(std::string_view action, int code = errno);
+
+}  // namespace allocprof

@@ -1,0 +1,3 @@
+foreach(folder binary runtimes capture inject process stacks heap serve)
+  add_subdirectory(${folder})
+endforeach()

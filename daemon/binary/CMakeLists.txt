@@ -1,0 +1,1 @@
+add_library(allocprof_binary INTERFACE)

@@ -1,0 +1,42 @@
+// The executable mappings of one process image at one moment.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "daemon/binary/elf_file.h"
+
+namespace allocprof::process {
+
+// One version of one file, shared by every process that maps it.
+struct Module {
+  uint32_t id = 0;                        // Above 0 and never reused.
+  std::string path;                       // As the target names it; "[vdso]" or "[anon]" if it has none.
+  std::shared_ptr<binary::ElfFile> file;  // Null if it could not be opened or is not ELF.
+  std::shared_ptr<const Fd> root;         // The root folder of the first process that mapped it; may be null.
+  bool is_program = false;
+  bool is_profiler_code = false;  // The gate: its frames are unwound and left out of stacks.
+};
+
+struct Mapping {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t file_offset = 0;
+  std::shared_ptr<const Module> module;
+};
+
+class AddressSpace {
+ public:
+  // Replaces whatever the range held.
+  void map(Mapping mapping);
+  const Mapping* find(uint64_t address) const;
+  const std::vector<Mapping>& mappings() const { return mappings_; }
+
+ private:
+  std::vector<Mapping> mappings_;  // Sorted and disjoint.
+};
+
+}  // namespace allocprof::process

@@ -1,0 +1,20 @@
+// What the servers ask of the recorder. Any thread may call.
+#pragma once
+
+#include "base/result.h"
+#include "proto/profile.h"
+
+namespace allocprof::serve {
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Everything up to now, symbolized, ended images included.
+  virtual Result<proto::Profile> profile() = 0;
+  virtual Result<wire::Status> status() = 0;
+  virtual Result<wire::AttachReply> attach(const wire::AttachRequest& request) = 0;
+  virtual Result<wire::DetachReply> detach(const wire::DetachRequest& request) = 0;
+};
+
+}  // namespace allocprof::serve

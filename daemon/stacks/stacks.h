@@ -1,0 +1,98 @@
+// Turns copied stack memory into interned stacks, and those into names.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/process/address_space.h"
+
+namespace allocprof::stacks {
+
+using StackId = uint32_t;  // An index into the nodes; 0 is the empty stack.
+
+struct StackMemory {
+  uint64_t address = 0;
+  std::span<const std::byte> bytes;  // Pages that could not be read are zero.
+};
+
+// A return address that a return probe replaced with the kernel's trampoline.
+struct DivertedReturn {
+  uint64_t slot = 0;
+  uint64_t address = 0;
+};
+
+struct CapturedStack {
+  uint64_t ip = 0;
+  bool ip_is_return_address = true;
+  std::array<uint64_t, 16> registers{};  // By DWARF number.
+  // The second is the interrupted stack, when the first is an alternate signal stack.
+  std::array<StackMemory, 2> memory;
+  std::span<const DivertedReturn> diverted_returns;
+};
+
+struct Node {
+  uint32_t frame = 0;
+  StackId caller = 0;  // Below this node's own id.
+};
+
+struct SourceLine {
+  std::string function;  // Demangled; "module+0xoffset" if there is no symbol.
+  std::string system_name;
+  std::string file;
+  uint32_t line = 0;
+};
+
+struct ModuleName {
+  uint32_t id = 0;  // process::Module::id
+  std::string path;
+  std::string build_id;
+  bool is_program = false;
+};
+
+// Text is as the target's files give it: not yet fit for a terminal.
+struct NamedFrame {
+  std::shared_ptr<const ModuleName> module;  // Null for frames such as "[truncated]".
+  uint64_t offset = 0;                       // In the module's file, pointing into the call.
+  std::vector<SourceLine> lines;             // Innermost inlined function first; never empty.
+};
+
+struct Names {
+  // By frame number. An entry is replaced, never changed, when better names arrive.
+  std::vector<std::shared_ptr<const NamedFrame>> frames;
+  std::vector<std::string> warnings;  // Files whose names were lost, and why.
+};
+
+class Stacks {
+ public:
+  struct Options {
+    // The command that runs run_symbol_worker(); empty reads symbols in this process.
+    std::vector<std::string> worker_command;
+    std::string debuginfod_urls;
+    size_t max_nodes = size_t{1} << 25;
+  };
+  explicit Stacks(Options options);
+  ~Stacks();
+
+  // For the event thread alone.
+  StackId intern(const CapturedStack& stack, const process::AddressSpace& space);
+  std::vector<Node> nodes() const;
+  uint64_t overflowed_stacks() const;  // Cut short because the table was full.
+  // Call now and then: passes new frames to background naming, and lets go of unused modules.
+  void flush();
+
+  // For any thread. Waits for the names of all frames that were interned before the last flush().
+  Names names();
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+// The main function of the process that reads symbols.
+int run_symbol_worker();
+
+}  // namespace allocprof::stacks

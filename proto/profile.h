@@ -1,0 +1,94 @@
+// The profile model: what the daemon builds, a file holds, and every view reads.
+// All text in it is printable UTF-8.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/control.pb.h"
+
+namespace allocprof::proto {
+
+struct Mapping {
+  std::string path;
+  std::string build_id;  // Lowercase hex.
+  // Addresses are the same in every process and stable while a daemon runs: start + the file offset.
+  uint64_t start = 0;
+  uint64_t limit = 0;
+  bool is_program = false;
+};
+
+struct Function {
+  std::string name;
+  std::string system_name;
+  std::string file;
+};
+
+struct Line {
+  uint32_t function = 0;  // Index into Symbols::functions.
+  uint32_t line = 0;
+};
+
+struct Location {
+  static constexpr uint32_t kNoMapping = UINT32_MAX;
+  uint32_t mapping = kNoMapping;
+  uint64_t address = 0;
+  std::vector<Line> lines;  // Innermost inlined function first; never empty.
+};
+
+// May hold entries that no sample uses.
+struct Symbols {
+  std::vector<Mapping> mappings;
+  std::vector<Function> functions;
+  std::vector<Location> locations;
+};
+
+// Stacks form a tree. Node 0 is the empty stack, and a caller comes before its callees.
+struct StackNode {
+  uint32_t location = 0;
+  uint32_t caller = 0;
+};
+
+// A figure already scaled for sampling. The variance is that of `bytes`, and 0 when nothing was sampled.
+struct Amount {
+  double objects = 0;
+  double bytes = 0;
+  double variance = 0;
+
+  Amount& operator+=(const Amount& other) {
+    objects += other.objects;
+    bytes += other.bytes;
+    variance += other.variance;
+    return *this;
+  }
+};
+
+// Each allocation and each live block is in exactly one sample, however many processes hold the block.
+struct Sample {
+  uint32_t stack = 0;      // Index into Profile::stacks: the leaf.
+  uint32_t image = 0;      // Id of the image that allocated.
+  uint32_t holders = 0;    // Index into Profile::holder_sets; 0 means `image` alone holds `live`.
+  uint32_t allocator = 0;  // Index into Profile::labels.
+  uint32_t type = 0;       // Index into Profile::labels.
+  bool ended = false;      // `live` is what images since folded into `image` held at their end.
+  Amount allocated;
+  Amount live;
+  Amount unknown;  // Blocks whose free may have been missed; not part of `live`.
+};
+
+struct Profile {
+  std::shared_ptr<const Symbols> symbols = std::make_shared<Symbols>();
+  std::vector<StackNode> stacks{StackNode{}};
+  std::vector<Sample> samples;
+  std::vector<std::string> labels{""};
+  std::vector<std::vector<uint32_t>> holder_sets{{}};  // Sorted image ids.
+  std::vector<wire::Image> images;                     // By id.
+  wire::Health health;
+  int64_t time_unix_nanos = 0;
+  int64_t start_unix_nanos = 0;  // When capture began.
+  uint64_t sample_bytes = 0;     // The largest mean interval in use; 0 is every allocation.
+};
+
+}  // namespace allocprof::proto

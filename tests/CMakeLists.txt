@@ -1,0 +1,6 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+foreach(folder programs unit system vm bench)
+  add_subdirectory(${folder})
+endforeach()
