@@ -27,4 +27,8 @@ struct ProbeSite {
 // Fails if the function cannot be read, or its entry is an instruction that the kernel cannot probe.
 Result<ProbeSite> choose_probe_site(const ElfFile& file, const Symbol& function, const ProbeNeeds& needs);
 
+// The same for code in memory. The address counts from its start.
+std::optional<ProbeSite> choose_probe_site(std::span<const uint8_t> code, bool is_whole_function,
+                                           const ProbeNeeds& needs);
+
 }  // namespace allocprof::binary
