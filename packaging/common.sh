@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Shared by the project's scripts, which source it from the project's root.
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    command -v sudo >/dev/null || die "this step needs root and there is no sudo; run it as root"
+    sudo "$@"
+  fi
+}
+
+# install_packages LIST...: installs what is missing of packaging/LIST-packages.txt.
+install_packages() {
+  command -v dpkg-query >/dev/null ||
+    die "this is not Debian; install the equivalents of packaging/*-packages.txt and use cmake directly"
+  local list package installed missing=()
+  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n')
+  for list; do
+    while read -r package; do
+      [[ $installed$'\n' == *"installed $package"$'\n'* && $installed != *"-installed $package"$'\n'* ]] ||
+        missing+=("$package")
+    done < <(grep -v -e '^#' -e '^$' "packaging/$list-packages.txt")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}"
+  as_root apt-get update -q
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -q -y --no-install-recommends "${missing[@]}"
+}

@@ -1,0 +1,172 @@
+#include "tests/system/case_runner.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <iterator>
+#include <set>
+#include <sstream>
+
+#include "tests/system/support/system_test.h"
+
+namespace allocprof::test {
+namespace {
+
+// A way to run every case.
+struct Capture {
+  std::string name;
+  Args flags;
+  bool in_guests = false;
+  int minimum_linux_6 = 0;  // The minor version that it needs.
+};
+
+std::vector<Capture> captures() {
+  return {
+      {"auto", {"--exact"}, true},
+      {"sessions", {"--exact", "--mechanism", "sessions"}, false, 13},
+      {"perf", {"--exact", "--mechanism", "perf"}},
+  };
+}
+
+Args words_of(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+struct Directive {
+  int64_t line;
+  Args words;
+};
+
+class Case {
+ public:
+  explicit Case(std::filesystem::path source)
+      : source_(std::move(source)), lines_(lines_of(contents(source_))) {}
+
+  const std::filesystem::path& source() const { return source_; }
+
+  std::vector<Directive> directives(const std::string& name) const {
+    std::vector<Directive> found;
+    for (size_t i = 0; i < lines_.size(); ++i) {
+      for (const char* opener : {"// ", "# ", "(* "}) {
+        const std::string start = opener + name + ": ";
+        const size_t at = lines_[i].find(start);
+        if (at == std::string::npos) continue;
+        Args words = words_of(lines_[i].substr(at + start.size()));
+        std::erase(words, "*)");
+        found.push_back({static_cast<int64_t>(i + 1), words});
+      }
+    }
+    return found;
+  }
+
+  bool allows(const Capture& capture) const {
+    const auto only = directives("only");
+    return only.empty() || std::ranges::count(only[0].words, capture.name) > 0;
+  }
+
+  // Guests have no interpreters.
+  bool runs_in_guests() const {
+    return (source_.extension() == ".c" || source_.extension() == ".cpp") && directives("host-only").empty();
+  }
+
+  Args command(const std::string& folder) const {
+    const auto given = directives("run");
+    Args argv = given.empty() ? Args{"{out}"} : given[0].words;
+    for (std::string& word : argv) {
+      if (const size_t at = word.find("{src}"); at != std::string::npos) word.replace(at, 5, source_);
+      if (const size_t at = word.find("{out}"); at != std::string::npos)
+        word.replace(at, 5, folder + "/case");
+    }
+    return argv;
+  }
+
+  void check(Profile profile) const {
+    for (const Directive& allocator : directives("allocator")) {
+      profile = profile.labelled("allocator", allocator.words.at(0));
+    }
+    EXPECT_GT(directives("here").size() + directives("expect").size(), 0U) << "the case expects nothing";
+    for (const Directive& here : directives("here")) {
+      check_sums(profile.where([&](const Sample& sample) { return own_line(sample) == here.line; }),
+                 "line " + std::to_string(here.line), here.words);
+    }
+    for (const auto& [line, words] : directives("expect")) {
+      check_sums(profile.through({words.at(0)}), words[0], {words.begin() + 1, words.end()});
+    }
+    for (const Directive& stack : directives("stack")) {
+      EXPECT_FALSE(profile.through(stack.words).samples.empty())
+          << "no stack has " << testing::PrintToString(stack.words);
+    }
+  }
+
+ private:
+  int64_t own_line(const Sample& sample) const {
+    for (const Frame& frame : sample.frames) {
+      if (std::filesystem::path(frame.file).filename() == source_.filename()) return frame.line;
+    }
+    return 0;
+  }
+
+  // Each of `wanted` is COLUMN=N or COLUMN=LOW..HIGH.
+  static void check_sums(const Profile& profile, const std::string& place, const Args& wanted) {
+    for (const std::string& pair : wanted) {
+      const std::string column = pair.substr(0, pair.find('='));
+      const std::string bounds = pair.substr(column.size() + 1);
+      const size_t dots = bounds.find("..");
+      const int64_t low = std::stoll(bounds);
+      const int64_t high = dots == std::string::npos ? low : std::stoll(bounds.substr(dots + 2));
+      EXPECT_THAT(profile.columns, Contains(column));
+      if (const int64_t sum = profile.sum(column); sum < low || sum > high) {
+        ADD_FAILURE() << place << ": " << column << " is " << sum << ", should be " << bounds;
+      }
+    }
+  }
+
+  std::filesystem::path source_;
+  std::vector<std::string> lines_;
+};
+
+class CaseTest : public SystemTest {
+ public:
+  CaseTest(Case program, size_t variant, Capture capture)
+      : case_(std::move(program)), variant_(variant), capture_(std::move(capture)) {}
+
+  void TestBody() override {
+    if (!kernel_at_least(6, capture_.minimum_linux_6)) {
+      GTEST_SKIP() << capture_.name << " needs Linux 6." << capture_.minimum_linux_6;
+    }
+    const std::string folder =
+        build_path("tests/cases/" + case_.source().filename().string() + "/" + std::to_string(variant_));
+    case_.check(profile_run(capture_.flags, case_.command(folder), {.directory = folder}));
+  }
+
+ private:
+  Case case_;
+  size_t variant_;
+  Capture capture_;
+};
+
+void register_case(const Case& program) {
+  const size_t variants = std::max<size_t>(program.directives("build").size(), 1);
+  for (const Capture& capture : captures()) {
+    if (!program.allows(capture)) continue;
+    const char* suite = capture.in_guests && program.runs_in_guests() ? "Case" : "HostCase";
+    for (size_t variant = 0; variant < variants; ++variant) {
+      const std::string name = program.source().stem().string() +
+                               (variants > 1 ? "_" + std::to_string(variant + 1) : "") + "_" + capture.name;
+      testing::RegisterTest(suite, name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
+                            [=]() -> SystemTest* { return new CaseTest(program, variant, capture); });
+    }
+  }
+}
+
+}  // namespace
+
+void register_cases() {
+  const std::set<std::filesystem::path> sources(
+      std::filesystem::directory_iterator(source_path("tests/cases")), {});
+  for (const auto& source : sources) {
+    if (!source.filename().string().starts_with('.')) register_case(Case(source));
+  }
+}
+
+}  // namespace allocprof::test
