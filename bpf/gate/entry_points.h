@@ -1,0 +1,57 @@
+// The table of entry_points.def. It holds no pointers: a placed gate is never relocated.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace allocprof::gate {
+
+// A function's leading arguments.
+enum class Shape : uint8_t {
+  kSize,          // (size)
+  kSizeAlign,     // (size, alignment)
+  kAlignSize,     // (alignment, size)
+  kCountSize,     // (count, size)
+  kOutAlignSize,  // (out, alignment, size), returning an error number
+  kResize,        // (block, size)
+  kResizeOrFree,  // (block, size), releasing the block even on failure
+  kResizeCount,   // (block, count, size)
+  kFree,          // (block)
+  kHook,          // Replaced by a function of ours.
+};
+
+// A C library's function that only forwards to another through the GOT is left out, or it would count twice.
+enum class Scope : uint8_t {
+  kAny,
+  kNotMusl,
+  kNotLibc,
+  kAlias,        // Only as another name for a function that an earlier row took.
+  kPreloadOnly,  // The C library's, and only under a preloaded gate.
+};
+
+struct EntryPoint {
+  char name[36];
+  Shape shape;
+  Scope scope;
+  char twin[36];
+};
+
+inline constexpr EntryPoint kEntryPoints[] = {
+#define ENTRY(name, shape, scope, twin) {#name, Shape::shape, Scope::scope, twin},
+#include "bpf/gate/entry_points.def"
+#undef ENTRY
+};
+inline constexpr size_t kRows = sizeof kEntryPoints / sizeof *kEntryPoints;
+
+constexpr bool same_text(const char* a, const char* b) {
+  while (*a != 0 && *a == *b) ++a, ++b;
+  return *a == *b;
+}
+
+consteval size_t row_of(const char* name) {
+  size_t row = 0;
+  while (!same_text(kEntryPoints[row].name, name)) ++row;
+  return row;
+}
+
+}  // namespace allocprof::gate

@@ -1,0 +1,25 @@
+// What the gate tells the daemon besides allocations, as the arguments of allocprof_gate_noticed.
+#pragma once
+
+#include <cstdint>
+
+namespace allocprof::gate {
+
+enum class Notice : uint64_t {
+  kCovers = 1,      // A preloaded gate now samples the library that holds this code address.
+  kDeclined = 2,    // A preloaded gate stays out of this program, for this Refusal.
+  kDropped = 3,     // A sample of this size was lost because the address table is full.
+  kMissedFree = 4,  // This address came back while still tracked: its free went around the gate.
+};
+
+enum class Refusal : uint64_t {
+  kNone,
+  kOwnAllocator,
+  kNoLibc,
+  kStarting,
+  kOtherGate,
+  kSanitizer,
+  kWriteRefused,
+};
+
+}  // namespace allocprof::gate

@@ -1,0 +1,155 @@
+// What happens when a countdown runs out or the filter matches. It makes no system call, takes no lock and
+// leaves errno alone, so it is safe wherever the allocator is, with or without a daemon.
+#include "bpf/gate/symbols.h"
+
+namespace allocprof::gate {
+
+// As allocprof_gate_detour leaves it on the stack.
+struct Call {
+  uint64_t arguments[5];
+  uint64_t row;
+  Countdown* countdown;
+  uint64_t return_address;
+};
+
+struct Outcome {
+  uint64_t result;
+  uint64_t jump_to;  // If set, the call is still to be made, to this function.
+};
+
+namespace {
+
+struct Decision {
+  bool sampled;
+  uint64_t interval;
+};
+
+uint64_t size_of(const Call& call, Shape shape) {
+  const uint64_t* arguments = call.arguments;
+  const auto product = [](uint64_t count, uint64_t size) {
+    uint64_t bytes = 0;
+    return __builtin_mul_overflow(count, size, &bytes) ? ~uint64_t{0} : bytes;
+  };
+  switch (shape) {
+    case Shape::kSize:
+    case Shape::kSizeAlign:
+      return arguments[0];
+    case Shape::kCountSize:
+      return product(arguments[0], arguments[1]);
+    case Shape::kOutAlignSize:
+      return arguments[2];
+    case Shape::kResizeCount:
+      return product(arguments[1], arguments[2]);
+    default:
+      return arguments[1];
+  }
+}
+
+uint64_t wanted_interval(const State& state) {
+  const uint64_t fixed = state.switches.interval;
+  return fixed == kAdaptive ? state.pace.interval(state.tracked.size()) : fixed;
+}
+
+bool is_nested(const Routes& routes, uint64_t return_address) {
+  for (const Range& code : routes.allocator_code) {
+    if (code.end == 0) break;
+    if (code.contains(return_address)) return true;
+  }
+  return false;
+}
+
+// The distribution has no memory, so a countdown may be drawn again after any call without bias.
+Decision decide(State& state, const Call& call, uint64_t size) {
+  Countdown& countdown = *call.countdown;
+  if (__atomic_load_n(&state.switches.sampling, __ATOMIC_ACQUIRE) == 0) {
+    countdown.bytes = Countdown::kPieceBytes;
+    return {};
+  }
+  const uint64_t now = __builtin_ia32_rdtsc();
+  if (!countdown.started()) {
+    countdown.random = (now * 0xd6e8feb86659fd93 ^ reinterpret_cast<uint64_t>(&call)) | 1;
+    countdown.draw(wanted_interval(state));
+  }
+  const uint64_t interval = countdown.interval;
+  const bool taken = countdown.takes(size);
+  const bool sampled = taken && !is_nested(state.routes, call.return_address);
+  state.pace.observe(now, sampled);
+  if (const uint64_t wanted = wanted_interval(state); taken || wanted != interval) countdown.draw(wanted);
+  return {sampled, interval};
+}
+
+// Whether the block's free will be seen.
+bool track(State& state, uint64_t block, uint64_t size) {
+  const AddressTable::Insertion insertion = state.tracked.insert(block);
+  if (insertion == AddressTable::Insertion::kAlreadyThere) allocprof_gate_noticed(Notice::kMissedFree, block);
+  if (insertion == AddressTable::Insertion::kFull) allocprof_gate_noticed(Notice::kDropped, size);
+  return insertion != AddressTable::Insertion::kFull;
+}
+
+uint64_t make_call(const Routes& routes, const Call& call) {
+  using Function = uint64_t (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+  const uint64_t function = routes.twin[call.row] != 0 ? routes.twin[call.row] : routes.real[call.row];
+  const uint64_t* arguments = call.arguments;
+  return reinterpret_cast<Function>(function)(arguments[0], arguments[1], arguments[2], arguments[3],
+                                              arguments[4]);
+}
+
+Outcome pass(const Routes& routes, const Call& call) { return {0, routes.real[call.row]}; }
+
+// Where a twin failed, the real function gets its turn to throw.
+Outcome fail(const Routes& routes, const Call& call, uint64_t result) {
+  return routes.twin[call.row] != 0 ? pass(routes, call) : Outcome{result, 0};
+}
+
+Outcome allocate(State& state, const Call& call, Shape shape) {
+  const uint64_t size = size_of(call, shape);
+  const Decision decision = decide(state, call, size);
+  if (!decision.sampled) return pass(state.routes, call);
+  const uint64_t result = make_call(state.routes, call);
+  uint64_t block = result;
+  if (shape == Shape::kOutAlignSize) {
+    block = static_cast<int>(result) == 0 ? *reinterpret_cast<const uint64_t*>(call.arguments[0]) : 0;
+  }
+  if (block == 0) return fail(state.routes, call, result);
+  if (track(state, block, size)) allocprof_gate_allocated(block, size, decision.interval, 0);
+  return {result, 0};
+}
+
+Outcome resize(State& state, const Call& call, Shape shape) {
+  const uint64_t size = size_of(call, shape);
+  const bool only_frees = size == 0 && call.arguments[0] != 0;
+  const Decision decision = only_frees ? Decision{} : decide(state, call, size);
+  // Before the call, since another thread may be given this address before it returns.
+  const uint64_t old_block = state.tracked.remove(call.arguments[0]) ? call.arguments[0] : 0;
+  if (old_block == 0 && !decision.sampled) return pass(state.routes, call);
+  if (old_block != 0) allocprof_gate_resizing();
+  const uint64_t block = make_call(state.routes, call);
+  if (block == 0 && !only_frees && shape != Shape::kResizeOrFree) {
+    if (old_block != 0) track(state, old_block, 0);
+    return fail(state.routes, call, 0);
+  }
+  if (decision.sampled && block != 0 && track(state, block, size)) {
+    allocprof_gate_allocated(block, size, decision.interval, old_block);
+  } else if (old_block != 0) {
+    allocprof_gate_allocated(0, 0, 0, old_block);
+  }
+  return {block, 0};
+}
+
+}  // namespace
+
+extern "C" Outcome allocprof_gate_slow_path(const Call& call) {
+  State& state = allocprof_gate_state;
+  const Shape shape = kEntryPoints[call.row].shape;
+  if (shape == Shape::kFree) {
+    if (state.tracked.remove(call.arguments[0])) allocprof_gate_freed(call.arguments[0]);
+    return pass(state.routes, call);
+  }
+  const bool resizes =
+      shape == Shape::kResize || shape == Shape::kResizeOrFree || shape == Shape::kResizeCount;
+  return resizes ? resize(state, call, shape) : allocate(state, call, shape);
+}
+
+}  // namespace allocprof::gate
+
+allocprof::gate::State allocprof_gate_state;

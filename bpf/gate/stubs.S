@@ -1,0 +1,153 @@
+// The fast path: one stub for each row of entry_points.def, GATE_STUB_BYTES apart. A stub may use only rax,
+// r10 and r11, and leaves by a jump, so the real function sees the program's own call.
+#include <cet.h>
+
+#include "bpf/gate/layout.h"
+
+.hidden allocprof_gate_state, allocprof_gate_slow_path
+
+.macro function name
+  .globl \name
+  .hidden \name
+  .type \name, @function
+\name:
+  .cfi_startproc
+.endm
+
+.macro end_function name
+  .cfi_endproc
+  .size \name, . - \name
+.endm
+
+// r10 = this thread's countdown, by a hash of the thread pointer.
+.macro find_countdown
+  mov %fs:0, %r10
+  imul golden_ratio(%rip), %r10
+  shr $64 - GATE_SLOT_BITS, %r10
+  shl $GATE_SLOT_SHIFT, %r10d
+  lea allocprof_gate_state + GATE_SLOTS_OFFSET(%rip), %rax
+  add %rax, %r10
+.endm
+
+// Subtracts max(size, 1). Nothing is stored on a borrow, so a countdown of 0 stops every call.
+.macro count_down size
+  find_countdown
+  mov (%r10), %rax
+  cmp $1, \size
+  sbb \size, %rax
+  jb 1f
+  mov %rax, (%r10)
+.endm
+
+// A product that overflows is a call that fails, and what it subtracts does not matter.
+.macro count_down_product count, size
+  mov \count, %r11
+  imul \size, %r11
+  count_down %r11
+.endm
+
+.macro test_filter
+  mov %edi, %eax
+  shr $GATE_FILTER_SHIFT, %eax
+  and $(1 << GATE_FILTER_BITS) - 1, %eax
+  lea allocprof_gate_state + GATE_FILTER_OFFSET(%rip), %r10
+  cmpb $0, (%r10, %rax)
+  jne 1f
+.endm
+
+.macro stub name, shape
+  .org allocprof_gate_stubs + row * GATE_STUB_BYTES, 0xcc
+  _CET_ENDBR
+  .ifc \shape, kHook
+    .hidden allocprof_gate_hook_\name
+    jmp allocprof_gate_hook_\name
+  .else
+    check_\shape
+    jmp *allocprof_gate_state + GATE_REAL_OFFSET + 8 * row(%rip)
+1:  mov $row, %r11d
+    jmp allocprof_gate_detour
+  .endif
+  .set row, row + 1
+.endm
+
+.macro check_kSize
+  count_down %rdi
+.endm
+.macro check_kSizeAlign
+  count_down %rdi
+.endm
+.macro check_kAlignSize
+  count_down %rsi
+.endm
+.macro check_kCountSize
+  count_down_product %rdi, %rsi
+.endm
+.macro check_kOutAlignSize
+  count_down %rdx
+.endm
+.macro check_kResize
+  test_filter
+  count_down %rsi
+.endm
+.macro check_kResizeOrFree
+  check_kResize
+.endm
+.macro check_kResizeCount
+  test_filter
+  count_down_product %rsi, %rdx
+.endm
+.macro check_kFree
+  test_filter
+.endm
+
+.text
+.balign 64
+.set row, 0
+function allocprof_gate_stubs
+#define ENTRY(name, shape, scope, twin) stub name, shape
+#include "bpf/gate/entry_points.def"
+end_function allocprof_gate_stubs
+
+// Lays out a Call (slow_path.cpp) for row r11. The slow path either makes the call itself, or leaves it to
+// be made from here with no frame of ours on the stack.
+.balign 16
+function allocprof_gate_detour
+  find_countdown
+  .irp register, r10, r11, r8, rcx, rdx, rsi, rdi
+    push %\register
+    .cfi_adjust_cfa_offset 8
+  .endr
+  mov %rsp, %rdi
+  call allocprof_gate_slow_path
+  mov %rdx, %r11
+  .irp register, rdi, rsi, rdx, rcx, r8, r10, r10
+    pop %\register
+    .cfi_adjust_cfa_offset -8
+  .endr
+  test %r11, %r11
+  jz 1f
+  jmp *%r11
+1:ret
+end_function allocprof_gate_detour
+
+// One-byte nops, which the kernel emulates. It would rewrite a five-byte one into a call.
+.irp name, allocprof_gate_allocated, allocprof_gate_resizing, allocprof_gate_freed, allocprof_gate_noticed
+  .balign 16
+  function \name
+    nop
+    ret
+  end_function \name
+.endr
+
+.section .rodata
+.balign 8
+golden_ratio:
+  .quad 0x9e3779b97f4a7c15
+.globl allocprof_gate_interval
+.hidden allocprof_gate_interval
+.type allocprof_gate_interval, @object
+.size allocprof_gate_interval, 8
+allocprof_gate_interval:
+  .quad -1
+
+.section .note.GNU-stack, "", @progbits

@@ -1,0 +1,23 @@
+// What the gate's own files share. Not for the daemon.
+#pragma once
+
+#include <cstdint>
+
+#include "bpf/gate/notices.h"
+#include "bpf/gate/state.h"
+
+#pragma GCC visibility push(hidden)
+extern "C" {
+
+// The probed functions, each a nop and a return.
+void allocprof_gate_allocated(uint64_t address, uint64_t size, uint64_t interval, uint64_t old_address);
+void allocprof_gate_resizing();
+void allocprof_gate_freed(uint64_t address);
+void allocprof_gate_noticed(allocprof::gate::Notice notice, uint64_t value);
+
+extern allocprof::gate::State allocprof_gate_state;
+extern const char allocprof_gate_stubs[];
+extern const uint64_t allocprof_gate_interval;  // For a preloaded gate; the daemon writes it into the file.
+extern const char* allocprof_gate_path;         // As the dynamic linker found it.
+}
+#pragma GCC visibility pop

@@ -1,0 +1,64 @@
+// Another process's memory, and the objects that its dynamic linker has loaded there.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <sys/types.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/result.h"
+#include "bpf/gate/loaded_object.h"
+
+namespace allocprof::inject {
+
+class RemoteMemory {
+ public:
+  // Bound to the image that the process runs now: after an exec nothing can be read or written.
+  static Result<RemoteMemory> open(pid_t pid);
+
+  // Through a cache that writes do not update. Gives zeros for what cannot be read.
+  template <class T>
+  T read(uint64_t address) {
+    T value;
+    read_cached(address, std::as_writable_bytes(std::span(&value, 1)));
+    return value;
+  }
+  // Stops at the first byte that cannot be read.
+  std::string read_now(uint64_t address, size_t size) const;
+  // For writable pages.
+  Result<> write(uint64_t address, std::span<const std::byte> bytes) const;
+  template <class T>
+  Result<> write_value(uint64_t address, const T& value) const {
+    return write(address, std::as_bytes(std::span(&value, 1)));
+  }
+
+  // The /proc folder of a thread that was alive at open(); the first thread may have ended.
+  const std::string& proc_folder() const { return proc_folder_; }
+  uint64_t auxiliary_value(uint64_t type) const;
+
+ private:
+  void read_cached(uint64_t address, std::span<std::byte> bytes);
+
+  Fd fd_;
+  std::string proc_folder_;
+  std::string auxiliary_vector_;
+  absl::flat_hash_map<uint64_t, std::string> pages_;
+};
+
+using RemoteObject = gate::LoadedObject<RemoteMemory>;
+
+struct NamedObject {
+  std::string name;  // The file's last component, printable; "the program" for the first.
+  RemoteObject object;
+};
+
+// In the dynamic linker's order. Fails with EAGAIN if the process is too young to have a list.
+Result<std::vector<NamedObject>> list_objects(RemoteMemory& memory);
+
+std::vector<pid_t> list_threads(pid_t pid);
+
+}  // namespace allocprof::inject

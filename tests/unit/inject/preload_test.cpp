@@ -1,0 +1,100 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+
+#include "daemon/inject/gate_file.h"
+#include "tests/system/support/child.h"
+
+namespace allocprof::inject {
+namespace {
+
+using test::Args;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class Preload : public testing::Test {
+ protected:
+  void SetUp() override { file_ = GateFile::create_on_disk({}, {folder_ / "gates"}).value(); }
+
+  std::string preload() const { return "LD_PRELOAD=" + file_->path(); }
+  test::Outcome shell(const std::string& script) const {
+    return test::run({"sh", "-c", script}, {.directory = folder_.path(), .environment = {preload()}});
+  }
+  // A program that prints its LD_PRELOAD.
+  void build(const std::string& flags) const {
+    test::write_file(folder_ / "show.c", R"(#include <stdio.h>
+      #include <stdlib.h>
+      int main() { puts(getenv("LD_PRELOAD") ?: "none"); })");
+    test::output_of({"sh", "-c", "gcc show.c -o show " + flags}, {.directory = folder_.path()});
+  }
+
+  test::TempDir folder_;
+  std::unique_ptr<GateFile> file_;
+};
+
+MATCHER_P(PrintsOnly, text, "") {
+  return arg.status == 0 && arg.err.empty() && arg.out == text + std::string("\n");
+}
+
+TEST_F(Preload, JoinsTheEnvironmentOfADynamicProgramLast) {
+  EXPECT_THAT(file_->environment_for("sh", {"A=1"}), ElementsAre("A=1", preload()));
+  EXPECT_THAT(file_->environment_for("/bin/sh", {"LD_PRELOAD=x.so"}),
+              ElementsAre("LD_PRELOAD=x.so:" + file_->path()));
+  EXPECT_THAT(file_->environment_for("no-such-program", {"A=1"}), ElementsAre("A=1"));
+}
+
+TEST_F(Preload, SurvivesAClearedEnvironmentAndScripts) {
+  build("");
+  EXPECT_THAT(shell("env -i ./show"), PrintsOnly(file_->path()));
+  EXPECT_THAT(shell("printf '#! /bin/sh\\n./show' >s; chmod +x s; env -i ./s"), PrintsOnly(file_->path()));
+  EXPECT_THAT(shell("LD_PRELOAD=libm.so.6 ./show"), PrintsOnly("libm.so.6:" + file_->path()));
+}
+
+TEST_F(Preload, IsKeptFromStaticAndSetuidPrograms) {
+  build("-static");
+  EXPECT_THAT(shell("./show"), PrintsOnly("none"));
+  EXPECT_THAT(shell("LD_PRELOAD=$LD_PRELOAD:libm.so.6 ./show"), PrintsOnly("libm.so.6"));
+  build("");
+  EXPECT_THAT(shell("chmod u+s show; ./show"), PrintsOnly("none"));
+}
+
+TEST_F(Preload, IsKeptFromA32BitProgram) {
+  std::string program = test::contents("/bin/true");
+  program[4] = 1;  // ELFCLASS32
+  test::write_file(folder_ / "small", program);
+  std::filesystem::permissions(folder_ / "small", std::filesystem::perms::owner_all);
+  EXPECT_THAT(file_->environment_for(folder_ / "small", {}), testing::IsEmpty());
+}
+
+TEST_F(Preload, CausesNoErrorOnceTheFileIsGone) {
+  build("");
+  EXPECT_THAT(shell("rm -f $LD_PRELOAD; ./show"), PrintsOnly("none"));
+}
+
+TEST_F(Preload, CausesNoErrorInAShellThatTheCLibraryStarts) {
+  test::write_file(folder_ / "sys.c", R"(#include <stdlib.h>
+    #include <unistd.h>
+    int main() { return unlink(getenv("LD_PRELOAD")) || system("echo ${LD_PRELOAD:-none}"); })");
+  EXPECT_THAT(shell("gcc sys.c -o sys && ./sys"), PrintsOnly("none"));
+}
+
+TEST_F(Preload, StandsAsideForAddressSanitizer) {
+  build("-fsanitize=address");
+  EXPECT_THAT(shell("./show"), PrintsOnly("none"));
+}
+
+TEST_F(Preload, RemovesItsFileAndThoseOfDeadRecorders) {
+  const std::string abandoned = folder_ / "gates/allocprof-gate-dead.so";
+  test::write_file(abandoned, "");
+  std::string second =
+      GateFile::create_on_disk({}, {folder_ / "missing/gates", folder_ / "gates"}).value()->path();
+  EXPECT_FALSE(std::filesystem::exists(abandoned));
+  EXPECT_FALSE(std::filesystem::exists(second));
+  EXPECT_TRUE(std::filesystem::exists(file_->path()));
+  EXPECT_THAT(GateFile::create_on_disk({}, {folder_ / "missing/gates"}).error().message,
+              HasSubstr("No such file"));
+}
+
+}  // namespace
+}  // namespace allocprof::inject
