@@ -1,0 +1,1 @@
+# The guests run what the other folders build; see ./run.
