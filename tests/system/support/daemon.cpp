@@ -41,13 +41,13 @@ int Daemon::stop(int signal) {
 
 Outcome Daemon::cli(const Args& args) const { return run(Args{cli_path()} + args, client()); }
 
-Json Daemon::json(const Args& args) const {
-  return Json::parse(output_of(Args{cli_path()} + args + Args{"--json"}, client()));
-}
+std::string Daemon::answer(const Args& args) const { return output_of(Args{cli_path()} + args, client()); }
+
+Json Daemon::json(const Args& args) const { return Json::parse(answer(args + Args{"--json"})); }
 
 Profile Daemon::profile(const Args& view) const {
   const std::string path = folder_ / "export.pb.gz";
-  output_of(Args{cli_path(), "export", "-o", path} + view, client());
+  answer(Args{"export", "-o", path} + view);
   return read_pprof(path);
 }
 

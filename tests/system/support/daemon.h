@@ -26,7 +26,9 @@ class Daemon {
 
   // Runs `allocprof ARGS` against this daemon.
   Outcome cli(const Args& args) const;
-  // The same with --json; it must succeed.
+  // Its standard output; it must succeed.
+  std::string answer(const Args& args) const;
+  // The same with --json.
   Json json(const Args& args) const;
   // What `allocprof export VIEW` writes.
   Profile profile(const Args& view = {}) const;
