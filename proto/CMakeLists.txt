@@ -1,6 +1,8 @@
 find_package(Protobuf REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(CLI11 REQUIRED)
 
-set(schemas control)
+set(schemas control requests pprof)
 foreach(schema ${schemas})
   set(stem ${ALLOCPROF_GENERATED_DIR}/proto/${schema})
   add_custom_command(OUTPUT ${stem}.pb.cc ${stem}.pb.h
@@ -11,3 +13,9 @@ endforeach()
 add_library(allocprof_schemas STATIC ${generated})
 target_include_directories(allocprof_schemas SYSTEM PUBLIC ${ALLOCPROF_GENERATED_DIR})
 target_link_libraries(allocprof_schemas PUBLIC protobuf::libprotobuf-lite)
+
+allocprof_library(proto allocprof_base allocprof_schemas absl::flat_hash_map ZLIB::ZLIB CLI11::CLI11)
+if(NOT CMAKE_UNITY_BUILD)
+  # Optimising CLI11 takes longer than all the parsing it will ever do.
+  set_source_files_properties(flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
+endif()

@@ -57,6 +57,7 @@ struct Amount {
   double bytes = 0;
   double variance = 0;
 
+  bool empty() const { return objects == 0 && bytes == 0; }
   Amount& operator+=(const Amount& other) {
     objects += other.objects;
     bytes += other.bytes;

@@ -1,0 +1,1 @@
+allocprof_library(serve allocprof_proto)

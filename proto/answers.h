@@ -1,0 +1,20 @@
+// The requests that a profile alone can answer, whether it is the daemon's or a file's.
+#pragma once
+
+#include "proto/viewer.h"
+
+namespace allocprof::proto {
+
+bool asks_about_profile(const wire::Request& request);
+Result<wire::Reply> answer_from(const Profile& profile, const wire::Request& request, Viewer& viewer);
+
+// Puts a result into the field of a reply that `field` opens.
+template <class Message>
+Result<wire::Reply> to_reply(Result<Message> result, Message* (wire::Reply::*field)()) {
+  if (!result) return fail(result.error());
+  wire::Reply reply;
+  *(reply.*field)() = std::move(*result);
+  return reply;
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,93 @@
+#include "proto/exports.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "proto/channel.h"
+#include "proto/profile_file.h"
+#include "proto/summary.h"
+#include "proto/tally.h"
+
+namespace allocprof::proto {
+namespace {
+
+struct Measure {
+  std::string_view sample_type;
+  Amount Group::* amount;
+  double Amount::* figure;
+};
+
+Result<Measure> measure_of(wire::Order order) {
+  switch (order) {
+    case wire::LIVE:
+      return Measure{"inuse_space", &Group::live, &Amount::bytes};
+    case wire::LIVE_COUNT:
+      return Measure{"inuse_objects", &Group::live, &Amount::objects};
+    case wire::ALLOC:
+      return Measure{"alloc_space", &Group::allocated, &Amount::bytes};
+    case wire::ALLOC_COUNT:
+      return Measure{"alloc_objects", &Group::allocated, &Amount::objects};
+    default:
+      return fail("an export is of one moment, so it has no growth or rate; sort by live or alloc");
+  }
+}
+
+Result<std::string> encode_folded(const Scope& scope, const Measure& measure) {
+  const Profile& profile = scope.profile();
+  std::vector<std::string> names;
+  for (const Function& function : profile.symbols->functions) {
+    std::ranges::replace(names.emplace_back(function.name), ';', ':');
+  }
+  wire::Query query;
+  query.set_by(wire::BY_STACK);
+  SiteFinder sites(profile);
+  std::string text;
+  std::vector<uint32_t> functions;
+  for (const Group& group : tally(scope, query, sites).groups) {
+    const int64_t value = round_unbiased(group.*measure.amount.*measure.figure, group.key);
+    if (value <= 0) continue;
+    functions.clear();
+    for (uint32_t node = group.sample->stack; node != 0; node = profile.stacks[node].caller) {
+      for (const Line& line : profile.symbols->locations[profile.stacks[node].location].lines) {
+        functions.push_back(line.function);
+      }
+    }
+    if (functions.empty()) text += "[no stack];";
+    for (auto function = functions.rbegin(); function != functions.rend(); ++function) {
+      text.append(names[*function]).push_back(';');
+    }
+    text.back() = ' ';
+    text.append(std::to_string(value)).push_back('\n');
+    if (text.size() > kMaxReplyBytes) return fail("the folded stacks pass 1 GiB; export pprof, or fewer processes");
+  }
+  return text;
+}
+
+}  // namespace
+
+int64_t round_unbiased(double value, uint64_t key) {
+  if (!(std::abs(value) < 0x1p62)) return value > 0 ? int64_t{1} << 62 : 0;
+  const double whole = std::floor(value);
+  const double threshold = static_cast<double>(key >> 11) * 0x1p-53;
+  return static_cast<int64_t>(whole) + (value - whole > threshold ? 1 : 0);
+}
+
+Result<wire::ExportReply> export_profile(const Profile& profile, const wire::ExportRequest& request) {
+  if (!wire::ExportRequest::Format_IsValid(request.format())) {
+    return fail("this allocprofd does not know that format; restart it from the same release as allocprof");
+  }
+  const auto scope = Scope::create(profile, request.selection());
+  if (!scope) return fail(scope.error());
+  const auto measure = measure_of(request.measure());
+  if (!measure) return fail(measure.error());
+  auto contents = request.format() == wire::ExportRequest::FOLDED
+                      ? encode_folded(*scope, *measure)
+                      : encode_pprof(*scope, request.has_measure() ? measure->sample_type : "");
+  if (!contents) return fail(contents.error());
+  wire::ExportReply reply;
+  reply.set_contents(std::move(*contents));
+  *reply.mutable_summary() = summarize(*scope);
+  return reply;
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,16 @@
+// A profile in the format that a request names.
+#pragma once
+
+#include "base/result.h"
+#include "proto/profile.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::proto {
+
+Result<wire::ExportReply> export_profile(const Profile& profile, const wire::ExportRequest& request);
+
+// Rounds up with the probability of the fraction, decided by `key`. Sums are then unbiased, whole numbers
+// stay as they are, and a counter that only grows never falls between two exports.
+int64_t round_unbiased(double value, uint64_t key);
+
+}  // namespace allocprof::proto

@@ -1,0 +1,78 @@
+#include "proto/gzip.h"
+
+#define ZLIB_CONST
+#include <fmt/core.h>
+#include <zlib.h>
+
+#include <climits>
+#include <memory>
+
+#include "base/units.h"
+
+namespace allocprof::proto {
+namespace {
+
+constexpr int kGzipWindowBits = 15 + 16;
+constexpr size_t kStepBytes = size_t{1} << 18;
+// Deflate can reach about 1030 to 1; profiles of deep recursion reach about 100.
+constexpr size_t kMaxExpansion = 500;
+constexpr size_t kAlwaysAllowedBytes = size_t{32} << 20;
+
+using StreamGuard = std::unique_ptr<z_stream, int (*)(z_stream*)>;
+
+z_stream stream_over(std::string_view bytes) {
+  z_stream stream{};
+  stream.next_in = reinterpret_cast<const Bytef*>(bytes.data());
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  return stream;
+}
+
+int step(z_stream& stream, int (*work)(z_stream*, int), int flush, std::string& output) {
+  output.resize(output.size() + kStepBytes);
+  stream.next_out = reinterpret_cast<Bytef*>(output.data() + output.size() - kStepBytes);
+  stream.avail_out = kStepBytes;
+  const int status = work(&stream, flush);
+  output.resize(output.size() - stream.avail_out);
+  return status;
+}
+
+}  // namespace
+
+bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
+
+Result<std::string> gzip(std::string_view bytes) {
+  z_stream stream = stream_over(bytes);
+  if (bytes.size() > UINT_MAX ||
+      deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, kGzipWindowBits, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
+    return fail("the profile is too large to compress; select fewer processes");
+  }
+  const StreamGuard guard(&stream, deflateEnd);
+  std::string output;
+  while (step(stream, deflate, Z_FINISH, output) == Z_OK) {
+  }
+  return output;
+}
+
+Result<std::string> gunzip(std::string_view bytes, size_t max_bytes) {
+  z_stream stream = stream_over(bytes);
+  if (bytes.size() > UINT_MAX || inflateInit2(&stream, kGzipWindowBits) != Z_OK) return fail("it is too large");
+  const StreamGuard guard(&stream, inflateEnd);
+  std::string output;
+  while (true) {
+    const int status = step(stream, inflate, Z_NO_FLUSH, output);
+    const size_t consumed = bytes.size() - stream.avail_in;
+    if (output.size() > max_bytes) {
+      return fail(fmt::format("it unpacks to more than the limit of {}", format_size(static_cast<double>(max_bytes))));
+    }
+    if (output.size() > kAlwaysAllowedBytes && output.size() > consumed * kMaxExpansion) {
+      return fail(fmt::format("it unpacks to over {} times its size, which no profile does", kMaxExpansion));
+    }
+    if (status == Z_BUF_ERROR) return fail("it is truncated");
+    if (status != Z_OK && status != Z_STREAM_END) return fail("its compressed data is damaged");
+    if (status == Z_OK) continue;
+    if (!is_gzip(bytes.substr(consumed))) return output;
+    inflateReset(&stream);
+  }
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,13 @@
+// The family tree of a profile's images.
+#pragma once
+
+#include "base/result.h"
+#include "proto/profile.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::proto {
+
+// Ended images always show, with what they held at their end.
+Result<wire::Lineage> lineage(const Profile& profile, wire::Selection selection);
+
+}  // namespace allocprof::proto

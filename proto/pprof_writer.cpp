@@ -1,0 +1,234 @@
+#include <google/protobuf/io/coded_stream.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+#include "proto/exports.h"
+#include "proto/gzip.h"
+#include "proto/pprof.pb.h"
+#include "proto/profile_file.h"
+#include "proto/sites.h"
+#include "proto/summary.h"
+
+namespace allocprof::proto {
+namespace {
+
+// Samples are serialized one by one, since as objects they would take several times the memory.
+class PprofWriter {
+ public:
+  explicit PprofWriter(const Scope& scope)
+      : scope_(scope),
+        profile_(scope.profile()),
+        symbols_(*profile_.symbols),
+        extras_(*file_.mutable_extras()),
+        location_ids_(symbols_.locations.size()) {
+    intern("");
+  }
+
+  std::string write(std::string_view default_type) && {
+    for (const Sample& sample : profile_.samples) {
+      const auto [allocator, holder] = scope_.share(sample);
+      const bool allocated = allocator && !sample.allocated.empty();
+      const bool held = holder && !(sample.live.empty() && sample.unknown.empty());
+      const bool together = allocated && held && holder == allocator && !sample.ended;
+      if (allocated) write_sample(sample, *allocator, true, together);
+      if (held && !together) write_sample(sample, *holder, false, true);
+    }
+    write_symbols();
+    write_header(default_type);
+    file_.AppendToString(&bytes_);
+    return std::move(bytes_);
+  }
+
+ private:
+  using Labels = std::vector<std::pair<int64_t, int64_t>>;
+
+  int64_t intern(std::string_view text) {
+    const auto [entry, added] = strings_.try_emplace(std::string(text), file_.string_table_size());
+    if (added) file_.add_string_table(printable(text));
+    return entry->second;
+  }
+
+  Labels make_labels(const Sample& sample, const wire::Image* image, bool inherited, bool ended) {
+    Labels labels;
+    const auto add = [&](std::string_view key, std::string_view value) {
+      if (!value.empty()) labels.push_back({intern(key), intern(value)});
+    };
+    add("allocator", profile_.labels[sample.allocator]);
+    add("type", profile_.labels[sample.type]);
+    if (inherited) add("inherited", "true");
+    if (ended) add("ended", "true");
+    if (!image) return labels;
+    add("pid", std::to_string(image->pid()));
+    add("comm", image->comm());
+    add("cgroup", image->cgroup());
+    add("unit", image->unit());
+    add("container", image->container());
+    return labels;
+  }
+
+  void write_sample(const Sample& sample, const Scope::Member& member, bool with_allocated, bool with_held) {
+    sample_.Clear();
+    const uint32_t shown_image = member.image ? member.image->id() : sample.image;
+    uint64_t key = combine_keys(shown_image, sample.type);
+    for (uint32_t node = sample.stack; node != 0; node = profile_.stacks[node].caller) {
+      const uint32_t location = profile_.stacks[node].location;
+      if (location_ids_[location] == 0) {
+        used_locations_.push_back(location);
+        addresses_.push_back(symbols_.locations[location].address);
+        location_ids_[location] = static_cast<uint32_t>(used_locations_.size());
+      }
+      sample_.add_location_id(location_ids_[location]);
+      key = combine_keys(key, addresses_[location_ids_[location] - 1]);
+    }
+
+    const Amount allocated = with_allocated ? sample.allocated : Amount{};
+    const Amount live = with_held ? sample.live : Amount{};
+    const Amount unknown = with_held ? sample.unknown : Amount{};
+    for (const double value : {allocated.objects, allocated.bytes, live.objects, live.bytes}) {
+      sample_.add_value(round_unbiased(value, key));
+    }
+
+    const bool inherited = shown_image != sample.image;
+    const bool ended = !member.running() || (with_held && sample.ended);
+    const auto [labels, added] = labels_.try_emplace({shown_image, sample.allocator, sample.type, inherited, ended});
+    if (added) labels->second = make_labels(sample, member.image, inherited, ended);
+    for (const auto& [name, value] : labels->second) {
+      pprof::Label& label = *sample_.add_label();
+      label.set_key(name);
+      label.set_str(value);
+    }
+
+    std::array<uint8_t, 6> header{pprof::Profile::kSampleFieldNumber << 3 | 2};
+    const uint8_t* end = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(
+        static_cast<uint32_t>(sample_.ByteSizeLong()), &header[1]);
+    bytes_.append(reinterpret_cast<const char*>(header.data()), end - header.data());
+    sample_.AppendToString(&bytes_);
+
+    extras_.add_image(sample.image);
+    extras_.add_holders(with_held ? holder_set(sample.holders) : 0);
+    extras_.add_ended(with_held && sample.ended);
+    extras_.add_allocated_variance(static_cast<float>(allocated.variance));
+    extras_.add_live_variance(static_cast<float>(live.variance));
+    extras_.add_unknown_objects(unknown.objects);
+    extras_.add_unknown_bytes(unknown.bytes);
+    extras_.add_unknown_variance(static_cast<float>(unknown.variance));
+  }
+
+  // The file's number for a holder set, cut down to the scope. Numbers start at 1.
+  uint32_t holder_set(uint32_t set) {
+    if (set == 0) return 0;
+    const auto [entry, added] = holder_sets_.try_emplace(set, extras_.holder_sets_size() + 1);
+    if (added) {
+      auto& holders = *extras_.add_holder_sets();
+      for (const uint32_t id : profile_.holder_sets[set]) {
+        if (scope_.member(id).holds) holders.add_images(id);
+      }
+    }
+    return entry->second;
+  }
+
+  // Returns each mapping's id. pprof takes the first for the main program.
+  std::vector<uint32_t> write_mappings() {
+    std::vector<uint32_t> ids(symbols_.mappings.size());
+    for (const bool programs : {true, false}) {
+      for (const uint32_t location : used_locations_) {
+        const uint32_t index = symbols_.locations[location].mapping;
+        if (index == Location::kNoMapping || ids[index] != 0) continue;
+        const Mapping& mapping = symbols_.mappings[index];
+        if (mapping.is_program != programs) continue;
+        pprof::Mapping& written = *file_.add_mapping();
+        written.set_id(ids[index] = file_.mapping_size());
+        written.set_memory_start(mapping.start);
+        written.set_memory_limit(mapping.limit);
+        written.set_filename(intern(mapping.path));
+        written.set_build_id(intern(mapping.build_id));
+        written.set_has_functions(true);
+        written.set_has_filenames(true);
+        written.set_has_line_numbers(true);
+        written.set_has_inline_frames(true);
+      }
+    }
+    return ids;
+  }
+
+  uint32_t write_function(const Function& function) {
+    pprof::Function& written = *file_.add_function();
+    written.set_id(file_.function_size());
+    written.set_name(intern(function.name));
+    written.set_system_name(intern(function.system_name.empty() ? function.name : function.system_name));
+    written.set_filename(intern(function.file));
+    return file_.function_size();
+  }
+
+  void write_symbols() {
+    const std::vector<uint32_t> mapping_ids = write_mappings();
+    std::vector<uint32_t> function_ids(symbols_.functions.size());
+    for (const uint32_t index : used_locations_) {
+      const Location& location = symbols_.locations[index];
+      pprof::Location& written = *file_.add_location();
+      written.set_id(file_.location_size());
+      written.set_address(location.address);
+      if (location.mapping != Location::kNoMapping) written.set_mapping_id(mapping_ids[location.mapping]);
+      for (const Line& line : location.lines) {
+        uint32_t& id = function_ids[line.function];
+        if (id == 0) id = write_function(symbols_.functions[line.function]);
+        pprof::Line& written_line = *written.add_line();
+        written_line.set_function_id(id);
+        written_line.set_line(line.line);
+      }
+    }
+  }
+
+  void write_header(std::string_view default_type) {
+    const auto describe = [this](pprof::ValueType& value, std::string_view type, std::string_view unit) {
+      value.set_type(intern(type));
+      value.set_unit(intern(unit));
+    };
+    describe(*file_.add_sample_type(), "alloc_objects", "count");
+    describe(*file_.add_sample_type(), "alloc_space", "bytes");
+    describe(*file_.add_sample_type(), "inuse_objects", "count");
+    describe(*file_.add_sample_type(), "inuse_space", "bytes");
+    describe(*file_.mutable_period_type(), "space", "bytes");
+    const wire::Summary summary = summarize(scope_);
+    file_.set_period(static_cast<int64_t>(summary.sample_bytes()));
+    file_.set_time_nanos(profile_.time_unix_nanos);
+    file_.set_default_sample_type(intern(default_type));
+    file_.add_comment(intern(summary.exact() ? "allocprof: exact" : "allocprof: not exact"));
+    for (const std::string& warning : summary.warnings()) file_.add_comment(intern("warning: " + warning));
+    for (const std::string& note : summary.notes()) file_.add_comment(intern("note: " + note));
+
+    for (const wire::Image* image : scope_.images()) *extras_.add_images() = *image;
+    *extras_.mutable_health() = profile_.health;
+    extras_.set_start_unix_nanos(profile_.start_unix_nanos);
+  }
+
+  const Scope& scope_;
+  const Profile& profile_;
+  const Symbols& symbols_;
+  pprof::Profile file_;  // All but the samples.
+  pprof::Extras& extras_;
+  pprof::Sample sample_;
+  std::string bytes_;
+  absl::flat_hash_map<std::string, int64_t> strings_;
+  absl::flat_hash_map<std::tuple<uint32_t, uint32_t, uint32_t, bool, bool>, Labels> labels_;
+  absl::flat_hash_map<uint32_t, uint32_t> holder_sets_;
+  std::vector<uint32_t> location_ids_;
+  std::vector<uint32_t> used_locations_;  // In the order of their ids, as are the addresses.
+  std::vector<uint64_t> addresses_;
+};
+
+}  // namespace
+
+Result<std::string> encode_pprof(const Scope& scope, std::string_view default_type) {
+  return gzip(PprofWriter(scope).write(default_type));
+}
+
+Result<std::string> encode_pprof(const Profile& profile) {
+  wire::Selection everything;
+  everything.set_with_ended(true);
+  return Scope::create(profile, everything).and_then([](const Scope& scope) { return encode_pprof(scope); });
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,109 @@
+#include "proto/scope.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace allocprof::proto {
+
+Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selection) {
+  Scope scope;
+  scope.profile_ = &profile;
+  const bool whole = selection.pids().empty() && selection.trees().empty() && selection.images().empty();
+  scope.with_ended_ = selection.with_ended();
+  scope.unlisted_ = {nullptr, whole, whole};
+  for (const wire::Image& image : profile.images) scope.members_[image.id()] = {&image, whole, false};
+
+  std::vector<uint32_t> roots;
+  for (const uint32_t pid : selection.trees()) {
+    const auto ids = scope.images_of(pid);
+    if (!ids) return fail(ids.error());
+    roots.push_back(ids->back());
+  }
+  scope.select_trees(std::move(roots));
+
+  std::vector<uint32_t> named(selection.images().begin(), selection.images().end());
+  for (const uint32_t pid : selection.pids()) {
+    const auto ids = scope.images_of(pid);
+    if (!ids) return fail(ids.error());
+    named.insert(named.end(), ids->begin(), ids->end());
+  }
+  for (const uint32_t id : named) {
+    const auto found = scope.members_.find(id);
+    if (found == scope.members_.end()) return fail("that process has ended, and now counts under its parent", ESRCH);
+    found->second.selected = found->second.holds = true;
+  }
+
+  for (const wire::Image& image : profile.images) {
+    Member& member = scope.members_[image.id()];
+    if (!member.selected) continue;
+    member.holds |= scope.with_ended_ || member.running();
+    scope.images_.push_back(&image);
+  }
+  scope.with_ended_ |= !selection.pids().empty();
+
+  for (const std::vector<uint32_t>& holders : profile.holder_sets) {
+    uint32_t& first = scope.first_holders_.emplace_back(0);
+    for (const uint32_t id : holders) {
+      const Member& member = scope.member(id);
+      if (!member.holds) continue;
+      if (first == 0 || member.running()) first = id;
+      if (member.running()) break;
+    }
+  }
+  return scope;
+}
+
+// The newest process with this pid: its last image, then those that exec replaced.
+Result<std::vector<uint32_t>> Scope::images_of(uint32_t pid) const {
+  const wire::Image* image = nullptr;
+  for (const wire::Image& candidate : profile_->images) {
+    if (candidate.pid() == pid && (!image || candidate.id() > image->id())) image = &candidate;
+  }
+  if (!image) {
+    return fail(fmt::format("process {} is not in this profile; 'allocprof tree' lists those that are", pid), ESRCH);
+  }
+  std::vector<uint32_t> ids{image->id()};
+  while (image->origin() == wire::Image::EXEC && image->parent() < image->id()) {
+    image = member(image->parent()).image;
+    if (!image || image->pid() != pid) break;
+    ids.push_back(image->id());
+  }
+  return ids;
+}
+
+void Scope::select_trees(std::vector<uint32_t> roots) {
+  if (roots.empty()) return;
+  absl::flat_hash_map<uint32_t, std::vector<uint32_t>> children;
+  for (const wire::Image& image : profile_->images) children[image.parent()].push_back(image.id());
+  while (!roots.empty()) {
+    const uint32_t id = roots.back();
+    roots.pop_back();
+    if (std::exchange(members_[id].selected, true)) continue;
+    const std::vector<uint32_t>& below = children[id];
+    roots.insert(roots.end(), below.begin(), below.end());
+  }
+}
+
+const Scope::Member& Scope::member(uint32_t image_id) const {
+  const auto found = members_.find(image_id);
+  return found == members_.end() ? unlisted_ : found->second;
+}
+
+Scope::Share Scope::share(const Sample& sample) const {
+  const Member& own = member(sample.image);
+  Share share{.allocator = own.selected ? &own : nullptr};
+  if (sample.ended && !with_ended_) return share;
+  if (sample.holders == 0) {
+    if (own.holds) share.holder = &own;
+  } else if (const uint32_t first = first_holders_[sample.holders]; first != 0) {
+    // A running holder goes before an ended one; among equals, the one that allocated.
+    const Member& other = member(first);
+    const bool own_first = own.holds && (own.running() || !other.running()) &&
+                           std::ranges::binary_search(profile_->holder_sets[sample.holders], sample.image);
+    share.holder = own_first ? &own : &other;
+  }
+  return share;
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,52 @@
+// A selection applied to a profile: which images count, and under which of them each block shows.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <vector>
+
+#include "base/result.h"
+#include "proto/profile.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::proto {
+
+// A parent allocates a block, forks, and frees it. Its sample has image = parent and holders = {child}.
+// The allocation shows only if the parent is selected; the live block only if the child is, and under the child.
+class Scope {
+ public:
+  struct Member {
+    const wire::Image* image = nullptr;  // Null if the profile does not describe it.
+    bool selected = false;
+    bool holds = false;  // Selected, and what it holds counts as live.
+    bool running() const { return !image || image->end() == wire::Image::RUNNING; }
+    bool windowed() const { return image && image->allocators_size() > 0 && image->coverage() < 1; }
+  };
+  struct Share {
+    const Member* allocator = nullptr;  // Null if the sample's allocations are out of scope.
+    const Member* holder = nullptr;     // Null if its live and unknown blocks are.
+  };
+
+  // Fails with ESRCH if the selection names a process that `profile` lacks. `profile` must outlive the scope.
+  static Result<Scope> create(const Profile& profile, const wire::Selection& selection);
+
+  Share share(const Sample& sample) const;
+  const Member& member(uint32_t image_id) const;
+  const Profile& profile() const { return *profile_; }
+  // The selected images, in the profile's order.
+  const std::vector<const wire::Image*>& images() const { return images_; }
+  bool is_whole() const { return unlisted_.selected; }
+
+ private:
+  Result<std::vector<uint32_t>> images_of(uint32_t pid) const;
+  void select_trees(std::vector<uint32_t> roots);
+
+  const Profile* profile_ = nullptr;
+  absl::flat_hash_map<uint32_t, Member> members_;
+  Member unlisted_;
+  std::vector<const wire::Image*> images_;
+  std::vector<uint32_t> first_holders_;  // For each holder set, the image to show it under; 0 for none.
+  bool with_ended_ = false;
+};
+
+}  // namespace allocprof::proto

@@ -1,0 +1,125 @@
+#include "proto/sites.h"
+
+#include "base/text.h"
+#include "proto/wrappers.h"
+
+namespace allocprof::proto {
+
+uint64_t combine_keys(uint64_t first, uint64_t second) {
+  uint64_t key = (first ^ first >> 31) * 0xbf58476d1ce4e5b9 + second + 0x9e3779b97f4a7c15;
+  key = (key ^ key >> 29) * 0x94d049bb133111eb;
+  return key ^ key >> 32;
+}
+
+uint64_t text_key(std::string_view text) { return std::hash<std::string_view>()(text); }
+
+SiteFinder::SiteFinder(const Profile& profile)
+    : profile_(profile),
+      symbols_(*profile.symbols),
+      functions_(symbols_.functions.size()),
+      locations_(symbols_.locations.size()) {}
+
+const SiteFinder::FunctionFacts& SiteFinder::function_facts(uint32_t function) {
+  FunctionFacts& facts = functions_[function];
+  if (!facts.known) {
+    const Function& names = symbols_.functions[function];
+    facts = {true, is_wrapper(names), text_key(names.name), text_key(names.file)};
+  }
+  return facts;
+}
+
+const SiteFinder::LocationFacts& SiteFinder::location_facts(uint32_t location) {
+  LocationFacts& facts = locations_[location];
+  if (facts.known) return facts;
+  facts.known = true;
+  const Location& place = symbols_.locations[location];
+  const std::string_view module = module_of(place);
+  const bool in_system = is_system_library(module);
+  for (uint32_t i = 0; i < place.lines.size(); ++i) {
+    const Line& line = place.lines[i];
+    const FunctionFacts& function = function_facts(line.function);
+    // Without a source file, the module is what tells two functions of one name apart.
+    const uint64_t file_key = symbols_.functions[line.function].file.empty() ? text_key(module) : function.file_key;
+    const uint64_t function_key = combine_keys(function.name_key, file_key);
+    const uint64_t site_key = combine_keys(function_key, line.line);
+    facts.lines_key = combine_keys(facts.lines_key, site_key);
+    const bool first_own = facts.own_line == kAllWrappers && !in_system && !function.wrapper;
+    if (first_own) facts.own_line = i;
+    if (first_own || i == 0) {
+      facts.site_key = site_key;
+      facts.function_key = function_key;
+      facts.file_key = file_key;
+    }
+  }
+  return facts;
+}
+
+uint32_t SiteFinder::site_location(uint32_t stack) {
+  for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
+    const uint32_t location = profile_.stacks[node].location;
+    if (location_facts(location).own_line != kAllWrappers) return location;
+  }
+  return profile_.stacks[stack].location;
+}
+
+uint64_t SiteFinder::stack_key(uint32_t stack) {
+  if (stack_keys_.empty()) {
+    // A compact table stays in the cache while the far larger tree streams past.
+    std::vector<uint64_t> lines_keys(locations_.size());
+    stack_keys_.resize(profile_.stacks.size());
+    for (size_t node = 1; node < stack_keys_.size(); ++node) {
+      const auto [location, caller] = profile_.stacks[node];
+      if (lines_keys[location] == 0) lines_keys[location] = location_facts(location).lines_key;
+      stack_keys_[node] = combine_keys(stack_keys_[caller], lines_keys[location]);
+    }
+  }
+  return stack_keys_[stack];
+}
+
+uint64_t SiteFinder::key(uint32_t stack, wire::Grouping by) {
+  if (stack == 0) return 0;
+  if (by == wire::BY_STACK) return stack_key(stack);
+  const LocationFacts& facts = location_facts(site_location(stack));
+  return by == wire::BY_FILE ? facts.file_key : by == wire::BY_FUNCTION ? facts.function_key : facts.site_key;
+}
+
+std::string_view SiteFinder::module_of(const Location& location) const {
+  if (location.mapping == Location::kNoMapping) return {};
+  return base_name(symbols_.mappings[location.mapping].path);
+}
+
+wire::Frame SiteFinder::frame(const Location& location, const Line& line) const {
+  wire::Frame frame;
+  frame.set_function(symbols_.functions[line.function].name);
+  frame.set_file(symbols_.functions[line.function].file);
+  frame.set_line(line.line);
+  frame.set_module(std::string(module_of(location)));
+  return frame;
+}
+
+wire::Frame SiteFinder::site(uint32_t stack) {
+  if (stack == 0) {
+    wire::Frame nowhere;
+    nowhere.set_function("[no stack]");
+    return nowhere;
+  }
+  const uint32_t location = site_location(stack);
+  const uint32_t own_line = location_facts(location).own_line;
+  const Location& place = symbols_.locations[location];
+  return frame(place, place.lines[own_line == kAllWrappers ? 0 : own_line]);
+}
+
+void SiteFinder::append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames) {
+  bool before_site = stack != 0 && location_facts(site_location(stack)).own_line != kAllWrappers;
+  for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
+    const uint32_t location = profile_.stacks[node].location;
+    const Location& place = symbols_.locations[location];
+    for (uint32_t i = 0; i < place.lines.size(); ++i) {
+      before_site = before_site && i != location_facts(location).own_line;
+      frames.Add(frame(place, place.lines[i]));
+      frames.rbegin()->set_wrapper(before_site);
+    }
+  }
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,60 @@
+// Finds the site of a stack, and names sites and stacks by keys that depend on their text alone.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "proto/profile.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::proto {
+
+uint64_t combine_keys(uint64_t first, uint64_t second);
+uint64_t text_key(std::string_view text);
+
+// Works lazily, and remembers. `profile` must outlive it.
+class SiteFinder {
+ public:
+  explicit SiteFinder(const Profile& profile);
+
+  // The innermost frame that is no wrapper; the leaf if all are.
+  wire::Frame site(uint32_t stack);
+  void append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames);
+
+  // For the groupings that depend on the stack alone.
+  uint64_t key(uint32_t stack, wire::Grouping by);
+
+ private:
+  static constexpr uint32_t kAllWrappers = UINT32_MAX;
+  struct FunctionFacts {
+    bool known = false;
+    bool wrapper = false;
+    uint64_t name_key = 0;
+    uint64_t file_key = 0;
+  };
+  struct LocationFacts {
+    bool known = false;
+    uint32_t own_line = kAllWrappers;  // Index of its first line that is no wrapper.
+    // Of that line, or else the first.
+    uint64_t site_key = 0;
+    uint64_t function_key = 0;
+    uint64_t file_key = 0;
+    uint64_t lines_key = 0;  // Of all its lines.
+  };
+
+  const FunctionFacts& function_facts(uint32_t function);
+  const LocationFacts& location_facts(uint32_t location);
+  uint32_t site_location(uint32_t stack);
+  uint64_t stack_key(uint32_t stack);
+  std::string_view module_of(const Location& location) const;
+  wire::Frame frame(const Location& location, const Line& line) const;
+
+  const Profile& profile_;
+  const Symbols& symbols_;
+  std::vector<FunctionFacts> functions_;
+  std::vector<LocationFacts> locations_;
+  std::vector<uint64_t> stack_keys_;
+};
+
+}  // namespace allocprof::proto

@@ -1,0 +1,13 @@
+// What every view and export admits: losses, gaps, sampling and what was never seen.
+#pragma once
+
+#include "proto/scope.h"
+
+namespace allocprof::proto {
+
+wire::Summary summarize(const Scope& scope);
+
+// An amount with its 95% error bar.
+wire::Figure to_figure(const Amount& amount, bool windowed);
+
+}  // namespace allocprof::proto

@@ -1,0 +1,66 @@
+#include "proto/tally.h"
+
+namespace allocprof::proto {
+
+Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
+  const Profile& profile = scope.profile();
+  Tally result;
+  absl::flat_hash_map<uint64_t, uint32_t> positions;
+  if (query.by() == wire::BY_STACK && !query.has_within()) {
+    positions.reserve(profile.samples.size());
+    result.groups.reserve(profile.samples.size());
+  }
+  const auto group_at = [&](uint64_t key) -> Group& {
+    const auto [position, added] = positions.try_emplace(key, result.groups.size());
+    return added ? result.groups.emplace_back(Group{.key = key}) : result.groups[position->second];
+  };
+  const auto key_of = [&](const Sample& sample, const Scope::Member& member, wire::Grouping by) -> uint64_t {
+    if (by == wire::BY_PROCESS) return member.image ? member.image->id() : 0;
+    if (by == wire::BY_TYPE) return text_key(profile.labels[sample.type]);
+    return sites.key(sample.stack, by);
+  };
+  const auto count = [&](const Sample& sample, const Scope::Member& member, bool allocated, bool held) {
+    if (!allocated && !held) return;
+    if (query.has_within() && key_of(sample, member, query.within().by()) != query.within().key()) return;
+    for (Group* group : {&group_at(key_of(sample, member, query.by())), &result.total}) {
+      group->sample = &sample;
+      group->windowed |= member.windowed();
+      if (allocated) group->allocated += sample.allocated;
+      if (held) group->live += sample.live;
+      if (held) group->unknown += sample.unknown;
+    }
+  };
+
+  // A process that allocates nothing, or is not covered, still has its row.
+  if (query.by() == wire::BY_PROCESS && !query.has_within()) {
+    for (const wire::Image* image : scope.images()) {
+      if (scope.member(image->id()).holds && image->end() != wire::Image::EXECUTED) group_at(image->id());
+    }
+  }
+  for (const Sample& sample : profile.samples) {
+    const auto [allocator, holder] = scope.share(sample);
+    const bool allocated = allocator && !sample.allocated.empty();
+    const bool held = holder && !(sample.live.empty() && sample.unknown.empty());
+    if (allocated) count(sample, *allocator, true, held && holder == allocator);
+    if (held && !(allocated && holder == allocator)) count(sample, *holder, false, true);
+  }
+  return result;
+}
+
+absl::flat_hash_map<uint32_t, Amount> holdings(const Scope& scope) {
+  const Profile& profile = scope.profile();
+  absl::flat_hash_map<uint32_t, Amount> by_image;
+  std::vector<Amount> by_set(profile.holder_sets.size());
+  for (const Sample& sample : profile.samples) {
+    if (!scope.share(sample).holder) continue;
+    (sample.holders == 0 ? by_image[sample.image] : by_set[sample.holders]) += sample.live;
+  }
+  for (size_t set = 1; set < by_set.size(); ++set) {
+    for (const uint32_t id : profile.holder_sets[set]) {
+      if (scope.member(id).holds) by_image[id] += by_set[set];
+    }
+  }
+  return by_image;
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,197 @@
+#include "proto/viewer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "proto/summary.h"
+#include "proto/tally.h"
+
+namespace allocprof::proto {
+namespace {
+
+constexpr int64_t kHalfWindowNanos = 5'000'000'000;
+
+struct Ranked {
+  const Group* group = nullptr;
+  double growth = 0;
+  double rate = 0;
+
+  double measure(wire::Order order) const {
+    switch (order) {
+      case wire::LIVE_COUNT:
+        return group->live.objects;
+      case wire::GROWTH:
+        return growth;
+      case wire::ALLOC:
+        return group->allocated.bytes;
+      case wire::ALLOC_COUNT:
+        return group->allocated.objects;
+      case wire::RATE:
+        return rate;
+      default:
+        return group->live.bytes;
+    }
+  }
+};
+
+wire::Row figures_of(const Ranked& ranked) {
+  const Group& group = *ranked.group;
+  wire::Row row;
+  row.set_key(group.key);
+  *row.mutable_live() = to_figure(group.live, group.windowed);
+  *row.mutable_allocated() = to_figure(group.allocated, group.windowed);
+  if (!group.unknown.empty()) *row.mutable_unknown() = to_figure(group.unknown, group.windowed);
+  row.set_growth(ranked.growth);
+  row.set_rate(ranked.rate);
+  return row;
+}
+
+void name_row(const Group& group, wire::Grouping by, const Scope& scope, SiteFinder& sites, wire::Row& row) {
+  if (by == wire::BY_PROCESS) {
+    if (const wire::Image* image = scope.member(static_cast<uint32_t>(group.key)).image) *row.mutable_process() = *image;
+  } else if (by == wire::BY_TYPE) {
+    row.set_type(scope.profile().labels[group.sample->type]);
+  } else {
+    wire::Frame& site = *row.mutable_site() = sites.site(group.sample->stack);
+    if (by == wire::BY_FUNCTION || by == wire::BY_FILE) site.clear_line();
+    if (by == wire::BY_FILE) site.clear_function();
+  }
+}
+
+void keep_matches(std::vector<Ranked>& rows, const wire::Query& query, const Scope& scope, SiteFinder& sites) {
+  const std::string wanted = lowercase(query.filter());
+  const auto has = [&](const std::string& text) { return lowercase(text).find(wanted) != std::string::npos; };
+  if (query.by() == wire::BY_STACK) {
+    const Profile& profile = scope.profile();
+    std::vector<bool> functions;
+    for (const Function& function : profile.symbols->functions) functions.push_back(has(function.name) || has(function.file));
+    std::vector<bool> locations;
+    for (const Location& location : profile.symbols->locations) {
+      locations.push_back(std::ranges::any_of(location.lines, [&](Line line) -> bool { return functions[line.function]; }));
+    }
+    std::erase_if(rows, [&](const Ranked& row) {
+      uint32_t node = row.group->sample->stack;
+      while (node != 0 && !locations[profile.stacks[node].location]) node = profile.stacks[node].caller;
+      return node == 0;
+    });
+    return;
+  }
+  std::erase_if(rows, [&](const Ranked& ranked) {
+    wire::Row row;
+    name_row(*ranked.group, query.by(), scope, sites, row);
+    const wire::Frame& site = row.site();
+    const wire::Image& process = row.process();
+    return !(has(site.function()) || has(site.file()) || has(site.module()) || has(row.type()) ||
+             has(process.comm()) || has(process.command_line()) || has(process.unit()) ||
+             (row.has_process() && has(std::to_string(process.pid()))));
+  });
+}
+
+void keep_first(std::vector<Ranked>& rows, const wire::Query& query) {
+  const auto rank = [order = query.order()](const Ranked& row) {
+    return std::tuple(-row.measure(order), -row.group->live.bytes, -row.group->allocated.bytes, row.group->key);
+  };
+  const size_t count = query.limit() == 0 ? rows.size() : std::min<size_t>(query.limit(), rows.size());
+  std::ranges::partial_sort(rows, rows.begin() + static_cast<ptrdiff_t>(count), {}, rank);
+  rows.resize(count);
+}
+
+void add_shared_bytes(const Scope& scope, wire::View& view) {
+  auto held = holdings(scope);
+  for (wire::Row& row : *view.mutable_rows()) {
+    const double shared = held[row.process().id()].bytes - row.live().bytes();
+    if (row.has_process() && shared >= 1) row.set_shared_bytes(shared);
+  }
+}
+
+}  // namespace
+
+Result<wire::ViewReply> Viewer::view(const Profile& profile, const wire::ViewRequest& request) {
+  if (request.queries_size() > kMaxQueries) {
+    return fail(fmt::format("a request may hold at most {} queries", kMaxQueries));
+  }
+  SiteFinder sites(profile);
+  wire::ViewReply reply;
+  for (const wire::Query& query : request.queries()) {
+    auto answer = view(profile, query, sites);
+    if (!answer) return fail(answer.error());
+    *reply.add_views() = std::move(*answer);
+  }
+  return reply;
+}
+
+Viewer::Memory& Viewer::recall(const wire::Query& query, int64_t now) {
+  wire::Query subject = query;
+  subject.clear_order();
+  subject.clear_limit();
+  subject.clear_filter();
+  const std::string name = subject.SerializeAsString();
+  std::erase_if(memories_, [now](const Memory& memory) {
+    return now < memory.asked_unix_nanos || now - memory.asked_unix_nanos > 12 * kHalfWindowNanos;
+  });
+  if (const auto found = std::ranges::find(memories_, name, &Memory::query); found != memories_.end()) {
+    memories_.splice(memories_.begin(), memories_, found);
+  } else {
+    memories_.push_front({.query = name});
+    if (memories_.size() > kMaxQueries) memories_.pop_back();
+  }
+  memories_.front().asked_unix_nanos = now;
+  return memories_.front();
+}
+
+Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query, SiteFinder& sites) {
+  if (!wire::Grouping_IsValid(query.by()) || !wire::Order_IsValid(query.order())) {
+    return fail("this allocprofd does not know that grouping or order; restart it from the same release as allocprof");
+  }
+  const auto scope = Scope::create(profile, query.selection());
+  if (!scope) return fail(scope.error());
+  const Tally sums = tally(*scope, query, sites);
+
+  const int64_t now = profile.time_unix_nanos;
+  Memory& memory = recall(query, now);
+  const bool remember = memory.newer.unix_nanos == 0 || now - memory.newer.unix_nanos >= kHalfWindowNanos;
+  if (remember) {
+    memory.older = std::exchange(memory.newer, {now, {}, {sums.total.live.bytes, sums.total.allocated.bytes}});
+    memory.newer.rows.reserve(sums.groups.size());
+    for (const Group& group : sums.groups) memory.newer.rows[group.key] = {group.live.bytes, group.allocated.bytes};
+  }
+  const bool only_newer = memory.older.unix_nanos == 0 && memory.newer.unix_nanos < now;
+  const Moment& before = only_newer ? memory.newer : memory.older;
+  const int64_t since = before.unix_nanos != 0 ? before.unix_nanos : profile.start_unix_nanos;
+  const double window = since > 0 && now > since ? static_cast<double>(now - since) / 1e9 : 0;
+  if (window == 0 && !sums.groups.empty() && (query.order() == wire::GROWTH || query.order() == wire::RATE)) {
+    return fail("this profile does not say how long it ran, so it has no growth or rate; sort by live or alloc");
+  }
+  const auto compare = [window](const Group& group, Moment::Totals then) {
+    if (window == 0) return Ranked{&group};
+    return Ranked{&group, (group.live.bytes - then.live) / window,
+                  std::max(group.allocated.bytes - then.allocated, 0.0) / window};
+  };
+
+  std::vector<Ranked> rows;
+  rows.reserve(sums.groups.size());
+  for (const Group& group : sums.groups) {
+    const auto then = before.rows.find(group.key);
+    rows.push_back(compare(group, then == before.rows.end() ? Moment::Totals{} : then->second));
+  }
+  if (!query.filter().empty()) keep_matches(rows, query, *scope, sites);
+
+  wire::View view;
+  view.set_by(query.by());
+  view.set_row_count(static_cast<uint32_t>(rows.size()));
+  view.set_window_seconds(window);
+  *view.mutable_total() = figures_of(compare(sums.total, before.total));
+  *view.mutable_summary() = summarize(*scope);
+  keep_first(rows, query);
+  for (const Ranked& ranked : rows) {
+    wire::Row& row = *view.add_rows() = figures_of(ranked);
+    name_row(*ranked.group, query.by(), *scope, sites, row);
+    if (query.by() == wire::BY_STACK) sites.append_frames(ranked.group->sample->stack, *row.mutable_stack());
+  }
+  if (query.by() == wire::BY_PROCESS && !query.has_within()) add_shared_bytes(*scope, view);
+  return view;
+}
+
+}  // namespace allocprof::proto

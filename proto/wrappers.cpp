@@ -1,0 +1,108 @@
+#include "proto/wrappers.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "base/text.h"
+
+namespace allocprof::proto {
+namespace {
+
+using Words = std::initializer_list<std::string_view>;
+
+constexpr Words kWrapperPrefixes = {
+    // C++
+    "operator new", "std::", "__gnu_cxx::", "__cxa_", "__cxxabiv1::",
+    // Rust
+    "alloc::", "<alloc::", "core::", "<core::", "<std::", "hashbrown::", "<hashbrown::", "__rust_", "__rdl_",
+    "__rustc::",
+    // C libraries
+    "__libc_", "__GI_", "_IO_", "_obstack_", "g_slice_", "g_strdup", "PyMem_", "_PyMem_",
+    // D
+    "_d_", "core.internal.", "core.memory.", "core.lifetime.", "rt.lifetime.", "rt.aaA.", "_aa",
+    // OCaml, Ruby and Go
+    "caml_", "ruby_x", "objspace_x", "runtime.",
+    // Stand-ins for frames
+    "[truncated]"};
+
+constexpr Words kWrapperNames = {
+    "_start",     "strdup",        "strndup",          "__strdup",    "__strndup",         "wcsdup",
+    "asprintf",   "vasprintf",     "reallocarray",     "memalign",    "posix_memalign",    "aligned_alloc",
+    "valloc",     "pvalloc",       "xstrdup",          "xstrndup",    "xmemdup",           "xreallocarray",
+    "xnmalloc",   "xzalloc",       "zstrdup",          "gc_qalloc",   "sqlite3MemMalloc",  "sqlite3MemRealloc",
+    "dbMallocRawFinish", "mallocWithAlarm", "sqlite3Malloc", "sqlite3MallocZero", "sqlite3Realloc",
+    "sqlite3DbMallocRaw", "sqlite3DbMallocRawNN", "sqlite3DbMallocZero", "_PyObject_Malloc", "_PyObject_Calloc",
+    "_PyObject_Realloc", "PyObject_Malloc", "PyObject_Calloc", "PyObject_Realloc"};
+
+// xmalloc, ztrymalloc_usable, g_malloc0_n, CRYPTO_zalloc... but not a program's test_malloc or do_realloc.
+constexpr Words kAllocatorFamilies = {"",  "x",      "z",       "ztry",     "g_",       "g_try_", "je_",
+                                      "tc_", "mi_",  "_rjem_",  "gc_",      "CRYPTO_",  "sqlite3_", "av_"};
+constexpr Words kAllocatorVerbs = {"malloc", "calloc", "realloc", "zalloc"};
+constexpr Words kAllocatorVariants = {"", "0", "64", "x", "z", "_n", "0_n", "_usable", "_usable_internal"};
+
+constexpr Words kLibrarySources = {"/include/c++/", "/library/alloc/", "/library/core/", "/library/std/"};
+
+constexpr Words kSystemLibraries = {"libc.so",    "libc-2.",     "libc.musl",   "ld-linux",    "ld-musl",
+                                    "ld-2.",      "libstdc++.",  "libc++.",     "libc++abi.",  "libgcc_s.",
+                                    "libpthread", "libjemalloc", "libtcmalloc", "libmimalloc"};
+
+bool has_prefix(std::string_view text, Words prefixes) {
+  return std::ranges::any_of(prefixes, [text](std::string_view prefix) { return text.starts_with(prefix); });
+}
+
+bool is_among(std::string_view text, Words words) { return std::ranges::find(words, text) != words.end(); }
+
+bool is_allocator_name(std::string_view name) {
+  return std::ranges::any_of(kAllocatorVerbs, [name](std::string_view verb) {
+    const size_t at = name.find(verb);
+    return at != std::string_view::npos && is_among(name.substr(0, at), kAllocatorFamilies) &&
+           is_among(name.substr(at + verb.size()), kAllocatorVariants);
+  });
+}
+
+// Rust's "<T as alloc::string::ToString>::to_string" is the library's; a program's impl of its traits is not.
+bool is_blanket_impl(std::string_view name) {
+  return has_prefix(name, {"<T as alloc::", "<T as core::", "<str as alloc::", "<u8 as alloc::"});
+}
+
+}  // namespace
+
+std::string_view qualified_name(std::string_view signature) {
+  constexpr std::string_view kAnonymous = "(anonymous namespace)";
+  size_t start = 0;
+  int depth = 0;
+  for (size_t i = 0; i < signature.size(); ++i) {
+    const char c = signature[i];
+    if (depth == 0 && c == 'o' && signature.substr(i).starts_with("operator")) {
+      return signature.substr(start, signature.find('(', i + sizeof "operator") - start);
+    }
+    if (c == '(' && signature.substr(i).starts_with(kAnonymous)) {
+      i += kAnonymous.size() - 1;
+    } else if (c == '(' && depth == 0 && i > start && signature[i - 1] != '.' && signature[i - 1] != '!') {
+      return signature.substr(start, i - start);
+    } else if (c == '<' || c == '(' || c == '[' || c == '{') {
+      ++depth;
+    } else if (c == '>' || c == ')' || c == ']' || c == '}') {
+      --depth;
+    } else if (c == ' ' && depth == 0 && signature.find('(', i) != std::string_view::npos) {
+      start = i + 1;
+    }
+  }
+  return signature.substr(start);
+}
+
+bool is_wrapper(const Function& function) {
+  const std::string_view name = qualified_name(function.name);
+  if (has_prefix(name, kWrapperPrefixes) || is_blanket_impl(name)) return true;
+  // Compilers name their copies of a function "f.part.0" or "f.constprop.1".
+  const size_t copy = std::min({name.find(".part."), name.find(".constprop."), name.find(".isra."), name.find(".cold")});
+  const std::string_view original = name.substr(0, copy);
+  return is_among(original, kWrapperNames) || is_allocator_name(original) ||
+         std::ranges::any_of(kLibrarySources, [&](std::string_view folder) {
+           return function.file.find(folder) != std::string::npos;
+         });
+}
+
+bool is_system_library(std::string_view path) { return has_prefix(base_name(path), kSystemLibraries); }
+
+}  // namespace allocprof::proto

@@ -1,0 +1,17 @@
+// The frames that allocate on a program's behalf, and so are never its sites.
+#pragma once
+
+#include <string_view>
+
+#include "proto/profile.h"
+
+namespace allocprof::proto {
+
+bool is_wrapper(const Function& function);
+// The C and C++ libraries, the loader and the allocators: all of their code is a wrapper.
+bool is_system_library(std::string_view path);
+
+// "ns::f<int>" from "void ns::f<int>(int) const".
+std::string_view qualified_name(std::string_view signature);
+
+}  // namespace allocprof::proto
