@@ -1,5 +1,6 @@
 // Forks twice, with a new session and no open files. The grandchild allocates only after both others ended.
 // only: auto
+// old-kernel-gap: the child of a process that was itself just forked
 // expect: site_launcher alloc_objects=1 alloc_space=100 inuse_objects=1
 // expect: site_daemon alloc_objects=5 alloc_space=1000 inuse_objects=5
 // stack: site_daemon main

@@ -14,7 +14,7 @@ static sigjmp_buf resume;
 
 static void jump_out(int signal) { siglongjmp(resume, signal); }
 
-SITE void site_abandoned(void** unwritable) { REQUIRE(posix_memalign(unwritable, 64, 5000) < 0); }
+SITE void site_abandoned(void** unwritable) { REQUIRE(posix_memalign(unwritable, 64, 5000) == 0); }
 SITE void site_after_jump(void) { REQUIRE(malloc(100)); }
 
 SITE void nested(int depth, void** unwritable) {

@@ -80,18 +80,20 @@ class Case {
     return argv;
   }
 
-  void check(Profile profile) const {
+  // With a gap, figures may fall short but never over.
+  void check(Profile profile, bool has_gap) const {
     for (const Directive& allocator : directives("allocator")) {
       profile = profile.labelled("allocator", allocator.words.at(0));
     }
     EXPECT_GT(directives("here").size() + directives("expect").size(), 0U) << "the case expects nothing";
     for (const Directive& here : directives("here")) {
       check_sums(profile.where([&](const Sample& sample) { return own_line(sample) == here.line; }),
-                 "line " + std::to_string(here.line), here.words);
+                 "line " + std::to_string(here.line), here.words, has_gap);
     }
     for (const auto& [line, words] : directives("expect")) {
-      check_sums(profile.through({words.at(0)}), words[0], {words.begin() + 1, words.end()});
+      check_sums(profile.through({words.at(0)}), words[0], {words.begin() + 1, words.end()}, has_gap);
     }
+    if (has_gap) return;
     for (const Directive& stack : directives("stack")) {
       EXPECT_FALSE(profile.through(stack.words).samples.empty())
           << "no stack has " << testing::PrintToString(stack.words);
@@ -107,7 +109,7 @@ class Case {
   }
 
   // Each of `wanted` is COLUMN=N or COLUMN=LOW..HIGH.
-  static void check_sums(const Profile& profile, const std::string& place, const Args& wanted) {
+  static void check_sums(const Profile& profile, const std::string& place, const Args& wanted, bool has_gap) {
     for (const std::string& pair : wanted) {
       const std::string column = pair.substr(0, pair.find('='));
       const std::string bounds = pair.substr(column.size() + 1);
@@ -115,7 +117,7 @@ class Case {
       const int64_t low = std::stoll(bounds);
       const int64_t high = dots == std::string::npos ? low : std::stoll(bounds.substr(dots + 2));
       EXPECT_THAT(profile.columns, Contains(column));
-      if (const int64_t sum = profile.sum(column); sum < low || sum > high) {
+      if (const int64_t sum = profile.sum(column); (sum < low && !has_gap) || sum > high) {
         ADD_FAILURE() << place << ": " << column << " is " << sum << ", should be " << bounds;
       }
     }
@@ -124,6 +126,11 @@ class Case {
   std::filesystem::path source_;
   std::vector<std::string> lines_;
 };
+
+bool admits_gap(const std::string& file) {
+  const Json images = cli_json({"tree", file}).at("images");
+  return having(images, "gaps", Json::array()).size() < images.size();
+}
 
 class CaseTest : public SystemTest {
  public:
@@ -136,7 +143,11 @@ class CaseTest : public SystemTest {
     }
     const std::string folder =
         build_path("tests/cases/" + case_.source().filename().string() + "/" + std::to_string(variant_));
-    case_.check(profile_run(capture_.flags, case_.command(folder), {.directory = folder}));
+    const std::string file = folder_ / "case.pb.gz";
+    output_of(Args{cli_path(), "run", "-o", file} + capture_.flags + Args{"--"} + case_.command(folder),
+              {.directory = folder});
+    const bool excused = !kernel_at_least(6, 12) && !case_.directives("old-kernel-gap").empty();
+    case_.check(read_pprof(file), excused && admits_gap(file));
   }
 
  private:
