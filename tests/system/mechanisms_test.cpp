@@ -11,8 +11,8 @@ class Mechanism : public SystemTest, public testing::WithParamInterface<std::str
     if (GetParam() == "sessions" && !kernel_at_least(6, 13)) GTEST_SKIP() << "sessions need Linux 6.13";
   }
 
-  Args exactly() const {
-    const Args flags = {"--pid", target_.id(), "--exact", "--mechanism", GetParam()};
+  static Args exactly(const Child& target) {
+    const Args flags = {"--pid", target.id(), "--exact", "--mechanism", GetParam()};
     return GetParam() == "inherit" ? flags : flags + Args{"--no-children"};
   }
 
@@ -22,7 +22,7 @@ class Mechanism : public SystemTest, public testing::WithParamInterface<std::str
 TEST_P(Mechanism, CountsFromTheAttachOnEveryThread) {
   target_.tell("standby");
   target_.tell("c 10 999");
-  const Daemon daemon(exactly());
+  const Daemon daemon(exactly(target_));
   EXPECT_THAT(daemon.json({"status"}).at("mechanism").get<std::string>(), HasSubstr(GetParam()));
 
   target_.tell("free 5");
@@ -39,9 +39,18 @@ TEST_P(Mechanism, CountsFromTheAttachOnEveryThread) {
   EXPECT_EQ(profile.through({"site_b", "serve", "main"}).totals(), profile.at("site_b"));
 }
 
+TEST_P(Mechanism, ThreadsThatStartDuringTheAttachAreCountedOnce) {
+  Child relay({program("relay")});
+  relay.read_line();
+  const Daemon daemon(exactly(relay));
+  relay.write_line("");
+  relay.read_line();
+  EXPECT_EQ(daemon.profile().at("site_runner"), kept(100, 100));
+}
+
 TEST_P(Mechanism, TouchesNoBystanderAndRestoresTheTargetOnDetach) {
   Puppet bystander;
-  const Daemon daemon(exactly());
+  const Daemon daemon(exactly(target_));
   EXPECT_NE(target_.ask("breakpoints"), "0");
   EXPECT_EQ(bystander.ask("breakpoints"), "0");
   bystander.tell("a 5 100");
@@ -53,7 +62,7 @@ TEST_P(Mechanism, TouchesNoBystanderAndRestoresTheTargetOnDetach) {
 }
 
 TEST_P(Mechanism, ABusyTargetOutlivesAKilledDaemonWithoutBreakpoints) {
-  Daemon daemon(exactly());
+  Daemon daemon(exactly(target_));
   target_.write_line("churn 200000 64");
   ASSERT_TRUE(eventually([&] { return daemon.profile().at("site_churn").alloc_objects > 0; }));
   EXPECT_EQ(daemon.stop(SIGKILL), -SIGKILL);
@@ -64,15 +73,15 @@ TEST_P(Mechanism, ABusyTargetOutlivesAKilledDaemonWithoutBreakpoints) {
 
 TEST_P(Mechanism, AStrictSandboxSurvives) {
   target_.tell("seccomp");
-  const Daemon daemon(exactly());
+  const Daemon daemon(exactly(target_));
   target_.tell("a 10 100");
   EXPECT_EQ(daemon.profile().at("site_a"), kept(10, 100));
   EXPECT_THAT(target_.finish(), Succeeds());
 }
 
 TEST_P(Mechanism, TwoDaemonsShareATarget) {
-  Daemon first(exactly());
-  const Daemon second(exactly());
+  Daemon first(exactly(target_));
+  const Daemon second(exactly(target_));
   target_.tell("a 10 100");
   EXPECT_EQ(first.profile().at("site_a"), kept(10, 100));
   EXPECT_EQ(first.stop(SIGTERM), 0);
