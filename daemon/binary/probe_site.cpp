@@ -1,46 +1,18 @@
 #include "daemon/binary/probe_site.h"
 
-#include <Zydis/Zydis.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <set>
 
+#include "daemon/binary/instruction.h"
+
 namespace allocprof::binary {
 namespace {
 
 constexpr size_t kMaxFunctionBytes = 256 << 10;
 constexpr int kMaxPrologueInstructions = 48;
-
-struct Instruction {
-  size_t offset = 0;  // From the function's entry.
-  ZydisDecodedInstruction decoded{};
-  std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands{};
-
-  size_t next() const { return offset + decoded.length; }
-  bool is(ZydisMnemonic mnemonic) const { return decoded.mnemonic == mnemonic; }
-  bool has_register(size_t operand, ZydisRegister name) const {
-    return operands[operand].type == ZYDIS_OPERAND_TYPE_REGISTER && operands[operand].reg.value == name;
-  }
-  bool has_immediate(size_t operand) const { return operands[operand].type == ZYDIS_OPERAND_TYPE_IMMEDIATE; }
-  std::optional<size_t> branch_target() const {
-    if (!decoded.raw.imm[0].is_relative) return std::nullopt;
-    return next() + decoded.raw.imm[0].value.u;
-  }
-};
-
-std::optional<Instruction> decode(std::span<const uint8_t> code, size_t offset) {
-  ZydisDecoder decoder;
-  ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-  Instruction instruction{offset};
-  if (offset >= code.size() ||
-      ZYAN_FAILED(ZydisDecoderDecodeFull(&decoder, &code[offset], code.size() - offset, &instruction.decoded,
-                                         instruction.operands.data()))) {
-    return std::nullopt;
-  }
-  return instruction;
-}
 
 // What every supported kernel emulates. Longer nops are left out: old kernels step them, and new ones
 // turn the five-byte nop into a call, which writes over the red zone.
@@ -89,18 +61,10 @@ bool preserves_call(const Instruction& instruction, unsigned arguments) {
   static constexpr std::array kCallers = {ZYDIS_REGISTER_RBX, ZYDIS_REGISTER_RBP, ZYDIS_REGISTER_RSP,
                                           ZYDIS_REGISTER_R12, ZYDIS_REGISTER_R13, ZYDIS_REGISTER_R14,
                                           ZYDIS_REGISTER_R15, ZYDIS_REGISTER_RIP};
-  if (instruction.is(ZYDIS_MNEMONIC_UD2) || instruction.is(ZYDIS_MNEMONIC_HLT)) return false;
   const auto needed = std::span(kArguments).first(std::min<size_t>(arguments, kArguments.size()));
-  for (const auto& operand : std::span(instruction.operands).first(instruction.decoded.operand_count)) {
-    if (!(operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)) continue;
-    if (operand.type == ZYDIS_OPERAND_TYPE_MEMORY && operand.mem.base != ZYDIS_REGISTER_RSP) return false;
-    if (operand.type != ZYDIS_OPERAND_TYPE_REGISTER) continue;
-    const ZydisRegister whole =
-        ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, operand.reg.value);
-    const auto is_written = [&](ZydisRegister name) { return name == whole || name == operand.reg.value; };
-    if (std::ranges::any_of(needed, is_written) || std::ranges::any_of(kCallers, is_written)) return false;
-  }
-  return true;
+  const auto is_written = [&](ZydisRegister name) { return instruction.writes(name); };
+  return !instruction.is_trap() && !instruction.writes_outside_stack() &&
+         std::ranges::none_of(needed, is_written) && std::ranges::none_of(kCallers, is_written);
 }
 
 bool tests_first_argument(const Instruction& instruction) {

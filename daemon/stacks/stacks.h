@@ -2,17 +2,25 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "daemon/binary/source_line.h"
 #include "daemon/process/address_space.h"
 
 namespace allocprof::stacks {
 
 using StackId = uint32_t;  // An index into the nodes; 0 is the empty stack.
+using FrameId = uint32_t;  // An index into Names::frames.
+
+// "[truncated]": the root of a stack that was cut short.
+inline constexpr FrameId kTruncatedFrame = 0;
+inline constexpr size_t kMaxStackDepth = 2048;
 
 struct StackMemory {
   uint64_t address = 0;
@@ -34,17 +42,19 @@ struct CapturedStack {
   std::span<const DivertedReturn> diverted_returns;
 };
 
+struct UnwoundFrame {
+  FrameId frame = 0;
+  uint64_t address = 0;  // In the process, pointing into the call; 0 for kTruncatedFrame.
+  // The frame's locals lie between this and the next frame's.
+  uint64_t stack_pointer = 0;
+};
+
 struct Node {
-  uint32_t frame = 0;
+  FrameId frame = 0;
   StackId caller = 0;  // Below this node's own id.
 };
 
-struct SourceLine {
-  std::string function;  // Demangled; "module+0xoffset" if there is no symbol.
-  std::string system_name;
-  std::string file;
-  uint32_t line = 0;
-};
+using SourceLine = binary::SourceLine;
 
 struct ModuleName {
   uint32_t id = 0;  // process::Module::id
@@ -73,12 +83,19 @@ class Stacks {
     std::vector<std::string> worker_command;
     std::string debuginfod_urls;
     size_t max_nodes = size_t{1} << 25;
+    std::chrono::milliseconds symbol_time_limit = std::chrono::seconds(30);  // For one request to the worker.
   };
   explicit Stacks(Options options);
   ~Stacks();
 
   // For the event thread alone.
   StackId intern(const CapturedStack& stack, const process::AddressSpace& space);
+  // The same in steps, so that an interpreter's frames can be spliced in. Lists start at the innermost
+  // frame. What unwind() returns lasts until the next stack is unwound.
+  std::span<const UnwoundFrame> unwind(const CapturedStack& stack, const process::AddressSpace& space);
+  FrameId intern_named_frame(std::string_view function, std::string_view file, uint32_t line);
+  StackId intern(std::span<const FrameId> frames);
+
   std::vector<Node> nodes() const;
   uint64_t overflowed_stacks() const;  // Cut short because the table was full.
   // Call now and then: passes new frames to background naming, and lets go of unused modules.

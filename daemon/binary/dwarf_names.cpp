@@ -1,0 +1,87 @@
+#include "daemon/binary/dwarf_names.h"
+
+#include <dwarf.h>
+
+#include <optional>
+
+#include "daemon/binary/demangle.h"
+
+namespace allocprof::binary {
+namespace {
+
+constexpr int kMaxScopeDepth = 32;
+
+std::string_view linkage_name(Dwarf_Die die) {
+  const std::string_view name = string_attribute(die, DW_AT_linkage_name);
+  return name.empty() ? string_attribute(die, DW_AT_MIPS_linkage_name) : name;
+}
+
+// The DIE that stands within the right namespaces and classes.
+Dwarf_Die declaration_of(Dwarf_Die die) {
+  for (int hops = 0; hops < kMaxScopeDepth; ++hops) {
+    Dwarf_Attribute link;
+    Dwarf_Die target;
+    const bool is_linked =
+        dwarf_attr(&die, DW_AT_abstract_origin, &link) || dwarf_attr(&die, DW_AT_specification, &link);
+    if (!is_linked || !dwarf_formref_die(&link, &target)) break;
+    die = target;
+  }
+  return die;
+}
+
+bool is_named_scope(int tag) {
+  return tag == DW_TAG_namespace || tag == DW_TAG_module || tag == DW_TAG_class_type ||
+         tag == DW_TAG_structure_type || tag == DW_TAG_union_type || tag == DW_TAG_subprogram;
+}
+
+// DIEs have no link to their parent, but each lies between its parent and that one's next sibling.
+std::optional<Dwarf_Die> enclosing_scope(Dwarf_Die die) {
+  Dwarf_Die ancestor;
+  std::optional<Dwarf_Die> scope;
+  if (!dwarf_diecu(&die, &ancestor, nullptr, nullptr)) return scope;
+  while (true) {
+    std::optional<Dwarf_Die> holder;
+    for_each_child(ancestor, [&](Dwarf_Die child) {
+      if (child.addr <= die.addr) holder = child;
+      return child.addr < die.addr;
+    });
+    if (!holder || holder->addr == die.addr) return scope;
+    ancestor = *holder;
+    if (is_named_scope(dwarf_tag(&ancestor))) scope = ancestor;
+  }
+}
+
+}  // namespace
+
+std::string_view string_attribute(Dwarf_Die die, unsigned attribute) {
+  Dwarf_Attribute value;
+  const char* text = dwarf_formstring(dwarf_attr_integrate(&die, attribute, &value));
+  return text ? text : "";
+}
+
+void DwarfNames::name(Dwarf_Die function, bool has_scopes, SourceLine& line) {
+  const std::string_view plain = string_attribute(function, DW_AT_name);
+  const std::string_view linkage = linkage_name(function);
+  line.system_name = linkage.empty() ? plain : linkage;
+  if (auto demangled = demangle(linkage)) {
+    line.function = std::move(*demangled);
+  } else {
+    line.function = has_scopes && !plain.empty() ? qualified_name(function, 0) : plain;
+  }
+}
+
+// Compilers leave out the mangled names of functions that are private to one file.
+const std::string& DwarfNames::qualified_name(Dwarf_Die die, int depth) {
+  die = declaration_of(die);
+  if (const auto known = qualified_.find(die.addr); known != qualified_.end()) return known->second;
+  if (auto demangled = demangle(linkage_name(die))) return qualified_[die.addr] = std::move(*demangled);
+
+  std::string name(string_attribute(die, DW_AT_name));
+  if (name.empty()) name = dwarf_tag(&die) == DW_TAG_namespace ? "(anonymous namespace)" : "{unnamed type}";
+  if (const auto scope = depth < kMaxScopeDepth ? enclosing_scope(die) : std::nullopt) {
+    name = qualified_name(*scope, depth + 1) + "::" + name;
+  }
+  return qualified_[die.addr] = name.substr(0, kMaxNameBytes);
+}
+
+}  // namespace allocprof::binary

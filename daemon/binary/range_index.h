@@ -1,0 +1,41 @@
+// Finds the address range that holds an address.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <tuple>
+#include <vector>
+
+namespace allocprof::binary {
+
+template <class Value>
+class RangeIndex {
+ public:
+  void add(uint64_t start, uint64_t end, Value value) {
+    if (start < end) ranges_.push_back({start, end, value});
+  }
+  // Call once, between the last add() and the first find().
+  void sort() {
+    std::ranges::sort(ranges_, {}, [](const Range& range) { return std::tie(range.start, range.value); });
+  }
+
+  // Of overlapping ranges, the one that starts last; of those, the one with the greatest value.
+  const Value* find(uint64_t address) const {
+    auto range = std::ranges::upper_bound(ranges_, address, {}, &Range::start);
+    for (int tried = 0; tried < kMaxNestedRanges && range != ranges_.begin(); ++tried) {
+      if (address < (--range)->end) return &range->value;
+    }
+    return nullptr;
+  }
+
+ private:
+  static constexpr int kMaxNestedRanges = 64;
+  struct Range {
+    uint64_t start;
+    uint64_t end;
+    Value value;
+  };
+  std::vector<Range> ranges_;
+};
+
+}  // namespace allocprof::binary

@@ -1,0 +1,28 @@
+#include "daemon/stacks/frame_table.h"
+
+namespace allocprof::stacks {
+
+FrameId FrameTable::add_native(const std::shared_ptr<const process::Module>& module, uint64_t offset) {
+  if (is_full()) return kTruncatedFrame;
+  ModuleFrames& entry = new_.native[module->id];
+  entry.module = module;
+  entry.frames.push_back({count_, offset});
+  return count_++;
+}
+
+FrameId FrameTable::intern_named(std::string_view function, std::string_view file, uint32_t line) {
+  function = function.substr(0, binary::kMaxNameBytes);
+  file = file.substr(0, binary::kMaxNameBytes);
+  const std::array<size_t, 2> numbers = {line, function.size()};
+  key_.assign(reinterpret_cast<const char*>(numbers.data()), sizeof numbers).append(function).append(file);
+  if (const auto found = named_.find(key_); found != named_.end()) return found->second;
+  if (is_full()) return kTruncatedFrame;
+  named_.emplace(key_, count_);
+  new_.named.emplace_back(count_,
+                          SourceLine{std::string(function), std::string(function), std::string(file), line});
+  return count_++;
+}
+
+NewFrames FrameTable::take_new() { return std::exchange(new_, {}); }
+
+}  // namespace allocprof::stacks

@@ -1,0 +1,54 @@
+// Numbers frames, and keeps the new ones until they are passed on for naming.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "daemon/stacks/stacks.h"
+
+namespace allocprof::stacks {
+
+// As opposed to a file that could not be read.
+inline bool holds_generated_code(const process::Module& module) {
+  return !module.file && (module.path == "[anon]" || module.path.starts_with("/memfd:"));
+}
+
+struct NativeFrame {
+  FrameId id = 0;
+  uint64_t offset = 0;
+};
+
+struct ModuleFrames {
+  std::shared_ptr<const process::Module> module;
+  std::vector<NativeFrame> frames;
+};
+
+struct NewFrames {
+  std::map<uint32_t, ModuleFrames> native;  // By module id.
+  std::vector<std::pair<FrameId, SourceLine>> named;
+};
+
+// Once it is full, every new frame is kTruncatedFrame.
+class FrameTable {
+ public:
+  static constexpr size_t kMaxFrames = size_t{1} << 22;
+
+  // The caller remembers which it has added.
+  FrameId add_native(const std::shared_ptr<const process::Module>& module, uint64_t offset);
+  FrameId intern_named(std::string_view function, std::string_view file, uint32_t line);
+  bool is_full() const { return count_ == kMaxFrames; }
+  NewFrames take_new();
+
+ private:
+  FrameId count_ = kTruncatedFrame + 1;
+  NewFrames new_;
+  absl::flat_hash_map<std::string, FrameId> named_;
+  std::string key_;  // Kept for its buffer.
+};
+
+}  // namespace allocprof::stacks

@@ -1,0 +1,69 @@
+// What is known about each code address of one module that a stack has passed through.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "daemon/binary/unwind_table.h"
+#include "daemon/stacks/frame_table.h"
+
+namespace allocprof::stacks {
+
+// A frame and the way to its caller, packed so that a look-up touches one cache line.
+struct Site {
+  enum class Step : uint8_t {
+    kDeadEnd,
+    kOutermost,
+    kSimple,  // The CFA is a register plus an offset, with the return address and saved registers below it.
+    kGeneral,
+    kFramePointer,
+    kGoFramePointer,  // The chain ends with a zero.
+  };
+  struct SavedRegister {
+    uint8_t number = 0;
+    int8_t words_from_cfa = 0;
+  };
+
+  FrameId frame = kTruncatedFrame;
+  int32_t operand = 0;  // The CFA's offset, or the index of the general rule.
+  Step step = Step::kDeadEnd;
+  uint8_t cfa_register = 0;
+  uint8_t saved_count = 0;
+  bool is_hidden : 1 = false;
+  bool is_from_table : 1 = false;  // If not, the caller is believed only if it can be returned to.
+  bool can_be_returned_to : 1 = false;
+  std::array<SavedRegister, binary::kCalleeSaved.size()> saved{};
+};
+
+class ModuleSites {
+ public:
+  explicit ModuleSites(const std::shared_ptr<const process::Module>& module);
+
+  bool module_is_gone() const { return module_.expired(); }
+  // `offset` points into the call if it comes from a return address. The result lasts until the next call.
+  const Site& site(uint64_t offset, bool is_return_address, FrameTable& frames) {
+    const auto found = sites_.find(offset);
+    return found != sites_.end() ? found->second : add_site(offset, is_return_address, frames);
+  }
+  const binary::UnwindRule& general_rule(const Site& site) const { return general_rules_[site.operand]; }
+
+ private:
+  const Site& add_site(uint64_t offset, bool is_return_address, FrameTable& frames);
+  // Also moves `offset` on where the instruction before a return address is not part of the frame.
+  Site study(const binary::ElfFile& file, uint64_t& offset, bool is_return_address);
+  std::optional<binary::UnwindRule> find_in_tables(const binary::ElfFile& file, uint64_t address);
+  void adopt(binary::UnwindRule rule, Site& site);
+
+  std::weak_ptr<const process::Module> module_;
+  absl::flat_hash_map<uint64_t, Site> sites_;
+  std::vector<binary::UnwindRule> general_rules_;
+  std::optional<binary::UnwindTable> eh_frame_;
+  std::optional<binary::UnwindTable> debug_frame_;
+  std::optional<bool> is_go_;  // Known once an address has had no rule.
+};
+
+}  // namespace allocprof::stacks

@@ -1,0 +1,47 @@
+// Interns stacks as a tree of nodes, each a frame and its caller.
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include <bit>
+#include <span>
+#include <vector>
+
+#include "daemon/stacks/stacks.h"
+
+namespace allocprof::stacks {
+
+class StackTable {
+ public:
+  explicit StackTable(size_t max_nodes);
+  StackTable(const StackTable&) = delete;
+  StackTable& operator=(const StackTable&) = delete;
+
+  StackId intern(std::span<const FrameId> innermost_first);
+  const std::vector<Node>& nodes() const { return nodes_; }
+  uint64_t overflowed_stacks() const { return overflowed_stacks_; }
+
+ private:
+  // Lets the index hold ids alone, at a third of the memory, and still be searched by node.
+  struct ByContent {
+    using is_transparent = void;
+    const std::vector<Node>* nodes;
+
+    static uint64_t key(Node node) { return std::bit_cast<uint64_t>(node); }
+    uint64_t key(StackId id) const { return key((*nodes)[id]); }
+    size_t operator()(auto value) const { return absl::Hash<uint64_t>{}(key(value)); }
+    bool operator()(auto left, auto right) const { return key(left) == key(right); }
+  };
+
+  // False if that would take more than `limit` nodes in all. Leaves the stack's nodes in `path_`.
+  bool extend_path(std::span<const FrameId> innermost_first, size_t limit);
+
+  size_t max_nodes_;
+  std::vector<Node> nodes_;
+  absl::flat_hash_set<StackId, ByContent, ByContent> index_;
+  // The last stack from its root, which the next is likely to share. It starts with the empty stack.
+  std::vector<StackId> path_{0};
+  uint64_t overflowed_stacks_ = 0;
+};
+
+}  // namespace allocprof::stacks

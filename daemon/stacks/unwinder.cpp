@@ -1,0 +1,151 @@
+#include "daemon/stacks/unwinder.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace allocprof::stacks {
+namespace {
+
+using binary::kRbp;
+using binary::kRip;
+using binary::kRsp;
+using binary::Registers;
+
+// The registers of one frame, and the steps from it to its caller. Each step fails rather than guess.
+class Cursor {
+ public:
+  explicit Cursor(const CapturedStack& stack)
+      : stack_(stack), is_return_address_(stack.ip_is_return_address) {
+    std::ranges::copy(stack.registers, registers_.values.begin());
+    registers_.values[kRip] = stack.ip;
+    registers_.known = Registers::kAll;
+  }
+
+  bool is_return_address() const { return is_return_address_; }
+  // A return address may lie past the end of its function; the byte before it is in the call.
+  uint64_t address() const { return registers_.values[kRip] - (is_return_address_ ? 1 : 0); }
+  uint64_t stack_pointer() const { return registers_.values[kRsp]; }
+  bool frame_pointer_is_zero() const { return registers_.get(kRbp) == 0; }
+
+  // A return probe's trampoline is in no file, so other addresses are safe from stale records.
+  const process::Mapping* find_mapping(const process::AddressSpace& space) {
+    const process::Mapping* mapping = space.find(address());
+    for (const DivertedReturn& diverted : stack_.diverted_returns) {
+      if (!is_return_address_ || (mapping && mapping->module->file)) break;
+      const process::Mapping* original = space.find(diverted.address - 1);
+      if (diverted.slot != stack_pointer() - 8 || !original) continue;
+      registers_.values[kRip] = diverted.address;
+      mapping = original;
+    }
+    return mapping;
+  }
+
+  bool step_simply(const Site& site) {
+    const uint64_t cfa = registers_.values[site.cfa_register] + site.operand;
+    if (!registers_.get(site.cfa_register) || cfa <= stack_pointer() ||
+        !read(cfa - 8, registers_.values[kRip])) {
+      return false;
+    }
+    uint32_t known = registers_.known & Registers::kKeptByCalls;
+    for (const auto& [number, words] : std::span(site.saved).first(site.saved_count)) {
+      known =
+          read(cfa + words * 8, registers_.values[number]) ? known | 1U << number : known & ~(1U << number);
+    }
+    registers_.known = known;
+    registers_.values[kRsp] = cfa;
+    is_return_address_ = true;
+    return true;
+  }
+
+  bool step_by_rule(const binary::UnwindRule& rule) {
+    const Registers caller = apply(rule, registers_, [this](uint64_t at) {
+      uint64_t word = 0;
+      return read(at, word) ? std::optional(word) : std::nullopt;
+    });
+    if (!caller.get(kRip) || !caller.get(kRsp) ||
+        (caller.get(kRsp) == stack_pointer() && caller.get(kRip) == registers_.get(kRip))) {
+      return false;
+    }
+    registers_ = caller;
+    is_return_address_ = !rule.is_signal_frame;
+    return true;
+  }
+
+  bool step_by_frame_pointer() {
+    const auto frame = registers_.get(kRbp);
+    if (!frame || *frame < stack_pointer() || *frame % 8 != 0 || !read(*frame, registers_.values[kRbp]) ||
+        !read(*frame + 8, registers_.values[kRip])) {
+      return false;
+    }
+    registers_.values[kRsp] = *frame + 16;
+    registers_.known = 1U << kRbp | 1U << kRsp | 1U << kRip;
+    return true;
+  }
+
+ private:
+  bool read(uint64_t at, uint64_t& word) const {
+    for (const auto& [start, bytes] : stack_.memory) {
+      if (at - start < bytes.size() && bytes.size() - (at - start) >= sizeof word) {
+        std::memcpy(&word, &bytes[at - start], sizeof word);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  const CapturedStack& stack_;
+  Registers registers_;
+  bool is_return_address_;
+};
+
+}  // namespace
+
+std::span<const UnwoundFrame> Unwinder::unwind(const CapturedStack& stack,
+                                               const process::AddressSpace& space) {
+  using enum Site::Step;
+  Cursor cursor(stack);
+  const process::Mapping* mapping = nullptr;
+  ModuleSites* sites = nullptr;
+  bool came_by_table = true;
+  size_t count = 0;
+
+  for (size_t depth = 0; depth < kMaxStackDepth; ++depth) {
+    if (!mapping || cursor.address() < mapping->start || cursor.address() >= mapping->end) {
+      mapping = cursor.find_mapping(space);
+      if (!mapping) break;
+      sites = &sites_of(mapping->module);
+    }
+    const Site& site = sites->site(cursor.address() - mapping->start + mapping->file_offset,
+                                   cursor.is_return_address(), frames_);
+    if (!came_by_table && !site.can_be_returned_to) break;
+    came_by_table = site.is_from_table;
+    if (!site.is_hidden) {
+      if (site.frame == kTruncatedFrame) break;
+      unwound_[count++] = {site.frame, cursor.address(), cursor.stack_pointer()};
+    }
+
+    if (site.step == kSimple) [[likely]] {
+      if (!cursor.step_simply(site)) break;
+    } else if (site.step == kOutermost || (site.step == kGoFramePointer && cursor.frame_pointer_is_zero())) {
+      return {unwound_.data(), count};
+    } else if (site.step == kGeneral) {
+      if (!cursor.step_by_rule(sites->general_rule(site))) break;
+    } else if (site.step == kDeadEnd || !cursor.step_by_frame_pointer()) {
+      break;
+    }
+  }
+  unwound_[count++] = {kTruncatedFrame, 0, cursor.stack_pointer()};
+  return {unwound_.data(), count};
+}
+
+ModuleSites& Unwinder::sites_of(const std::shared_ptr<const process::Module>& module) {
+  auto& sites = modules_[module->id];
+  if (!sites) sites = std::make_unique<ModuleSites>(module);
+  return *sites;
+}
+
+void Unwinder::forget_unused_modules() {
+  absl::erase_if(modules_, [](const auto& entry) { return entry.second->module_is_gone(); });
+}
+
+}  // namespace allocprof::stacks
