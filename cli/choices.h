@@ -1,0 +1,29 @@
+// The words for groupings, orders and formats, as flags, screens and JSON spell them.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "proto/requests.pb.h"
+
+namespace allocprof::cli {
+
+// Each is indexed by its enum.
+constexpr std::array<std::string_view, wire::Grouping_ARRAYSIZE> kGroupingNames{"site",  "function", "file",
+                                                                                "stack", "type",     "process"};
+constexpr std::array<std::string_view, wire::Order_ARRAYSIZE> kOrderNames{"live",  "live-count",  "growth",
+                                                                          "alloc", "alloc-count", "rate"};
+constexpr std::array<std::string_view, wire::ExportRequest::Format_ARRAYSIZE> kFormatNames{"pprof", "folded"};
+
+// Safe for a value that a newer daemon or a damaged file supplies.
+template <size_t N>
+constexpr std::string_view name_of(const std::array<std::string_view, N>& names, int value) {
+  return static_cast<size_t>(value) < N ? names[value] : "unknown";
+}
+
+inline wire::ExportRequest::Format format_for(std::string_view path) {
+  const bool folded = path.ends_with(".folded") || path.ends_with(".collapsed");
+  return folded ? wire::ExportRequest::FOLDED : wire::ExportRequest::PPROF;
+}
+
+}  // namespace allocprof::cli

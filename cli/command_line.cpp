@@ -1,0 +1,239 @@
+#include "cli/command_line.h"
+
+#include <fmt/format.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+#include <clocale>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/choices.h"
+#include "cli/commands.h"
+#include "proto/flags.h"
+
+namespace allocprof::cli {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  sudo allocprof run -o heap.pb.gz -- make    profile a command and all that it starts
+  allocprof top heap.pb.gz                    browse the result
+  sudo allocprof top --pid 1234               watch a running process
+  sudo allocprofd --pid 1234 &                keep recording it, and then:
+  sudo allocprof export -o heap.pb.gz         save a profile for 'go tool pprof'
+
+'allocprof COMMAND --help' describes a command.)";
+
+class CommandLine {
+ public:
+  explicit CommandLine(const char* version) {
+    app_.set_version_flag("-V,--version", fmt::format("allocprof {}", version), "Print the version and exit");
+    app_.get_formatter()->column_width(28);
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    app_.require_subcommand(0, 1);
+    add_socket(app_);
+    add_run();
+    add_views();
+    add_controls();
+    app_.footer(kExamples);
+  }
+
+  int run(int argc, char** argv) {
+    // The profiled command's words bypass CLI11, which would take "[a,b]" for a list.
+    char** const end = argv + argc;
+    char** const mark = std::find(argv, end, std::string_view("--"));
+    if (std::find(argv, mark, std::string_view("run")) != mark && mark != end) {
+      after_mark_.assign(mark, end);
+      argc = static_cast<int>(mark - argv);
+    }
+    if (const auto status = proto::parse_command_line(app_, argc, argv)) return *status;
+    if (!command_) {
+      fmt::print(stderr, "{}", app_.help());
+      return proto::kExitUsage;
+    }
+    options_.socket = proto::socket_path(options_.socket);
+    const Result<int> status = command_(options_);
+    if (!status) fmt::print(stderr, "allocprof: {}\n", printable(status.error().message));
+    return status.value_or(proto::kExitFailed);
+  }
+
+ private:
+  using Command = Result<int> (*)(const Options&);
+  using OnText = std::function<void(const std::string&)>;
+
+  CLI::App& add_command(const char* name, const char* help, const char* examples, Command command) {
+    CLI::App& app = *app_.add_subcommand(name, help)->group("Commands");
+    app.footer(std::string("Examples:\n") + examples);
+    app.preparse_callback([this, command](size_t) { command_ = command; });
+    return app;
+  }
+
+  static CLI::Option* add_text(CLI::App& app, const std::string& flag, const char* value_name,
+                               const std::string& help, const OnText& on_text) {
+    const auto each = [on_text](const CLI::results_t& values) {
+      for (const std::string& value : values) on_text(value);
+      return true;
+    };
+    return app.add_option(flag, each, help)->option_text(value_name);
+  }
+
+  static CLI::Option* add_path(CLI::App& app, const char* flag, const char* value_name, const char* help, std::string& path) {
+    return add_text(app, flag, value_name, help, [flag, &path](const std::string& text) {
+      if (text.empty()) throw CLI::ValidationError(flag, "the path is empty");
+      path = text;
+    });
+  }
+
+  template <class Enum, size_t N>
+  static void add_choice(CLI::App& app, const char* flag, const char* value_name,
+                         const std::array<std::string_view, N>& names, std::optional<Enum>& choice) {
+    const std::string list = fmt::format("{}", fmt::join(names, ", "));
+    add_text(app, flag, value_name, "One of " + list, [flag, list, &names, &choice](const std::string& text) {
+      const auto found = std::ranges::find(names, lowercase(text));
+      if (found == names.end()) throw CLI::ValidationError(flag, fmt::format("'{}' is not one of {}", text, list));
+      choice = static_cast<Enum>(found - names.begin());
+    });
+  }
+
+  void add_socket(CLI::App& app) {
+    add_path(app, "--socket", "PATH", "The daemon's socket; else $ALLOCPROF_SOCKET, else /run/allocprof/allocprofd.sock",
+             options_.socket);
+  }
+
+  void add_json(CLI::App& app) {
+    app.add_flag_callback("--json", [this] { options_.json = true; }, "Print one JSON object");
+  }
+
+  void add_source(CLI::App& app) {
+    add_path(app, "file", " ", "A saved heap profile, or - for stdin; without one, the daemon", options_.file);
+    add_socket(app);
+    add_text(app, "-p,--pid", "PID", "That process alone", [this](const std::string& text) {
+      options_.selection.add_pids(proto::pid_argument("--pid", text));
+    })->take_all()->delimiter(',');
+    add_text(app, "--tree", "PID", "That process and its descendants", [this](const std::string& text) {
+      options_.selection.add_trees(proto::pid_argument("--tree", text));
+    })->take_all()->delimiter(',');
+  }
+
+  void add_limit(CLI::App& app, const char* help) {
+    add_text(app, "-n,--limit", "N", help, [this](const std::string& text) {
+      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), options_.limit.emplace());
+      if (error != std::errc() || end != text.data() + text.size()) {
+        throw CLI::ValidationError("--limit", fmt::format("'{}' is not a number of rows", text));
+      }
+    });
+  }
+
+  void add_daemon_flags(CLI::App& app) {
+    const auto pass_on = [&](const std::string& flag, const char* value_name, const char* help) {
+      return add_text(app, flag, value_name, help, [this, flag](const std::string& value) {
+               options_.daemon_arguments.insert(options_.daemon_arguments.end(), {flag, value});
+             })->group("The private daemon");
+    };
+    pass_on("--mechanism", "NAME", "How to attach probes; see 'allocprofd --help'");
+    pass_on("--ring-size", "SIZE", "The kernel's buffer for events")->check([](const std::string& text) {
+      const auto size = parse_size(text);
+      return size ? "" : size.error().message;
+    });
+    pass_on("--probe-only", "FILE", "Probe no other file; repeatable")->take_all();
+    pass_on("--log-level", "LEVEL", "Show the daemon's log from this level up");
+  }
+
+  void add_run() {
+    CLI::App& app = add_command("run", "Profile a command and its descendants from their first allocation",
+                                "  sudo allocprof run -- ./server --port 8080\n"
+                                "  sudo allocprof run --exact -o heap.pb.gz -- make -j2",
+                                run_command);
+    add_path(app, "-o,--output", "FILE", "Save the profile: folded stacks for *.folded, else pprof", options_.output);
+    proto::add_capture_flags(app, options_.capture);
+    add_daemon_flags(app);
+    app.prefix_command();
+    app.callback([this, &app] {
+      std::vector<std::string>& command = options_.command = app.remaining();
+      if (!command.empty() && command[0].starts_with('-')) throw CLI::ExtrasError({command[0]});
+      const bool drop_mark = command.empty() && !after_mark_.empty();
+      command.insert(command.end(), after_mark_.begin() + (drop_mark ? 1 : 0), after_mark_.end());
+      if (command.empty()) throw CLI::ValidationError("name a command to run, as in 'allocprof run -- make'");
+    });
+  }
+
+  void add_views() {
+    CLI::App& top = add_command("top", "Show where memory is allocated: full screen on a terminal, else one table",
+                                "  sudo allocprof top --pid 1234\n"
+                                "  allocprof top heap.pb.gz --once --sort alloc --by function\n"
+                                "  sudo allocprof top --json --sort growth --limit 5",
+                                top_command);
+    add_source(top);
+    add_choice(top, "--sort", "ORDER", kOrderNames, options_.order);
+    add_choice(top, "--by", "GROUP", kGroupingNames, options_.by);
+    add_limit(top, "At most this many rows; 0 for all. A table has 30 by default, JSON all");
+    add_text(top, "--filter", "TEXT", "Only rows with this text",
+             [this](const std::string& text) { options_.filter = printable(text); });
+    top.add_flag_callback("--once", [this] { options_.once = true; }, "Print one table");
+    add_json(top);
+    proto::add_capture_flags(top, options_.capture);
+    add_daemon_flags(top);
+
+    CLI::App& save = add_command("export", "Write a profile as pprof or as folded stacks",
+                                 "  sudo allocprof export -o heap.pb.gz && go tool pprof -top heap.pb.gz\n"
+                                 "  allocprof export heap.pb.gz --format folded --sort alloc -o - | flamegraph.pl",
+                                 export_command);
+    add_source(save);
+    add_path(save, "-o,--output", "FILE", "Where to write; - is stdout", options_.output)->required();
+    add_choice(save, "--format", "FORMAT", kFormatNames, options_.format);
+    add_choice(save, "--sort", "FIGURE", kOrderNames, options_.order);
+    save.get_option("--sort")->description("The figure to show: live, live-count, alloc or alloc-count");
+    save.callback([this] {
+      if (options_.order == wire::GROWTH || options_.order == wire::RATE) {
+        throw CLI::ValidationError("--sort", "an export is of one moment, so it has no growth or rate");
+      }
+    });
+
+    CLI::App& tree = add_command("tree", "Show which process started which, ended ones included",
+                                 "  allocprof tree heap.pb.gz\n  sudo allocprof tree --tree 1234 --json", tree_command);
+    add_source(tree);
+    add_json(tree);
+  }
+
+  void add_controls() {
+    CLI::App& attach = add_command("attach", "Have the daemon profile more processes",
+                                   "  sudo allocprof attach --pid 1234\n  sudo allocprof attach --unit nginx --sample 1m",
+                                   attach_command);
+    proto::add_target_flags(attach, options_.targets);
+    proto::add_capture_flags(attach, options_.capture);
+    attach.callback([this] {
+      if (!proto::names_any_target(options_.targets)) {
+        throw CLI::ValidationError("name what to attach to with --pid, --name, --cgroup, --unit or --all");
+      }
+    });
+    CLI::App& detach = add_command("detach", "Have the daemon stop profiling some processes, or all",
+                                   "  sudo allocprof detach --pid 1234\n  sudo allocprof detach", detach_command);
+    proto::add_target_flags(detach, options_.targets);
+    CLI::App& status = add_command("status", "Show what the daemon profiles, and at what cost",
+                                   "  sudo allocprof status --json", status_command);
+    CLI::App& doctor = add_command("doctor", "Check what this kernel and a process support",
+                                   "  sudo allocprof doctor --pid 1234", doctor_command);
+    add_text(doctor, "-p,--pid", "PID", "Check this process too",
+             [this](const std::string& text) { options_.targets.add_pids(proto::pid_argument("--pid", text)); });
+    for (CLI::App* app : {&attach, &detach, &status, &doctor}) {
+      add_socket(*app);
+      add_json(*app);
+    }
+  }
+
+  CLI::App app_{"allocprof shows where programs allocate memory, and what they keep.", "allocprof"};
+  Options options_;
+  Command command_ = nullptr;
+  std::vector<std::string> after_mark_;  // "--" and what follows it.
+};
+
+}  // namespace
+
+int run_command_line(int argc, char** argv, const char* version) {
+  std::setlocale(LC_CTYPE, "");
+  return CommandLine(version).run(argc, argv);
+}
+
+}  // namespace allocprof::cli

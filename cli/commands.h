@@ -1,0 +1,42 @@
+// allocprof's commands. Each returns its exit status, or the error to print.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::cli {
+
+struct Options {
+  std::string socket;
+  std::string file;  // Empty for the daemon.
+  std::string output;
+  bool json = false;
+  bool once = false;
+
+  wire::Selection selection;
+  std::optional<wire::Grouping> by;
+  std::optional<wire::Order> order;
+  std::optional<uint32_t> limit;
+  std::string filter;
+  std::optional<wire::ExportRequest::Format> format;
+
+  wire::Targets targets;
+  wire::CaptureSettings capture;
+  std::vector<std::string> command;
+  std::vector<std::string> daemon_arguments;  // For a private daemon.
+};
+
+Result<int> run_command(const Options& options);
+Result<int> top_command(const Options& options);
+Result<int> export_command(const Options& options);
+Result<int> tree_command(const Options& options);
+Result<int> status_command(const Options& options);
+Result<int> attach_command(const Options& options);
+Result<int> detach_command(const Options& options);
+Result<int> doctor_command(const Options& options);
+
+}  // namespace allocprof::cli

@@ -1,0 +1,189 @@
+#include "cli/launcher.h"
+
+#include <fmt/core.h>
+#include <grp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <sstream>
+
+#include "base/files.h"
+#include "cli/invoker.h"
+
+namespace allocprof::cli {
+namespace {
+
+constexpr std::array kPassedSignals{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH};
+
+std::vector<pid_t> own_children() {
+  std::vector<pid_t> children;
+  if (const auto list = read_file(fmt::format("/proc/self/task/{}/children", ::getpid()))) {
+    std::istringstream words(*list);
+    for (pid_t pid = 0; words >> pid;) children.push_back(pid);
+    return children;
+  }
+  // That file is a kernel option.
+  std::error_code error;
+  const std::string mark = fmt::format("\nPPid:\t{}\n", ::getpid());
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
+    if (pid > 0 && read_file(entry.path() / "status").value_or("").find(mark) != std::string::npos) {
+      children.push_back(pid);
+    }
+  }
+  return children;
+}
+
+bool drop_to(const Invoker& user) {
+  if (!user.name.empty()) {
+    ::setenv("HOME", user.home.c_str(), 1);
+    ::setenv("USER", user.name.c_str(), 1);
+    ::setenv("LOGNAME", user.name.c_str(), 1);
+  }
+  return ::setgroups(user.groups.size(), user.groups.data()) == 0 && ::setgid(user.gid) == 0 && ::setuid(user.uid) == 0;
+}
+
+// The terminal signals its whole foreground group, so the command has those already. A hang-up goes to
+// the session's leader alone.
+bool reached_only_us(const siginfo_t& signal) {
+  return signal.si_code != SI_KERNEL || signal.si_signo == SIGALRM ||
+         (signal.si_signo == SIGHUP && ::getsid(0) == ::getpid());
+}
+
+}  // namespace
+
+Launcher::Launcher() : strangers_(own_children()) {
+  sigemptyset(&handled_);
+  for (const int signal : kPassedSignals) sigaddset(&handled_, signal);
+  sigaddset(&handled_, SIGCHLD);
+  ::sigprocmask(SIG_BLOCK, nullptr, &original_mask_);
+  const struct sigaction by_default{};
+  ::sigaction(SIGCHLD, &by_default, &original_on_child_);
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+Launcher::~Launcher() {
+  // A child that was never released sees the channel close, and leaves.
+  channel_.reset();
+  if (child_ > 0) ::waitpid(child_, nullptr, 0);
+}
+
+Result<pid_t> Launcher::prepare(const std::vector<std::string>& command) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return fail_errno("cannot start the command");
+  channel_.reset(ends[0]);
+  Fd far_end(ends[1]);
+  program_ = command[0];
+  child_ = ::fork();
+  if (child_ < 0) return fail_errno("cannot start the command");
+  if (child_ == 0) {
+    channel_.reset();
+    become(command, far_end.get());
+  }
+  far_end.reset();
+  if (char ready = 0; ::recv(channel_.get(), &ready, 1, 0) != 1) return fail("the command was killed before it began");
+  return child_;
+}
+
+// Allocates nothing after it reports ready: from then on, its allocations would count as the command's.
+void Launcher::become(const std::vector<std::string>& command, int channel) const {
+  ::unshare(CLONE_NEWNS);
+  const std::vector<char*> argv = exec_array(command);
+  const auto invoker = find_invoker();
+  int error = invoker && !drop_to(*invoker) ? errno : 0;
+
+  constexpr std::string_view kPreload = "LD_PRELOAD=";
+  std::vector<char*> environment;
+  std::string_view preloaded;
+  for (char** entry = environ; *entry; ++entry) {
+    if (std::string_view(*entry).starts_with(kPreload)) preloaded = *entry + kPreload.size();
+    environment.push_back(*entry);
+  }
+  environment.reserve(environment.size() + 2);
+  std::string preload;
+  preload.reserve(kPreload.size() + PATH_MAX + preloaded.size() + 2);
+
+  // The message is one byte, then the library.
+  std::array<char, PATH_MAX + 1> message{};
+  ::send(channel, message.data(), 1, MSG_NOSIGNAL);
+  const ssize_t size = ::recv(channel, message.data(), message.size(), 0);
+  if (size <= 0) ::_exit(1);
+  if (size > 1) {
+    preload.append(kPreload).append(&message[1], size - 1).append(preloaded.empty() ? "" : ":").append(preloaded);
+    std::erase_if(environment, [&](std::string_view entry) { return entry.starts_with(kPreload); });
+    environment.push_back(preload.data());
+  }
+  environment.push_back(nullptr);
+
+  ::sigaction(SIGCHLD, &original_on_child_, nullptr);
+  ::sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
+  if (error == 0) {
+    ::execvpe(argv[0], argv.data(), environment.data());
+    error = errno;
+  }
+  ::send(channel, &error, sizeof error, MSG_NOSIGNAL);
+  ::_exit(1);
+}
+
+Result<> Launcher::release(const std::string& preload) {
+  sigset_t blocked = handled_;
+  sigaddset(&blocked, SIGPIPE);  // A closed stderr must not cost the profile.
+  ::sigprocmask(SIG_BLOCK, &blocked, nullptr);
+  const std::string message = "!" + preload;
+  ::send(channel_.get(), message.data(), message.size(), MSG_NOSIGNAL);
+  int error = 0;
+  if (::recv(channel_.get(), &error, sizeof error, 0) != sizeof error) return {};
+  return fail(fmt::format("cannot run {}: {}; check its {}", program_, std::generic_category().message(error),
+                          error == ENOENT ? "name and PATH (sudo may reset PATH)" : "permissions and format"),
+              error);
+}
+
+std::vector<pid_t> Launcher::descendants(const PrivateDaemon& daemon) const {
+  std::vector<pid_t> children = own_children();
+  std::erase_if(children, [&](pid_t pid) { return pid == daemon.pid() || std::ranges::count(strangers_, pid) > 0; });
+  return children;
+}
+
+Launcher::Outcome Launcher::wait(PrivateDaemon& daemon) {
+  Outcome outcome;
+  bool announced = false;
+  while (true) {
+    int status = 0;
+    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (pid == daemon.pid()) daemon.was_reaped(status);
+      std::erase(strangers_, pid);
+      if (pid != child_) continue;
+      child_ = 0;
+      outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+      outcome.exit_status = outcome.signal != 0 ? 128 + outcome.signal : WEXITSTATUS(status);
+    }
+    const std::vector<pid_t> awaited = child_ > 0 ? std::vector{child_} : descendants(daemon);
+    if (awaited.empty()) break;
+
+    siginfo_t signal{};
+    const timespec a_while{.tv_sec = 2};
+    const bool may_announce = child_ == 0 && !announced;
+    if (::sigtimedwait(&handled_, &signal, may_announce ? &a_while : nullptr) < 0) {
+      if (errno != EAGAIN) continue;
+      announced = true;
+      std::ignore = write_all(STDERR_FILENO, "allocprof: the command has ended; waiting for the processes that it left (^C stops waiting)\n");
+      continue;
+    }
+    if (signal.si_signo == SIGCHLD) continue;
+    if (reached_only_us(signal)) {
+      for (const pid_t pid : awaited) ::kill(pid, signal.si_signo);
+    }
+    if (child_ == 0 && (signal.si_signo == SIGINT || signal.si_signo == SIGTERM || signal.si_signo == SIGQUIT)) {
+      outcome.still_running = awaited.size();
+      break;
+    }
+  }
+  return outcome;
+}
+
+}  // namespace allocprof::cli

@@ -1,0 +1,43 @@
+// Where answers come from: a daemon or a saved file.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/result.h"
+#include "proto/profile.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::cli {
+
+// The error code of a daemon that is absent or has gone away.
+constexpr int kNoDaemon = ENOTCONN;
+
+class Source {
+ public:
+  // Connects when asked, and again after losing the daemon.
+  static std::unique_ptr<Source> of_daemon(const std::string& socket);
+  static std::unique_ptr<Source> of_profile(proto::Profile profile);
+  // The file, or the daemon if `file` is empty.
+  static Result<std::unique_ptr<Source>> open(const std::string& file, const std::string& socket);
+
+  virtual ~Source() = default;
+
+  Result<wire::Status> status();
+  Result<wire::AttachReply> attach(const wire::AttachRequest& attach);
+  Result<wire::DetachReply> detach(const wire::Targets& targets);
+  Result<wire::ViewReply> views(const wire::ViewRequest& queries);
+  Result<wire::View> view(const wire::Query& query);
+  Result<wire::Lineage> lineage(const wire::Selection& selection);
+  Result<wire::ExportReply> export_file(const wire::ExportRequest& file);
+
+  // Makes the call under way, and every later one, fail soon. Any thread may call it.
+  virtual void cancel() {}
+
+ private:
+  virtual Result<wire::Reply> ask(const wire::Request& request) = 0;
+  template <class Message>
+  Result<Message> ask_for(const wire::Request& request, Message* (wire::Reply::*field)());
+};
+
+}  // namespace allocprof::cli

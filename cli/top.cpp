@@ -1,0 +1,94 @@
+#include <fmt/core.h>
+
+#include <thread>
+
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "cli/private_daemon.h"
+#include "cli/reports.h"
+#include "cli/source.h"
+
+namespace allocprof::cli {
+namespace {
+
+constexpr uint32_t kTableRows = 30;
+constexpr double kWatchSeconds = 1;         // For growth and rate.
+constexpr double kPrivateWatchSeconds = 3;  // A new daemon has seen nothing yet.
+
+struct TopSource {
+  std::unique_ptr<PrivateDaemon> daemon;
+  std::unique_ptr<Source> source;
+  bool whole_machine = false;
+};
+
+Result<TopSource> start_private(const Options& options) {
+  auto daemon = PrivateDaemon::start(options.daemon_arguments, options.capture);
+  if (!daemon) return fail(daemon.error());
+  auto source = Source::of_daemon((*daemon)->socket());
+  wire::AttachRequest request;
+  request.mutable_targets()->mutable_pids()->MergeFrom(options.selection.pids());
+  request.mutable_targets()->mutable_pids()->MergeFrom(options.selection.trees());
+  // Children are not shown under --pid, so they should not pay for probes.
+  request.mutable_targets()->set_no_children(options.selection.trees().empty());
+  *request.mutable_capture() = options.capture;
+  if (const auto attached = source->attach(request); !attached) return fail((*daemon)->explain(attached.error()));
+  return TopSource{std::move(*daemon), std::move(source)};
+}
+
+Result<TopSource> open_for_top(const Options& options) {
+  auto source = Source::open(options.file, options.socket);
+  if (!source) return fail(source.error());
+  TopSource top{.source = std::move(*source)};
+  if (options.file.empty()) {
+    const auto status = top.source->status();
+    const bool names_process = options.selection.pids_size() + options.selection.trees_size() > 0;
+    if (!status && status.error().code == kNoDaemon && names_process) {
+      if (::geteuid() == 0) return start_private(options);
+      return fail(fmt::format("no daemon answers at {}; use sudo, and this starts its own", options.socket));
+    }
+    if (!status) return fail(status.error());
+    top.whole_machine = status->targets().all() && !names_process;
+  }
+  if (options.capture.ByteSizeLong() > 0 || !options.daemon_arguments.empty()) {
+    return fail("capture flags are for the daemon that 'top --pid' starts when none runs; drop them, or use 'allocprof attach'");
+  }
+  return top;
+}
+
+Result<> print_once(const Options& options, const TopSource& top) {
+  wire::Query query;
+  *query.mutable_selection() = options.selection;
+  query.set_by(options.by.value_or(wire::BY_SITE));
+  query.set_order(options.order.value_or(wire::LIVE));
+  query.set_limit(options.limit.value_or(options.json ? 0 : kTableRows));
+  query.set_filter(options.filter);
+
+  auto view = top.source->view(query);
+  const bool over_time = query.order() == wire::GROWTH || query.order() == wire::RATE;
+  if (view && options.file.empty() && (over_time || top.daemon)) {
+    const double seconds = options.capture.has_duration_seconds() ? options.capture.duration_seconds()
+                           : top.daemon                           ? kPrivateWatchSeconds
+                                                                  : kWatchSeconds;
+    if (top.daemon && ::isatty(STDERR_FILENO)) {
+      print_quietly({TextLine(fmt::format("recording for {} (see --duration)", format_seconds(seconds)), Style::kDim)});
+    }
+    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    view = top.source->view(query);
+  }
+  if (!view) return fail(top.daemon ? top.daemon->explain(view.error()) : view.error());
+  return options.json ? print(view_json(*view, query.order()))
+                      : print(view_report(*view, query.order(), output_width(STDOUT_FILENO)));
+}
+
+}  // namespace
+
+Result<int> top_command(const Options& options) {
+  const auto top = open_for_top(options);
+  if (!top) return fail(top.error());
+  const auto shown = print_once(options, *top);
+  if (!shown) return fail(shown.error());
+  return 0;
+}
+
+}  // namespace allocprof::cli

@@ -1,0 +1,141 @@
+#include "cli/wording.h"
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "proto/wrappers.h"
+
+namespace allocprof::cli {
+namespace {
+
+std::string without_template_arguments(std::string_view name) {
+  if (name.starts_with('<') || name.find("operator") != std::string_view::npos) return std::string(name);
+  std::string plain;
+  int depth = 0;
+  for (const char c : name) {
+    if (c == '>' && depth > 0) --depth;
+    if (depth == 0) plain += c;
+    if (c == '<') ++depth;
+  }
+  return plain;
+}
+
+std::string shortened(const std::string& function, int width) {
+  if (text_width(function) <= width) return function;
+  std::string name(proto::qualified_name(function));
+  if (text_width(name) > width) name = without_template_arguments(name);
+  if (text_width(name) <= width) return name;
+  // The end of a qualified name says the most.
+  std::string_view tail = name;
+  for (int excess = text_width(name) - (width - 2); excess > 0 && !tail.empty();) {
+    const std::string_view before = tail;
+    take_character(tail);
+    excess -= text_width(before.substr(0, before.size() - tail.size()));
+  }
+  return ".." + std::string(tail);
+}
+
+std::string interval_text(uint64_t sample_bytes) { return "1/" + format_size(static_cast<double>(sample_bytes)); }
+
+}  // namespace
+
+std::string count_of(size_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
+
+std::string bytes_text(const wire::Figure& figure) { return (figure.estimated() ? "~" : "") + format_size(figure.bytes()); }
+
+std::string objects_text(const wire::Figure& figure) {
+  return (figure.estimated() ? "~" : "") + format_count(figure.objects());
+}
+
+std::string error_text(const wire::Figure& figure) {
+  if (figure.error_bytes() < 1 || figure.bytes() <= 0) return "";
+  return fmt::format("{:.0f}%", std::ceil(100 * figure.error_bytes() / figure.bytes()));
+}
+
+std::string figure_text(const wire::Figure& figure) {
+  const std::string error = error_text(figure);
+  return fmt::format("{}{} in {} {}", bytes_text(figure), error.empty() ? "" : " (+-" + error + ")", objects_text(figure),
+                     std::round(figure.objects()) == 1 ? "object" : "objects");
+}
+
+std::string rate_text(double bytes_per_second, bool with_sign) {
+  if (std::abs(bytes_per_second) < 0.5) return "0";
+  return (with_sign && bytes_per_second > 0 ? "+" : "") + format_size(bytes_per_second);
+}
+
+TextLine frame_line(const wire::Frame& frame, int width) {
+  std::string place(base_name(frame.file()));
+  if (!place.empty() && frame.line() != 0) place += fmt::format(":{}", frame.line());
+  if (place.empty() && !frame.function().starts_with(frame.module() + "+")) place = frame.module();
+  const int room = std::max(width - (place.empty() ? 0 : text_width(place) + 2), std::max(width * 3 / 5, 8));
+  TextLine line(shortened(frame.function(), room), frame.wrapper() ? Style::kDim : Style::kPlain);
+  if (!place.empty()) line.add("  " + place, Style::kDim);
+  return line;
+}
+
+std::string allocators_text(const wire::Image& image) {
+  return image.allocators().empty() ? "not covered" : fmt::format("{}", fmt::join(image.allocators(), "+"));
+}
+
+std::string mode_text(const wire::Image& image) {
+  return image.sample_bytes() == 0 ? image.mode() : image.mode() + " " + interval_text(image.sample_bytes());
+}
+
+std::string state_text(const wire::Image& image) {
+  if (image.end() == wire::Image::RUNNING) return "running";
+  if (image.end() == wire::Image::EXECUTED) return "exec";
+  if (image.end() == wire::Image::DETACHED) return "detached";
+  if (image.oom_killed()) return "OOM kill";
+  if (!image.has_wait_status()) return "exit";
+  const int status = image.wait_status();
+  if (!WIFSIGNALED(status)) return fmt::format("exit {}", WEXITSTATUS(status));
+  const char* name = ::sigabbrev_np(WTERMSIG(status));
+  return name ? fmt::format("SIG{}", name) : fmt::format("signal {}", WTERMSIG(status));
+}
+
+std::string command_text(const wire::Image& image) {
+  if (image.id() == 0) return "[unknown process]";
+  return image.command_line().empty() ? image.comm() : image.command_line();
+}
+
+std::string percent_text(double percent) { return fmt::format("{:.1f}%", percent); }
+
+// Rounded down, so that 100% means all.
+std::string coverage_text(double coverage) { return fmt::format("{:.0f}%", std::floor(coverage * 100 + 1e-9)); }
+
+std::string subject_text(const wire::Summary& summary) {
+  if (!summary.has_subject()) return summary.processes() == 0 ? "" : count_of(summary.processes(), "process", "processes");
+  const std::string name = fmt::format("{} ({})", summary.subject().comm(), summary.subject().pid());
+  return summary.processes() <= 1 ? name : fmt::format("{} and {} more", name, summary.processes() - 1);
+}
+
+std::string accuracy_text(const wire::Summary& summary) {
+  if (summary.exact()) return "exact";
+  return summary.sample_bytes() > 1 ? "sampled " + interval_text(summary.sample_bytes()) : "not exact";
+}
+
+std::string emptiness_text(const wire::View& view) {
+  const wire::Summary& summary = view.summary();
+  if (view.total().allocated().objects() > 0 || view.total().live().objects() > 0) return "Nothing matches the filter.";
+  if (summary.processes() == 0) return "No process is profiled; add one with 'allocprof attach --pid PID'.";
+  if (summary.uncovered() == summary.processes()) {
+    return "No allocator is covered, so nothing can be shown; 'allocprof doctor --pid PID' says why.";
+  }
+  return summary.running() > 0 ? "No allocation has been recorded yet." : "No allocation was recorded.";
+}
+
+TextLines caveat_lines(const wire::Summary& summary, int width) {
+  TextLines lines;
+  for (const std::string& warning : summary.warnings()) append(lines, wrap("warning: ", warning, Style::kWarning, width));
+  for (const std::string& note : summary.notes()) append(lines, wrap("note: ", note, Style::kDim, width));
+  return lines;
+}
+
+}  // namespace allocprof::cli

@@ -1,0 +1,40 @@
+// Figures, frames and processes in words.
+#pragma once
+
+#include "cli/text_line.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::cli {
+
+// "1 site", "2 sites".
+std::string count_of(size_t count, std::string_view one, std::string_view many);
+// Estimates start with "~".
+std::string bytes_text(const wire::Figure& figure);
+std::string objects_text(const wire::Figure& figure);
+// The 95% error bar as a percentage; empty for an exact figure.
+std::string error_text(const wire::Figure& figure);
+// "~1.50 MiB (+-3%) in ~120 objects".
+std::string figure_text(const wire::Figure& figure);
+std::string rate_text(double bytes_per_second, bool with_sign);
+
+// "name  file.c:12". If that is wider than `width`, the name loses its arguments, then its middle.
+TextLine frame_line(const wire::Frame& frame, int width);
+
+std::string allocators_text(const wire::Image& image);
+// "uprobes", or "gate 1/512 KiB" while sampling.
+std::string mode_text(const wire::Image& image);
+// "running", "exit 0", "SIGKILL", "exec"...
+std::string state_text(const wire::Image& image);
+std::string command_text(const wire::Image& image);
+std::string percent_text(double percent);
+std::string coverage_text(double coverage);
+
+// "sqlite3 (1234)", "make (99) and 12 more", "3 processes"; empty if the profile knows of none.
+std::string subject_text(const wire::Summary& summary);
+// "exact", "sampled 1/512 KiB" or "not exact".
+std::string accuracy_text(const wire::Summary& summary);
+// Why a view has no rows.
+std::string emptiness_text(const wire::View& view);
+TextLines caveat_lines(const wire::Summary& summary, int width);
+
+}  // namespace allocprof::cli

@@ -1,0 +1,19 @@
+// Walks the top level of a serialized protobuf message, so that it can be bounded before it is parsed.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace allocprof::proto {
+
+struct RawField {
+  uint32_t number = 0;
+  std::string_view whole;    // With its tag.
+  std::string_view payload;  // Of a length-delimited field.
+};
+
+// False if `message` is not whole fields, or once `visit` returns false.
+bool for_each_field(std::string_view message, const std::function<bool(const RawField&)>& visit);
+
+}  // namespace allocprof::proto
