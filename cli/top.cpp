@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
-#include <thread>
-
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/interrupts.h"
 #include "cli/json.h"
 #include "cli/private_daemon.h"
 #include "cli/reports.h"
 #include "cli/source.h"
+#include "cli/top_loop.h"
 
 namespace allocprof::cli {
 namespace {
@@ -56,14 +56,23 @@ Result<TopSource> open_for_top(const Options& options) {
   return top;
 }
 
-Result<> print_once(const Options& options, const TopSource& top) {
+wire::Query query_from(const Options& options, wire::Grouping by, wire::Order order, uint32_t limit) {
   wire::Query query;
   *query.mutable_selection() = options.selection;
-  query.set_by(options.by.value_or(wire::BY_SITE));
-  query.set_order(options.order.value_or(wire::LIVE));
-  query.set_limit(options.limit.value_or(options.json ? 0 : kTableRows));
+  query.set_by(options.by.value_or(by));
+  query.set_order(options.order.value_or(order));
+  query.set_limit(options.limit.value_or(limit));
   query.set_filter(options.filter);
+  return query;
+}
 
+Result<> browse(const Options& options, const TopSource& top, Terminal& terminal) {
+  TopModel model(options.file, top.whole_machine ? query_from(options, wire::BY_PROCESS, wire::GROWTH, 0) : query_from(options, wire::BY_SITE, wire::LIVE, 0));
+  return run_top_loop(model, *top.source, terminal);
+}
+
+Result<> print_once(const Options& options, const TopSource& top) {
+  const wire::Query query = query_from(options, wire::BY_SITE, wire::LIVE, options.json ? 0 : kTableRows);
   auto view = top.source->view(query);
   const bool over_time = query.order() == wire::GROWTH || query.order() == wire::RATE;
   if (view && options.file.empty() && (over_time || top.daemon)) {
@@ -71,9 +80,9 @@ Result<> print_once(const Options& options, const TopSource& top) {
                            : top.daemon                           ? kPrivateWatchSeconds
                                                                   : kWatchSeconds;
     if (top.daemon && ::isatty(STDERR_FILENO)) {
-      print_quietly({TextLine(fmt::format("recording for {} (see --duration)", format_seconds(seconds)), Style::kDim)});
+      print_quietly({TextLine(fmt::format("recording for {} (^C stops sooner, and --duration sets it)", format_seconds(seconds)), Style::kDim)});
     }
-    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    Interrupts().arrives_within(std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000)));
     view = top.source->view(query);
   }
   if (!view) return fail(top.daemon ? top.daemon->explain(view.error()) : view.error());
@@ -86,7 +95,8 @@ Result<> print_once(const Options& options, const TopSource& top) {
 Result<int> top_command(const Options& options) {
   const auto top = open_for_top(options);
   if (!top) return fail(top.error());
-  const auto shown = print_once(options, *top);
+  const auto terminal = options.once || options.json ? nullptr : Terminal::open();
+  const auto shown = terminal ? browse(options, *top, *terminal) : print_once(options, *top);
   if (!shown) return fail(shown.error());
   return 0;
 }

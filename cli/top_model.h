@@ -1,0 +1,112 @@
+// The state of the full-screen view, and what keys do to it. No terminal and no I/O.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/result.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::cli {
+
+// Keys are characters, or one of these.
+enum Key : char32_t {
+  kKeyInterrupt = 3,
+  kKeyTab = '\t',
+  kKeyEnter = '\n',
+  kKeyEraseLine = 21,
+  kKeyEscape = 27,
+  kKeyBackspace = 127,
+  kKeyUp = 0x110000,
+  kKeyDown,
+  kKeyLeft,
+  kKeyRight,
+  kKeyPageUp,
+  kKeyPageDown,
+  kKeyHome,
+  kKeyEnd,
+};
+
+// A list on the screen. Opening a row puts another on top.
+struct TopLevel {
+  static constexpr size_t kTrendLength = 10;
+
+  wire::Query query;
+  std::string title;
+  std::optional<wire::View> view;
+  std::optional<wire::View> processes;
+  std::unordered_map<uint64_t, std::deque<double>> trends;  // Live bytes by row key, oldest first.
+  int cursor = 0;
+  int scroll = 0;
+
+  int rows() const { return view ? view->rows_size() : 0; }
+  const wire::Row* selected() const { return cursor < rows() ? &view->rows(cursor) : nullptr; }
+};
+
+struct TopState {
+  enum class Page { kList, kHelp, kCaveats, kStack };
+  enum class Prompt { kNone, kFilter, kExport };
+
+  std::string file;  // Empty for a daemon.
+  std::vector<TopLevel> levels;
+  Page page = Page::kList;
+  int page_scroll = 0;
+  wire::Row opened_stack;
+  Prompt prompt = Prompt::kNone;
+  std::string input;
+  std::string message;         // Until the next key.
+  std::optional<Error> fault;  // Why the last refresh failed.
+  bool paused = false;
+  bool process_pane = true;
+  int page_rows = 10;  // How far Page Down goes; drawing sets it.
+};
+
+class TopModel {
+ public:
+  struct Export {
+    std::string path;
+    wire::Selection selection;
+  };
+
+  // A `query.limit` of 0 lets the list grow as it is scrolled.
+  TopModel(std::string file, const wire::Query& query);
+
+  void press(char32_t key);
+  bool has_quit() const { return quit_; }
+
+  // Whether a key has changed what to ask since `next_request`.
+  bool needs_answer() const { return changed_; }
+  bool refreshes() const { return state_.file.empty() && !state_.paused; }
+  wire::ViewRequest next_request();
+  // The answer to the last request.
+  void receive(Result<wire::ViewReply> reply);
+  std::optional<Export> take_export() { return std::exchange(export_, std::nullopt); }
+
+  TopState& state() { return state_; }
+
+ private:
+  TopLevel& level() { return state_.levels.back(); }
+  void press_in_list(char32_t key);
+  void press_in_page(char32_t key);
+  void press_in_prompt(char32_t key);
+  int step_for(char32_t key) const;
+  void move_cursor(int step);
+  void cycle_order(int step);
+  void regroup(wire::Grouping by);
+  void open_row();
+  void go_back();
+  void show(TopState::Page page);
+  void ask_for_export();
+
+  TopState state_;
+  std::optional<Export> export_;
+  bool fixed_limit_ = false;
+  bool changed_ = true;
+  bool timed_request_ = false;  // The clock caused the last request, not a key.
+  bool quit_ = false;
+};
+
+}  // namespace allocprof::cli

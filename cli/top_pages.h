@@ -1,0 +1,12 @@
+// The pages of text that the full-screen view can show over its list.
+#pragma once
+
+#include "cli/text_line.h"
+#include "cli/top_model.h"
+
+namespace allocprof::cli {
+
+// All of the page that `state` is on.
+TextLines page_lines(const TopState& state, int width);
+
+}  // namespace allocprof::cli
