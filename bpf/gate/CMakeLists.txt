@@ -4,7 +4,7 @@ add_library(allocprof_gate MODULE stubs.S slow_path.cpp constructor.cpp exec_hoo
 set_target_properties(allocprof_gate PROPERTIES PREFIX "" OUTPUT_NAME allocprof-gate UNITY_BUILD OFF
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(allocprof_gate PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_options(allocprof_gate PRIVATE -g0 -fcf-protection=full
+target_compile_options(allocprof_gate PRIVATE -g0 -fcf-protection=return
   "$<$<COMPILE_LANGUAGE:CXX>:-O2;-Wall;-Wextra;-Wshadow;-Werror;-fno-builtin;-fno-exceptions;-fno-rtti>"
   "$<$<COMPILE_LANGUAGE:CXX>:-fasynchronous-unwind-tables;-fno-stack-protector;-mno-sse;-mno-mmx>"
   "$<$<COMPILE_LANGUAGE:CXX>:-fvisibility=hidden;-U_FORTIFY_SOURCE>")

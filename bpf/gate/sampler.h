@@ -28,7 +28,7 @@ constexpr uint64_t exponential_draw(uint64_t random, uint64_t mean) {
   return static_cast<uint64_t>((Wide{minus_log} * mean) >> kFractionBits);
 }
 
-// One thread's distance in bytes to its next sample. All zero is the state before the first draw.
+// One stack's distance in bytes to its next sample. All zero is the state before the first draw.
 //
 // A stub subtracts the size from `bytes` unless that would go below zero; then it calls `takes`. Threads
 // that share a countdown by chance may overwrite each other's subtraction, which biases neither of them.

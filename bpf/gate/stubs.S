@@ -1,5 +1,5 @@
-// The fast path: one stub for each row of entry_points.def, GATE_STUB_BYTES apart. A stub may use only rax,
-// r10 and r11, and leaves by a jump, so the real function sees the program's own call.
+// The fast path: one stub for each row of entry_points.def, GATE_STUB_BYTES apart. No entry point has more
+// than five arguments, so a stub may use rax and r9 to r11. It leaves by a jump, so the real function sees the program's own call.
 #include <cet.h>
 
 #include "bpf/gate/layout.h"
@@ -19,31 +19,29 @@
   .size \name, . - \name
 .endm
 
-// r10 = this thread's countdown, by a hash of the thread pointer.
+// This thread's countdown is at (r10, rax). The gate has no thread-local storage, so the stack pointer chooses.
 .macro find_countdown
-  mov %fs:0, %r10
-  imul golden_ratio(%rip), %r10
-  shr $64 - GATE_SLOT_BITS, %r10
-  shl $GATE_SLOT_SHIFT, %r10d
-  lea allocprof_gate_state + GATE_SLOTS_OFFSET(%rip), %rax
-  add %rax, %r10
+  mov %esp, %eax
+  shr $GATE_STACK_SHIFT - GATE_SLOT_SHIFT, %eax
+  and $((1 << GATE_SLOT_BITS) - 1) << GATE_SLOT_SHIFT, %eax
+  lea allocprof_gate_state + GATE_SLOTS_OFFSET(%rip), %r10
 .endm
 
 // Subtracts max(size, 1). Nothing is stored on a borrow, so a countdown of 0 stops every call.
 .macro count_down size
   find_countdown
-  mov (%r10), %rax
+  mov (%r10, %rax), %r11
   cmp $1, \size
-  sbb \size, %rax
+  sbb \size, %r11
   jb 1f
-  mov %rax, (%r10)
+  mov %r11, (%r10, %rax)
 .endm
 
 // A product that overflows is a call that fails, and what it subtracts does not matter.
 .macro count_down_product count, size
-  mov \count, %r11
-  imul \size, %r11
-  count_down %r11
+  mov \count, %r9
+  imul \size, %r9
+  count_down %r9
 .endm
 
 .macro test_filter
@@ -57,7 +55,6 @@
 
 .macro stub name, shape
   .org allocprof_gate_stubs + row * GATE_STUB_BYTES, 0xcc
-  _CET_ENDBR
   .ifc \shape, kHook
     .hidden allocprof_gate_hook_\name
     jmp allocprof_gate_hook_\name
@@ -113,6 +110,7 @@ end_function allocprof_gate_stubs
 .balign 16
 function allocprof_gate_detour
   find_countdown
+  add %rax, %r10
   .irp register, r10, r11, r8, rcx, rdx, rsi, rdi
     push %\register
     .cfi_adjust_cfa_offset 8
@@ -141,13 +139,15 @@ end_function allocprof_gate_detour
 
 .section .rodata
 .balign 8
-golden_ratio:
-  .quad 0x9e3779b97f4a7c15
 .globl allocprof_gate_interval
 .hidden allocprof_gate_interval
 .type allocprof_gate_interval, @object
 .size allocprof_gate_interval, 8
 allocprof_gate_interval:
   .quad -1
+
+// By this name the daemon knows whose frames to leave out of stacks.
+.section .allocprof_gate, "a", @progbits
+  .byte 0
 
 .section .note.GNU-stack, "", @progbits

@@ -14,6 +14,7 @@ Suites all_suites() {
   add_overhead_suites(suites);
   add_daemon_suites(suites);
   add_lineage_suites(suites);
+  add_gate_suites(suites);
   return suites;
 }
 
