@@ -41,8 +41,10 @@ std::optional<Dwarf_Die> inlined_call_at(Dwarf_Die scope, uint64_t address, int 
 
 std::string source_path(Dwarf_Die unit, const char* name) {
   if (!name) return {};
-  const std::filesystem::path folder = string_attribute(unit, DW_AT_comp_dir);
-  return (folder.is_absolute() ? folder / name : name).lexically_normal();
+  const std::string_view folder = string_attribute(unit, DW_AT_comp_dir);
+  // In DWARF 5 a name may begin with the folder already, even where that is relative.
+  const bool has_folder = std::string_view(name).starts_with(std::string(folder) + "/");
+  return (std::filesystem::path(has_folder ? "" : folder) / name).lexically_normal();
 }
 
 std::optional<Dwarf_Word> number_attribute(Dwarf_Die die, unsigned attribute) {

@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kMaxBuildIdBytes = 64;
 constexpr size_t kMaxBuildIdNoteBytes = 64 << 10;
+constexpr int kMaxNoteSegments = 8;
 constexpr uint32_t kUsdtNoteType = 3;
 
 // The contents of the notes of one owner and type.
@@ -39,8 +40,9 @@ std::string build_id_at(const ElfFile& file, uint64_t offset, uint64_t size, siz
 }  // namespace
 
 std::string ElfFile::read_build_id() const {
+  int notes = 0;
   for (const Segment& segment : segments_) {
-    if (segment.type != PT_NOTE) continue;
+    if (segment.type != PT_NOTE || ++notes > kMaxNoteSegments) continue;
     std::string id = build_id_at(*this, segment.offset, segment.file_size, segment.alignment == 8 ? 8 : 4);
     if (!id.empty()) return id;
   }

@@ -110,11 +110,16 @@ void visit_symbols(const ElfFile& file, const SymbolTableBytes& table,
                    const std::function<void(const Symbol&)>& visit) {
   ByteReader versions(table.versions);
   Symbol symbol;
+  // Names may share bytes, so a small file could otherwise name terabytes.
+  uint64_t name_bytes_left = 4 * table.names.size() + kMaxSymbolNameBytes * 256;
   for_each_record<Elf64_Sym>(file, table.offset, table.size, [&](const Elf64_Sym& entry) {
     const auto version = versions.read<uint16_t>();
     const int type = ELF64_ST_TYPE(entry.st_info);
     if (entry.st_shndx == SHN_UNDEF || type == STT_FILE || type == STT_SECTION) return true;
     const std::string_view name = string_at(table.names, entry.st_name, kMaxSymbolNameBytes);
+    const size_t cost = name.empty() && entry.st_name != 0 ? kMaxSymbolNameBytes : name.size();
+    if (cost > name_bytes_left) return false;
+    name_bytes_left -= cost;
     const size_t at = name.find('@');
     symbol.name = name.substr(0, at);
     symbol.address = entry.st_value;

@@ -13,40 +13,40 @@ constexpr size_t kFramesKeptWhenFull = 4;
 StackTable::StackTable(size_t max_nodes)
     : max_nodes_(std::min<size_t>(max_nodes, UINT32_MAX)),
       nodes_{{}, {kTruncatedFrame, 0}},
-      index_({kTruncatedStack}, 0, ByContent{&nodes_}, ByContent{&nodes_}) {}
+      index_({kTruncatedStack}, 0, ByContent{&nodes_}, ByContent{&nodes_}),
+      last_callee_(nodes_.size()) {}
 
 StackId StackTable::intern(std::span<const FrameId> innermost_first) {
-  if (extend_path(innermost_first, max_nodes_ - max_nodes_ / 8)) return path_.back();
+  if (const auto id = intern_within(innermost_first, max_nodes_ - max_nodes_ / 8)) return *id;
 
   // The last eighth of the table is for the innermost frames, which say most about an allocation.
   ++overflowed_stacks_;
   const auto innermost = innermost_first.first(std::min(innermost_first.size(), kFramesKeptWhenFull));
   std::vector<FrameId> kept(innermost.begin(), std::ranges::find(innermost, kTruncatedFrame));
   kept.push_back(kTruncatedFrame);
-  return extend_path(kept, max_nodes_) ? path_.back() : kTruncatedStack;
+  return intern_within(kept, max_nodes_).value_or(kTruncatedStack);
 }
 
-bool StackTable::extend_path(std::span<const FrameId> innermost_first, size_t limit) {
-  size_t left = innermost_first.size();
-  size_t shared = 1;
-  while (left > 0 && shared < path_.size() && nodes_[path_[shared]].frame == innermost_first[left - 1]) {
-    ++shared;
-    --left;
-  }
-  path_.resize(shared);
+std::optional<StackId> StackTable::intern_within(std::span<const FrameId> innermost_first, size_t limit) {
+  StackId id = 0;
+  for (size_t left = innermost_first.size(); left > 0; --left) {
+    const Node node{innermost_first[left - 1], id};
+    id = last_callee_[node.caller];
+    if (id != 0 && nodes_[id].frame == node.frame) continue;
 
-  for (; left > 0; --left) {
-    const Node node{innermost_first[left - 1], path_.back()};
     if (const auto found = index_.find(node); found != index_.end()) {
-      path_.push_back(*found);
-      continue;
+      id = *found;
+    } else if (nodes_.size() + left <= limit) {
+      id = static_cast<StackId>(nodes_.size());
+      nodes_.push_back(node);
+      last_callee_.push_back(0);
+      index_.insert(id);
+    } else {
+      return std::nullopt;
     }
-    if (nodes_.size() + left > limit) return false;
-    path_.push_back(static_cast<StackId>(nodes_.size()));
-    nodes_.push_back(node);
-    index_.insert(path_.back());
+    last_callee_[node.caller] = id;
   }
-  return true;
+  return id;
 }
 
 }  // namespace allocprof::stacks

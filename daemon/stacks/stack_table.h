@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <bit>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -33,14 +34,14 @@ class StackTable {
     bool operator()(auto left, auto right) const { return key(left) == key(right); }
   };
 
-  // False if that would take more than `limit` nodes in all. Leaves the stack's nodes in `path_`.
-  bool extend_path(std::span<const FrameId> innermost_first, size_t limit);
+  // None if that would take more than `limit` nodes in all.
+  std::optional<StackId> intern_within(std::span<const FrameId> innermost_first, size_t limit);
 
   size_t max_nodes_;
   std::vector<Node> nodes_;
   absl::flat_hash_set<StackId, ByContent, ByContent> index_;
-  // The last stack from its root, which the next is likely to share. It starts with the empty stack.
-  std::vector<StackId> path_{0};
+  // By node, the callee that followed it last time, and most likely does again: this spares the index.
+  std::vector<StackId> last_callee_;
   uint64_t overflowed_stacks_ = 0;
 };
 

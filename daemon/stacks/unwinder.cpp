@@ -100,12 +100,22 @@ class Cursor {
 
 }  // namespace
 
+inline const Site& Unwinder::site_at(const process::Mapping& mapping, uint64_t address,
+                                     bool is_return_address) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  const uint64_t offset = address + (mapping.file_offset - mapping.start);
+  RecentSite& recent = recent_[offset * kGoldenRatio >> (64 - kRecentSiteBits)];
+  if (recent.offset != offset || recent.module_id != mapping.module->id) [[unlikely]] {
+    recent = {offset, mapping.module->id, sites_of(mapping.module).site(offset, is_return_address, frames_)};
+  }
+  return recent.site;
+}
+
 std::span<const UnwoundFrame> Unwinder::unwind(const CapturedStack& stack,
                                                const process::AddressSpace& space) {
   using enum Site::Step;
   Cursor cursor(stack);
   const process::Mapping* mapping = nullptr;
-  ModuleSites* sites = nullptr;
   bool came_by_table = true;
   size_t count = 0;
 
@@ -113,10 +123,8 @@ std::span<const UnwoundFrame> Unwinder::unwind(const CapturedStack& stack,
     if (!mapping || cursor.address() < mapping->start || cursor.address() >= mapping->end) {
       mapping = cursor.find_mapping(space);
       if (!mapping) break;
-      sites = &sites_of(mapping->module);
     }
-    const Site& site = sites->site(cursor.address() - mapping->start + mapping->file_offset,
-                                   cursor.is_return_address(), frames_);
+    const Site& site = site_at(*mapping, cursor.address(), cursor.is_return_address());
     if (!came_by_table && !site.can_be_returned_to) break;
     came_by_table = site.is_from_table;
     if (!site.is_hidden) {
@@ -129,7 +137,7 @@ std::span<const UnwoundFrame> Unwinder::unwind(const CapturedStack& stack,
     } else if (site.step == kOutermost || (site.step == kGoFramePointer && cursor.frame_pointer_is_zero())) {
       return {unwound_.data(), count};
     } else if (site.step == kGeneral) {
-      if (!cursor.step_by_rule(sites->general_rule(site))) break;
+      if (!cursor.step_by_rule(sites_of(mapping->module).general_rule(site))) break;
     } else if (site.step == kDeadEnd || !cursor.step_by_frame_pointer()) {
       break;
     }
