@@ -1,0 +1,99 @@
+// Times views and exports of a synthetic profile: views_bench [STACKS...]
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "proto/exports.h"
+#include "proto/profile_file.h"
+#include "proto/viewer.h"
+
+namespace allocprof::proto {
+namespace {
+
+constexpr uint32_t kFrames = 24;
+constexpr uint32_t kProcesses = 8;
+
+// The hard case: stacks share no callers, and their frames are drawn evenly from all locations.
+Profile synthetic_profile(uint32_t stacks) {
+  constexpr uint32_t kFunctions = 10'000;
+  constexpr uint32_t kLocations = 50'000;
+  std::mt19937 random(1);
+  const auto below = [&random](uint32_t limit) { return static_cast<uint32_t>(random() % limit); };
+  auto symbols = std::make_shared<Symbols>();
+  symbols->mappings.push_back({"/usr/bin/server", "00ff", 0x400000, 0x900000, true});
+  for (uint32_t i = 0; i < kFunctions; ++i) {
+    const std::string name = fmt::format("{}::Part{}::step(int)", i % 4 == 0 ? "std" : "app", i);
+    symbols->functions.push_back({name, name, fmt::format("/src/file{}.cpp", i / 20)});
+  }
+  for (uint32_t i = 0; i < kLocations; ++i) symbols->locations.push_back({0, 0x400000 + 16 * i, {{i % kFunctions, i}}});
+
+  Profile profile{.symbols = symbols, .time_unix_nanos = 2'000'000'000, .start_unix_nanos = 1};
+  for (uint32_t id = 1; id <= kProcesses; ++id) {
+    wire::Image& image = profile.images.emplace_back();
+    image.set_id(id);
+    image.set_pid(100 + id);
+    image.set_comm("server");
+    image.set_coverage(1);
+    image.add_allocators("glibc");
+  }
+  for (uint32_t i = 0; i < stacks; ++i) {
+    uint32_t node = 0;
+    for (uint32_t frame = 0; frame < kFrames; ++frame) {
+      profile.stacks.push_back({below(kLocations), node});
+      node = static_cast<uint32_t>(profile.stacks.size() - 1);
+    }
+    const Amount amount{1.5 + below(100), 64.5 * below(10'000), 1e6};
+    profile.samples.push_back({.stack = node, .image = 1 + below(kProcesses), .allocated = amount, .live = amount});
+  }
+  return profile;
+}
+
+template <class Work>
+void report(const char* name, int runs, Work work) {
+  std::vector<double> times;
+  for (int run = 0; run < runs; ++run) {
+    const auto start = std::chrono::steady_clock::now();
+    work().value();
+    times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  }
+  std::ranges::sort(times);
+  fmt::print("  {:28}{:8.0f} ms\n", name, times[times.size() / 2]);
+}
+
+void measure(uint32_t stacks) {
+  Profile profile = synthetic_profile(stacks);
+  fmt::print("{} stacks of {} frames\n", stacks, kFrames);
+  for (const wire::Grouping by : {wire::BY_SITE, wire::BY_STACK}) {
+    wire::ViewRequest request;
+    for (const wire::Grouping part : {by, wire::BY_PROCESS}) {
+      wire::Query& query = *request.add_queries();
+      query.set_by(part);
+      query.set_limit(200);
+    }
+    Viewer viewer;
+    report(by == wire::BY_SITE ? "top by site, and processes" : "top by stack, and processes", 5, [&] {
+      profile.time_unix_nanos += 1'000'000'000;
+      return viewer.view(profile, request);
+    });
+  }
+  Result<std::string> file;
+  report("export pprof", 3, [&] { return file = encode_pprof(profile); });
+  report("read pprof", 1, [&] { return decode_pprof(*file); });
+  wire::ExportRequest folded;
+  folded.set_format(wire::ExportRequest::FOLDED);
+  report("export folded", 1, [&] { return export_profile(profile, folded); });
+}
+
+}  // namespace
+}  // namespace allocprof::proto
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> counts = argc > 1 ? std::vector<std::string>(argv + 1, argv + argc)
+                                                   : std::vector<std::string>{"100000", "1000000"};
+  for (const std::string& count : counts) allocprof::proto::measure(std::stoi(count));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "views_bench: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,1 @@
+allocprof_unit_test(base allocprof_base system_support)

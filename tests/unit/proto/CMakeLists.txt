@@ -1,0 +1,1 @@
+allocprof_unit_test(proto allocprof_proto system_support)

@@ -1,0 +1,1 @@
+allocprof_unit_test(serve allocprof_serve allocprof_cli system_support)
