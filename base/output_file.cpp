@@ -31,7 +31,8 @@ Result<OutputFile> OutputFile::create(const std::string& path) {
   if (exists && ::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) return file.refusal(errno);
 
   std::error_code error;
-  const auto target = exists ? std::filesystem::canonical(path, error) : std::filesystem::absolute(path, error);
+  const auto target =
+      exists ? std::filesystem::canonical(path, error) : std::filesystem::absolute(path, error);
   if (error) return file.refusal(error.value());
   file.name_ = target.filename();
   file.folder_.reset(::open(target.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));

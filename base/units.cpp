@@ -85,16 +85,18 @@ Result<double> parse_seconds(std::string_view text) {
     const auto quantity = take_quantity(rest);
     const bool bare = quantity && quantity->unit.empty() && first && rest.empty();
     const auto scale = quantity ? seconds_in(bare ? "s" : quantity->unit) : std::nullopt;
-    if (!scale) return fail(fmt::format("'{}' is not a time; write it like 30s, 5m or 1h30m", printable(text)));
+    if (!scale)
+      return fail(fmt::format("'{}' is not a time; write it like 30s, 5m or 1h30m", printable(text)));
     seconds += quantity->number * *scale;
     first = false;
   } while (!rest.empty());
-  if (seconds > 3650 * 86400.0) return fail(fmt::format("'{}' is too long; the limit is 3650d", printable(text)));
+  if (seconds > 3650 * 86400.0)
+    return fail(fmt::format("'{}' is too long; the limit is 3650d", printable(text)));
   return seconds;
 }
 
 std::string format_size(double bytes) {
-  if (std::abs(bytes) < 999.5) return fmt::format("{} B", std::lround(bytes));
+  if (std::abs(bytes) < 1023.5) return fmt::format("{} B", std::lround(bytes));
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   size_t unit = 0;
   for (bytes /= 1024; std::abs(bytes) >= 999.5 && unit + 1 < kUnits.size(); bytes /= 1024) ++unit;

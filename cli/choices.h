@@ -9,8 +9,8 @@
 namespace allocprof::cli {
 
 // Each is indexed by its enum.
-constexpr std::array<std::string_view, wire::Grouping_ARRAYSIZE> kGroupingNames{"site",  "function", "file",
-                                                                                "stack", "type",     "process"};
+constexpr std::array<std::string_view, wire::Grouping_ARRAYSIZE> kGroupingNames{
+    "site", "function", "file", "stack", "type", "process"};
 constexpr std::array<std::string_view, wire::Order_ARRAYSIZE> kOrderNames{"live",  "live-count",  "growth",
                                                                           "alloc", "alloc-count", "rate"};
 constexpr std::array<std::string_view, wire::ExportRequest::Format_ARRAYSIZE> kFormatNames{"pprof", "folded"};

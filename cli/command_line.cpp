@@ -79,7 +79,8 @@ class CommandLine {
     return app.add_option(flag, each, help)->option_text(value_name);
   }
 
-  static CLI::Option* add_path(CLI::App& app, const char* flag, const char* value_name, const char* help, std::string& path) {
+  static CLI::Option* add_path(CLI::App& app, const char* flag, const char* value_name, const char* help,
+                               std::string& path) {
     return add_text(app, flag, value_name, help, [flag, &path](const std::string& text) {
       if (text.empty()) throw CLI::ValidationError(flag, "the path is empty");
       path = text;
@@ -92,13 +93,15 @@ class CommandLine {
     const std::string list = fmt::format("{}", fmt::join(names, ", "));
     add_text(app, flag, value_name, "One of " + list, [flag, list, &names, &choice](const std::string& text) {
       const auto found = std::ranges::find(names, lowercase(text));
-      if (found == names.end()) throw CLI::ValidationError(flag, fmt::format("'{}' is not one of {}", text, list));
+      if (found == names.end())
+        throw CLI::ValidationError(flag, fmt::format("'{}' is not one of {}", text, list));
       choice = static_cast<Enum>(found - names.begin());
     });
   }
 
   void add_socket(CLI::App& app) {
-    add_path(app, "--socket", "PATH", "The daemon's socket; else $ALLOCPROF_SOCKET, else /run/allocprof/allocprofd.sock",
+    add_path(app, "--socket", "PATH",
+             "The daemon's socket; else $ALLOCPROF_SOCKET, else /run/allocprof/allocprofd.sock",
              options_.socket);
   }
 
@@ -107,19 +110,26 @@ class CommandLine {
   }
 
   void add_source(CLI::App& app) {
-    add_path(app, "file", " ", "A saved heap profile, or - for stdin; without one, the daemon", options_.file);
+    add_path(app, "file", " ", "A saved heap profile, or - for stdin; without one, the daemon",
+             options_.file);
     add_socket(app);
-    add_text(app, "-p,--pid", "PID", "That process alone", [this](const std::string& text) {
-      options_.selection.add_pids(proto::pid_argument("--pid", text));
-    })->take_all()->delimiter(',');
-    add_text(app, "--tree", "PID", "That process and its descendants", [this](const std::string& text) {
-      options_.selection.add_trees(proto::pid_argument("--tree", text));
-    })->take_all()->delimiter(',');
+    add_text(
+        app, "-p,--pid", "PID", "That process alone",
+        [this](const std::string& text) { options_.selection.add_pids(proto::pid_argument("--pid", text)); })
+        ->take_all()
+        ->delimiter(',');
+    add_text(app, "--tree", "PID", "That process and its descendants",
+             [this](const std::string& text) {
+               options_.selection.add_trees(proto::pid_argument("--tree", text));
+             })
+        ->take_all()
+        ->delimiter(',');
   }
 
   void add_limit(CLI::App& app, const char* help) {
     add_text(app, "-n,--limit", "N", help, [this](const std::string& text) {
-      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), options_.limit.emplace());
+      const auto [end, error] =
+          std::from_chars(text.data(), text.data() + text.size(), options_.limit.emplace());
       if (error != std::errc() || end != text.data() + text.size()) {
         throw CLI::ValidationError("--limit", fmt::format("'{}' is not a number of rows", text));
       }
@@ -128,9 +138,11 @@ class CommandLine {
 
   void add_daemon_flags(CLI::App& app) {
     const auto pass_on = [&](const std::string& flag, const char* value_name, const char* help) {
-      return add_text(app, flag, value_name, help, [this, flag](const std::string& value) {
-               options_.daemon_arguments.insert(options_.daemon_arguments.end(), {flag, value});
-             })->group("The private daemon");
+      return add_text(app, flag, value_name, help,
+                      [this, flag](const std::string& value) {
+                        options_.daemon_arguments.insert(options_.daemon_arguments.end(), {flag, value});
+                      })
+          ->group("The private daemon");
     };
     pass_on("--mechanism", "NAME", "How to attach probes; see 'allocprofd --help'");
     pass_on("--ring-size", "SIZE", "The kernel's buffer for events")->check([](const std::string& text) {
@@ -146,7 +158,8 @@ class CommandLine {
                                 "  sudo allocprof run -- ./server --port 8080\n"
                                 "  sudo allocprof run --exact -o heap.pb.gz -- make -j2",
                                 run_command);
-    add_path(app, "-o,--output", "FILE", "Save the profile: folded stacks for *.folded, else pprof", options_.output);
+    add_path(app, "-o,--output", "FILE", "Save the profile: folded stacks for *.folded, else pprof",
+             options_.output);
     proto::add_capture_flags(app, options_.capture);
     add_daemon_flags(app);
     app.prefix_command();
@@ -160,11 +173,12 @@ class CommandLine {
   }
 
   void add_views() {
-    CLI::App& top = add_command("top", "Show where memory is allocated: full screen on a terminal, else one table",
-                                "  sudo allocprof top --pid 1234\n"
-                                "  allocprof top heap.pb.gz --once --sort alloc --by function\n"
-                                "  sudo allocprof top --json --sort growth --limit 5",
-                                top_command);
+    CLI::App& top =
+        add_command("top", "Show where memory is allocated: full screen on a terminal, else one table",
+                    "  sudo allocprof top --pid 1234\n"
+                    "  allocprof top heap.pb.gz --once --sort alloc --by function\n"
+                    "  sudo allocprof top --json --sort growth --limit 5",
+                    top_command);
     add_source(top);
     add_choice(top, "--sort", "ORDER", kOrderNames, options_.order);
     add_choice(top, "--by", "GROUP", kGroupingNames, options_.by);
@@ -176,10 +190,11 @@ class CommandLine {
     proto::add_capture_flags(top, options_.capture);
     add_daemon_flags(top);
 
-    CLI::App& save = add_command("export", "Write a profile as pprof or as folded stacks",
-                                 "  sudo allocprof export -o heap.pb.gz && go tool pprof -top heap.pb.gz\n"
-                                 "  allocprof export heap.pb.gz --format folded --sort alloc -o - | flamegraph.pl",
-                                 export_command);
+    CLI::App& save =
+        add_command("export", "Write a profile as pprof or as folded stacks",
+                    "  sudo allocprof export -o heap.pb.gz && go tool pprof -top heap.pb.gz\n"
+                    "  allocprof export heap.pb.gz --format folded --sort alloc -o - | flamegraph.pl",
+                    export_command);
     add_source(save);
     add_path(save, "-o,--output", "FILE", "Where to write; - is stdout", options_.output)->required();
     add_choice(save, "--format", "FORMAT", kFormatNames, options_.format);
@@ -191,16 +206,18 @@ class CommandLine {
       }
     });
 
-    CLI::App& tree = add_command("tree", "Show which process started which, ended ones included",
-                                 "  allocprof tree heap.pb.gz\n  sudo allocprof tree --tree 1234 --json", tree_command);
+    CLI::App& tree =
+        add_command("tree", "Show which process started which, ended ones included",
+                    "  allocprof tree heap.pb.gz\n  sudo allocprof tree --tree 1234 --json", tree_command);
     add_source(tree);
     add_json(tree);
   }
 
   void add_controls() {
-    CLI::App& attach = add_command("attach", "Have the daemon profile more processes",
-                                   "  sudo allocprof attach --pid 1234\n  sudo allocprof attach --unit nginx --sample 1m",
-                                   attach_command);
+    CLI::App& attach =
+        add_command("attach", "Have the daemon profile more processes",
+                    "  sudo allocprof attach --pid 1234\n  sudo allocprof attach --unit nginx --sample 1m",
+                    attach_command);
     proto::add_target_flags(attach, options_.targets);
     proto::add_capture_flags(attach, options_.capture);
     attach.callback([this] {
@@ -208,15 +225,17 @@ class CommandLine {
         throw CLI::ValidationError("name what to attach to with --pid, --name, --cgroup, --unit or --all");
       }
     });
-    CLI::App& detach = add_command("detach", "Have the daemon stop profiling some processes, or all",
-                                   "  sudo allocprof detach --pid 1234\n  sudo allocprof detach", detach_command);
+    CLI::App& detach =
+        add_command("detach", "Have the daemon stop profiling some processes, or all",
+                    "  sudo allocprof detach --pid 1234\n  sudo allocprof detach", detach_command);
     proto::add_target_flags(detach, options_.targets);
     CLI::App& status = add_command("status", "Show what the daemon profiles, and at what cost",
                                    "  sudo allocprof status --json", status_command);
     CLI::App& doctor = add_command("doctor", "Check what this kernel and a process support",
                                    "  sudo allocprof doctor --pid 1234", doctor_command);
-    add_text(doctor, "-p,--pid", "PID", "Check this process too",
-             [this](const std::string& text) { options_.targets.add_pids(proto::pid_argument("--pid", text)); });
+    add_text(doctor, "-p,--pid", "PID", "Check this process too", [this](const std::string& text) {
+      options_.targets.add_pids(proto::pid_argument("--pid", text));
+    });
     for (CLI::App* app : {&attach, &detach, &status, &doctor}) {
       add_socket(*app);
       add_json(*app);

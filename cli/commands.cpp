@@ -33,10 +33,12 @@ wire::Check socket_check(const std::string& socket) {
   check.set_name("daemon");
   const auto status = Source::of_daemon(socket)->status();
   if (status) {
-    check.set_detail(fmt::format("allocprofd {} (pid {}) answers at {}, and profiles {}", status->version(), status->daemon_pid(),
-                                 printable(socket), count_of(status->processes_size(), "process", "processes")));
+    check.set_detail(fmt::format("allocprofd {} (pid {}) answers at {}, and profiles {}", status->version(),
+                                 status->daemon_pid(), printable(socket),
+                                 count_of(status->processes_size(), "process", "processes")));
   } else if (status.error().code == kNoDaemon) {
-    check.set_detail(fmt::format("none is running at {}; 'run' and 'top --pid' start their own", printable(socket)));
+    check.set_detail(
+        fmt::format("none is running at {}; 'run' and 'top --pid' start their own", printable(socket)));
   } else {
     check.set_verdict(status.error().code == EACCES ? wire::Check::LIMITED : wire::Check::FAILED);
     check.set_detail(printable(status.error().message));
@@ -70,7 +72,8 @@ Result<int> tree_command(const Options& options) {
   if (!source) return fail(source.error());
   const auto lineage = (*source)->lineage(options.selection);
   if (!lineage) return fail(lineage.error());
-  return exit_after(options.json ? print(lineage_json(*lineage)) : print(lineage_report(*lineage, output_width(STDOUT_FILENO))));
+  return exit_after(options.json ? print(lineage_json(*lineage))
+                                 : print(lineage_report(*lineage, output_width(STDOUT_FILENO))));
 }
 
 Result<int> status_command(const Options& options) {
@@ -88,28 +91,34 @@ Result<int> attach_command(const Options& options) {
   const auto reply = Source::of_daemon(options.socket)->attach(request);
   if (!reply) return fail(reply.error());
   if (options.json) return exit_after(print(attach_json(*reply)));
-  for (const std::string& warning : reply->warnings()) print_quietly({TextLine("warning: " + printable(warning), Style::kWarning)});
-  return exit_after(print(reply->pids().empty() ? "no process matches yet; those that do will be profiled as they start\n"
-                                                : fmt::format("attached to {}\n", pids_text(reply->pids()))));
+  for (const std::string& warning : reply->warnings())
+    print_quietly({TextLine("warning: " + printable(warning), Style::kWarning)});
+  return exit_after(print(reply->pids().empty()
+                              ? "no process matches yet; those that do will be profiled as they start\n"
+                              : fmt::format("attached to {}\n", pids_text(reply->pids()))));
 }
 
 Result<int> detach_command(const Options& options) {
   const auto reply = Source::of_daemon(options.socket)->detach(options.targets);
   if (!reply) return fail(reply.error());
   if (options.json) return exit_after(print(detach_json(*reply)));
-  return exit_after(print(reply->pids().empty() ? "no process was attached\n" : fmt::format("detached from {}\n", pids_text(reply->pids()))));
+  return exit_after(print(reply->pids().empty()
+                              ? "no process was attached\n"
+                              : fmt::format("detached from {}\n", pids_text(reply->pids()))));
 }
 
 Result<int> doctor_command(const Options& options) {
   std::vector<std::string> arguments{"--doctor"};
-  for (const uint32_t pid : options.targets.pids()) arguments.insert(arguments.end(), {"--pid", std::to_string(pid)});
+  for (const uint32_t pid : options.targets.pids())
+    arguments.insert(arguments.end(), {"--pid", std::to_string(pid)});
   wire::Diagnosis diagnosis;
   if (const auto output = daemon_output(arguments); !output || !diagnosis.ParseFromString(*output)) {
     diagnosis.Clear();
     wire::Check& check = *diagnosis.add_checks();
     check.set_name("allocprofd");
     check.set_verdict(wire::Check::FAILED);
-    check.set_detail(output ? "its report cannot be read; use both programs of one release" : printable(output.error().message));
+    check.set_detail(output ? "its report cannot be read; use both programs of one release"
+                            : printable(output.error().message));
   }
   *diagnosis.add_checks() = socket_check(options.socket);
   const bool passed = std::ranges::count(diagnosis.checks(), wire::Check::FAILED, &wire::Check::verdict) == 0;

@@ -12,7 +12,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string dump(const Json& object) { return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"; }
+std::string dump(const Json& object) {
+  return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
 
 template <class Repeated>
 Json array_of(const Repeated& values) {
@@ -53,7 +55,9 @@ Json image_json(const wire::Image& image) {
   object["comm"] = image.comm();
   object["command_line"] = image.command_line();
   object["origin"] = name_of(kOrigins, image.origin());
-  object["end"] = image.end() == wire::Image::EXECUTED ? Json("exec") : image.end() == wire::Image::EXITED ? Json("exit") : Json();
+  object["end"] = image.end() == wire::Image::EXECUTED ? Json("exec")
+                  : image.end() == wire::Image::EXITED ? Json("exit")
+                                                       : Json();
   object["detached"] = image.end() == wire::Image::DETACHED;
   object["exit_status"] = image.has_wait_status() && WIFEXITED(status) ? Json(WEXITSTATUS(status)) : Json();
   object["signal"] = image.has_wait_status() && WIFSIGNALED(status) ? Json(WTERMSIG(status)) : Json();

@@ -45,7 +45,8 @@ bool drop_to(const Invoker& user) {
     ::setenv("USER", user.name.c_str(), 1);
     ::setenv("LOGNAME", user.name.c_str(), 1);
   }
-  return ::setgroups(user.groups.size(), user.groups.data()) == 0 && ::setgid(user.gid) == 0 && ::setuid(user.uid) == 0;
+  return ::setgroups(user.groups.size(), user.groups.data()) == 0 && ::setgid(user.gid) == 0 &&
+         ::setuid(user.uid) == 0;
 }
 
 // The terminal signals its whole foreground group, so the command has those already. A hang-up goes to
@@ -75,7 +76,8 @@ Launcher::~Launcher() {
 
 Result<pid_t> Launcher::prepare(const std::vector<std::string>& command) {
   std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return fail_errno("cannot start the command");
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return fail_errno("cannot start the command");
   channel_.reset(ends[0]);
   Fd far_end(ends[1]);
   program_ = command[0];
@@ -86,7 +88,8 @@ Result<pid_t> Launcher::prepare(const std::vector<std::string>& command) {
     become(command, far_end.get());
   }
   far_end.reset();
-  if (char ready = 0; ::recv(channel_.get(), &ready, 1, 0) != 1) return fail("the command was killed before it began");
+  if (char ready = 0; ::recv(channel_.get(), &ready, 1, 0) != 1)
+    return fail("the command was killed before it began");
   return child_;
 }
 
@@ -114,7 +117,10 @@ void Launcher::become(const std::vector<std::string>& command, int channel) cons
   const ssize_t size = ::recv(channel, message.data(), message.size(), 0);
   if (size <= 0) ::_exit(1);
   if (size > 1) {
-    preload.append(kPreload).append(&message[1], size - 1).append(preloaded.empty() ? "" : ":").append(preloaded);
+    preload.append(kPreload)
+        .append(&message[1], size - 1)
+        .append(preloaded.empty() ? "" : ":")
+        .append(preloaded);
     std::erase_if(environment, [&](std::string_view entry) { return entry.starts_with(kPreload); });
     environment.push_back(preload.data());
   }
@@ -145,7 +151,8 @@ Result<> Launcher::release(const std::string& preload) {
 
 std::vector<pid_t> Launcher::descendants(const PrivateDaemon& daemon) const {
   std::vector<pid_t> children = own_children();
-  std::erase_if(children, [&](pid_t pid) { return pid == daemon.pid() || std::ranges::count(strangers_, pid) > 0; });
+  std::erase_if(children,
+                [&](pid_t pid) { return pid == daemon.pid() || std::ranges::count(strangers_, pid) > 0; });
   return children;
 }
 
@@ -171,14 +178,17 @@ Launcher::Outcome Launcher::wait(PrivateDaemon& daemon) {
     if (::sigtimedwait(&handled_, &signal, may_announce ? &a_while : nullptr) < 0) {
       if (errno != EAGAIN) continue;
       announced = true;
-      std::ignore = write_all(STDERR_FILENO, "allocprof: the command has ended; waiting for the processes that it left (^C stops waiting)\n");
+      std::ignore = write_all(
+          STDERR_FILENO,
+          "allocprof: the command has ended; waiting for the processes that it left (^C stops waiting)\n");
       continue;
     }
     if (signal.si_signo == SIGCHLD) continue;
     if (reached_only_us(signal)) {
       for (const pid_t pid : awaited) ::kill(pid, signal.si_signo);
     }
-    if (child_ == 0 && (signal.si_signo == SIGINT || signal.si_signo == SIGTERM || signal.si_signo == SIGQUIT)) {
+    if (child_ == 0 &&
+        (signal.si_signo == SIGINT || signal.si_signo == SIGTERM || signal.si_signo == SIGQUIT)) {
       outcome.still_running = awaited.size();
       break;
     }

@@ -56,17 +56,20 @@ Result<pid_t> spawn_daemon(std::vector<std::string> arguments, int output, int l
   if (log >= 0) ::dup2(log, STDERR_FILENO);
   ::closefrom(3);  // The user's pipes must not wait on it.
   ::execvp(argv[0], argv.data());
-  ::dprintf(STDERR_FILENO, "cannot run allocprofd: %s; install it beside allocprof or on PATH\n", std::strerror(errno));
+  ::dprintf(STDERR_FILENO, "cannot run allocprofd: %s; install it beside allocprof or on PATH\n",
+            std::strerror(errno));
   ::_exit(1);
 }
 
 Error last_words(std::string_view log, int wait_status) {
   if (WIFSIGNALED(wait_status)) {
-    return {fmt::format("allocprofd died ({}); --log-level debug may show why", ::strsignal(WTERMSIG(wait_status)))};
+    return {fmt::format("allocprofd died ({}); --log-level debug may show why",
+                        ::strsignal(WTERMSIG(wait_status)))};
   }
   while (log.ends_with('\n')) log.remove_suffix(1);
   log.remove_prefix(log.rfind('\n') + 1);
-  if (constexpr std::string_view kPrefix = "allocprofd: "; log.starts_with(kPrefix)) log.remove_prefix(kPrefix.size());
+  if (constexpr std::string_view kPrefix = "allocprofd: "; log.starts_with(kPrefix))
+    log.remove_prefix(kPrefix.size());
   if (!log.empty()) return {std::string(log)};
   return {fmt::format("allocprofd exited with status {}; try 'allocprof doctor'", WEXITSTATUS(wait_status))};
 }
@@ -75,7 +78,8 @@ Result<std::string> make_socket_folder() {
   const char* chosen = std::getenv("TMPDIR");
   for (const char* parent : {chosen ? chosen : "", "/tmp", "/run"}) {
     std::string folder = fmt::format("{}/allocprof-XXXXXX", parent);
-    if (parent[0] == '/' && proto::socket_address(folder + "/sock") && ::mkdtemp(folder.data())) return folder;
+    if (parent[0] == '/' && proto::socket_address(folder + "/sock") && ::mkdtemp(folder.data()))
+      return folder;
   }
   return fail("cannot make a temporary folder; set TMPDIR to one that can be written");
 }
@@ -84,7 +88,8 @@ Result<std::string> make_socket_folder() {
 
 std::vector<char*> exec_array(const std::vector<std::string>& words) {
   std::vector<char*> array(words.size() + 1);
-  std::ranges::transform(words, array.begin(), [](const std::string& word) { return const_cast<char*>(word.c_str()); });
+  std::ranges::transform(words, array.begin(),
+                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
   return array;
 }
 
@@ -95,7 +100,9 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
   if (!folder) return fail(folder.error());
   daemon->folder_ = *folder;
 
-  const auto lacks = [&](std::string_view flag) { return std::ranges::find(arguments, flag) == arguments.end(); };
+  const auto lacks = [&](std::string_view flag) {
+    return std::ranges::find(arguments, flag) == arguments.end();
+  };
   if (capture.exact() && lacks("--ring-size")) arguments.insert(arguments.end(), {"--ring-size", "256MiB"});
   if (lacks("--log-level")) {
     arguments.insert(arguments.end(), {"--log-level", "warn"});

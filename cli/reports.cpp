@@ -13,7 +13,8 @@ namespace {
 constexpr uint32_t kMaxIndent = 24;
 
 void add_totals(TextLines& lines, const wire::View& view, const char* live_word) {
-  lines.emplace_back(fmt::format("{:13}", "allocated"), Style::kDim).add(figure_text(view.total().allocated()));
+  lines.emplace_back(fmt::format("{:13}", "allocated"), Style::kDim)
+      .add(figure_text(view.total().allocated()));
   lines.emplace_back(fmt::format("{:13}", live_word), Style::kDim).add(figure_text(view.total().live()));
 }
 
@@ -31,7 +32,9 @@ TextLine heading(const wire::Summary& summary) {
   return line.add(", " + accuracy_text(summary));
 }
 
-double seconds_between(int64_t from, int64_t to) { return (static_cast<double>(to) - static_cast<double>(from)) / 1e9; }
+double seconds_between(int64_t from, int64_t to) {
+  return (static_cast<double>(to) - static_cast<double>(from)) / 1e9;
+}
 
 // The branches to the left of each node, drawn from the bottom up.
 std::vector<std::string> branches(const wire::Lineage& lineage) {
@@ -73,7 +76,8 @@ wire::Summary status_summary(const wire::Status& status) {
 TextLines view_report(const wire::View& view, wire::Order order, int width) {
   const bool over_time = order == wire::GROWTH || order == wire::RATE;
   TextLines lines{heading(view.summary())};
-  if (view.summary().uncovered() == 0 || view.summary().uncovered() < view.summary().processes()) add_totals(lines, view, "live");
+  if (view.summary().uncovered() == 0 || view.summary().uncovered() < view.summary().processes())
+    add_totals(lines, view, "live");
   lines.emplace_back();
   if (view.rows().empty()) {
     append(lines, wrap("", emptiness_text(view), Style::kPlain, width));
@@ -83,7 +87,9 @@ TextLines view_report(const wire::View& view, wire::Order order, int width) {
     if (const uint32_t more = view.row_count() - view.rows_size(); more > 0) {
       lines.emplace_back(fmt::format("and {} more; --limit 0 shows all", more), Style::kDim);
     }
-    if (over_time) lines.emplace_back("Growth and rate are over " + format_seconds(view.window_seconds()) + ".", Style::kDim);
+    if (over_time)
+      lines.emplace_back("Growth and rate are over " + format_seconds(view.window_seconds()) + ".",
+                         Style::kDim);
     if (view.total().live().estimated() || view.total().allocated().estimated()) {
       lines.emplace_back("~ marks an estimate, and +- is its 95% error.", Style::kDim);
     }
@@ -92,7 +98,8 @@ TextLines view_report(const wire::View& view, wire::Order order, int width) {
   return lines;
 }
 
-TextLines run_report(const wire::View& allocated, const wire::View& live, const wire::View& processes, int width) {
+TextLines run_report(const wire::View& allocated, const wire::View& live, const wire::View& processes,
+                     int width) {
   const wire::Summary& summary = allocated.summary();
   TextLines lines;
   if (allocated.rows().empty()) {
@@ -101,7 +108,8 @@ TextLines run_report(const wire::View& allocated, const wire::View& live, const 
     return lines;
   }
   lines.emplace_back(fmt::format("{:13}", "profiled"), Style::kDim)
-      .add(fmt::format("{}, {}", count_of(summary.processes(), "process", "processes"), accuracy_text(summary)));
+      .add(fmt::format("{}, {}", count_of(summary.processes(), "process", "processes"),
+                       accuracy_text(summary)));
   add_totals(lines, allocated, "never freed");
   const auto add_table = [&](const wire::View& view, wire::Order order, int rows) {
     if (rows == 0) return;
@@ -109,8 +117,9 @@ TextLines run_report(const wire::View& allocated, const wire::View& live, const 
     append(lines, ViewTable{.order = order, .brief = true}.lines(view, 0, rows, width));
   };
   add_table(allocated, wire::ALLOC, allocated.rows_size());
-  add_table(live, wire::LIVE,
-            static_cast<int>(std::ranges::count_if(live.rows(), [](auto& row) { return row.live().bytes() > 0; })));
+  add_table(
+      live, wire::LIVE,
+      static_cast<int>(std::ranges::count_if(live.rows(), [](auto& row) { return row.live().bytes() > 0; })));
   if (summary.processes() > 1) add_table(processes, wire::ALLOC, processes.rows_size());
   add_caveats(lines, summary, width);
   return lines;
@@ -131,14 +140,18 @@ TextLines lineage_report(const wire::Lineage& lineage, int width) {
   };
   const auto state = [&](int row) {
     const bool failed = image(row).wait_status() != 0 || image(row).oom_killed();
-    return TextLine(state_text(image(row)), failed ? Style::kBad : image(row).end() == wire::Image::RUNNING ? Style::kGood : Style::kDim);
+    return TextLine(state_text(image(row)), failed                                     ? Style::kBad
+                                            : image(row).end() == wire::Image::RUNNING ? Style::kGood
+                                                                                       : Style::kDim);
   };
   const auto command = [&](int row) {
     TextLine line(drawn[row], Style::kDim);
     if (image(row).origin() == wire::Image::FORK) line.add("(fork) ", Style::kDim);
-    if (image(row).allocators().empty() && image(row).end() != wire::Image::EXECUTED) line.add("(not covered) ", Style::kWarning);
-    if (image(row).folded_images() > 0) line.add(fmt::format("(with {} ended) ", image(row).folded_images()), Style::kDim);
-    return line.add(command_text(image(row)));
+    if (image(row).allocators().empty() && image(row).end() != wire::Image::EXECUTED)
+      line.add("(not covered) ", Style::kWarning);
+    if (image(row).folded_images() > 0)
+      line.add(fmt::format("(with {} ended) ", image(row).folded_images()), Style::kDim);
+    return line.add(command_line(image(row), width / 3));
   };
   using Node = wire::Lineage::Node;
   TextLines lines = lay_out({{"PID", [&](int row) { return TextLine(std::to_string(image(row).pid())); }},
@@ -161,13 +174,15 @@ TextLines status_report(const wire::Status& status, int64_t now_unix_nanos, int 
   lines.emplace_back("targets      ", Style::kDim).add(targets_text(status.targets()));
   lines.emplace_back("mechanism    ", Style::kDim).add(status.mechanism());
   const uint64_t lost = status.health().lost_events();
-  lines.emplace_back("lost events  ", Style::kDim).add(std::to_string(lost), lost > 0 ? Style::kBad : Style::kPlain);
+  lines.emplace_back("lost events  ", Style::kDim)
+      .add(std::to_string(lost), lost > 0 ? Style::kBad : Style::kPlain);
   lines.emplace_back();
   const auto image = [&](int row) -> const wire::Image& { return status.processes(row); };
-  std::vector<Column> columns{{"PID", [&](int row) { return TextLine(std::to_string(image(row).pid())); }},
-                              {"RSS", [&](int row) { return TextLine(format_size(static_cast<double>(image(row).rss_bytes()))); }}};
+  std::vector<Column> columns{
+      {"PID", [&](int row) { return TextLine(std::to_string(image(row).pid())); }},
+      {"RSS", [&](int row) { return TextLine(format_size(static_cast<double>(image(row).rss_bytes()))); }}};
   std::ranges::move(capture_columns(image), std::back_inserter(columns));
-  columns.push_back({"COMMAND", [&](int row) { return TextLine(command_text(image(row))); }, true});
+  columns.push_back({"COMMAND", [&](int row) { return command_line(image(row), width / 3); }, true});
   append(lines, status.processes().empty() ? TextLines{TextLine(emptiness_text({}))}
                                            : lay_out(columns, 0, status.processes_size(), width, 12));
   add_caveats(lines, status_summary(status), width);
@@ -176,7 +191,8 @@ TextLines status_report(const wire::Status& status, int64_t now_unix_nanos, int 
 
 TextLines diagnosis_report(const wire::Diagnosis& diagnosis, int width) {
   int name_width = 0;
-  for (const wire::Check& check : diagnosis.checks()) name_width = std::max(name_width, text_width(check.name()));
+  for (const wire::Check& check : diagnosis.checks())
+    name_width = std::max(name_width, text_width(check.name()));
   TextLines lines;
   for (const wire::Check& check : diagnosis.checks()) {
     TextLine lead = check.verdict() == wire::Check::OK        ? TextLine("ok", Style::kGood)
@@ -186,7 +202,8 @@ TextLines diagnosis_report(const wire::Diagnosis& diagnosis, int width) {
     const int room = std::max(width - lead.width(), 20);
     TextLines text = wrap("", printable(check.detail()), Style::kPlain, room);
     if (!check.cure().empty()) append(text, wrap("-> ", printable(check.cure()), Style::kAccent, room));
-    for (const TextLine& line : text) lines.push_back(std::exchange(lead, TextLine().pad(lead.width())).add(line));
+    for (const TextLine& line : text)
+      lines.push_back(std::exchange(lead, TextLine().pad(lead.width())).add(line));
   }
   return lines;
 }

@@ -38,7 +38,9 @@ Result<> save_capture(Source& source, OutputFile& output) {
 
 Result<wire::ViewReply> final_views(Source& source) {
   wire::ViewRequest request;
-  for (const auto& [by, order] : {std::pair{wire::BY_SITE, wire::ALLOC}, {wire::BY_SITE, wire::LIVE}, {wire::BY_PROCESS, wire::ALLOC}}) {
+  for (const auto& [by, order] : {std::pair{wire::BY_SITE, wire::ALLOC},
+                                  {wire::BY_SITE, wire::LIVE},
+                                  {wire::BY_PROCESS, wire::ALLOC}}) {
     wire::Query& query = *request.add_queries();
     query.mutable_selection()->set_with_ended(true);
     query.set_by(by);
@@ -49,9 +51,11 @@ Result<wire::ViewReply> final_views(Source& source) {
 }
 
 std::string ending(const Launcher::Outcome& outcome) {
-  std::string text = outcome.signal != 0 ? fmt::format("was ended by signal {} ({})", outcome.signal, ::strsignal(outcome.signal))
+  std::string text = outcome.signal != 0 ? fmt::format("was ended by signal {} ({})", outcome.signal,
+                                                       ::strsignal(outcome.signal))
                                          : fmt::format("exited with status {}", outcome.exit_status);
-  if (outcome.still_running > 0) text += fmt::format(", leaving {} running", count_of(outcome.still_running, "process", "processes"));
+  if (outcome.still_running > 0)
+    text += fmt::format(", leaving {} running", count_of(outcome.still_running, "process", "processes"));
   return text;
 }
 
@@ -99,7 +103,8 @@ Result<int> run_command(const Options& options) {
       print_quietly({TextLine(printable(line))});
       rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     }
-    say(fmt::format("{} {} after {}", base_name(options.command[0]), ending(outcome), format_seconds(elapsed.count())));
+    say(fmt::format("{} {} after {}", base_name(options.command[0]), ending(outcome),
+                    format_seconds(elapsed.count())));
     print_quietly(run_report(views->views(0), views->views(1), views->views(2), output_width(STDERR_FILENO)));
   }
   if (!saved || !views) {
@@ -108,7 +113,8 @@ Result<int> run_command(const Options& options) {
   }
   if (output && output->path() != "-") {
     const bool browsable = format_for(output->path()) == wire::ExportRequest::PPROF;
-    say(fmt::format(fmt::runtime(browsable ? "wrote {0}; browse it with 'allocprof top {0}'" : "wrote {0}"), output->path()));
+    say(fmt::format(fmt::runtime(browsable ? "wrote {0}; browse it with 'allocprof top {0}'" : "wrote {0}"),
+                    output->path()));
   }
   return outcome.exit_status;
 }

@@ -63,7 +63,8 @@ class DaemonSource : public Source {
     const std::scoped_lock lock(mutex_);
     socket_.reset();
     const Error& error = received.error();
-    if (error.code == ECONNRESET) return fail(fmt::format("the daemon at {} went away; see its log", path_), kNoDaemon);
+    if (error.code == ECONNRESET)
+      return fail(fmt::format("the daemon at {} went away; see its log", path_), kNoDaemon);
     return fail(fmt::format("cannot use the daemon at {}: {}", path_, error.message), error.code);
   }
 
@@ -94,7 +95,9 @@ class ProfileSource : public Source {
 
 }  // namespace
 
-std::unique_ptr<Source> Source::of_daemon(const std::string& socket) { return std::make_unique<DaemonSource>(socket); }
+std::unique_ptr<Source> Source::of_daemon(const std::string& socket) {
+  return std::make_unique<DaemonSource>(socket);
+}
 
 std::unique_ptr<Source> Source::of_profile(proto::Profile profile) {
   return std::make_unique<ProfileSource>(std::move(profile));
@@ -112,7 +115,8 @@ Result<Message> Source::ask_for(const wire::Request& request, Message* (wire::Re
   auto reply = ask(request);
   if (!reply) return fail(reply.error());
   // A reply's field has the number of its request's.
-  if (int{reply->kind_case()} != int{request.kind_case()}) return fail("the daemon answered another question", EPROTO);
+  if (int{reply->kind_case()} != int{request.kind_case()})
+    return fail("the daemon answered another question", EPROTO);
   return std::move(*(*reply.*field)());
 }
 
@@ -138,7 +142,8 @@ Result<wire::ViewReply> Source::views(const wire::ViewRequest& queries) {
   wire::Request request;
   *request.mutable_view() = queries;
   auto reply = ask_for(request, &wire::Reply::mutable_view);
-  if (reply && reply->views_size() != queries.queries_size()) return fail("the daemon left out an answer", EPROTO);
+  if (reply && reply->views_size() != queries.queries_size())
+    return fail("the daemon left out an answer", EPROTO);
   return reply;
 }
 

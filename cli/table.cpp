@@ -14,7 +14,8 @@ struct FilledColumn {
 };
 
 FilledColumn fill(const Column& column, int first, int end) {
-  FilledColumn filled{&column, {TextLine(column.title, column.sorted ? Style::kAccent : Style::kBold)}, column.min_width};
+  FilledColumn filled{
+      &column, {TextLine(column.title, column.sorted ? Style::kAccent : Style::kBold)}, column.min_width};
   for (int row = first; row < end; ++row) filled.cells.push_back(column.cell(row));
   for (const TextLine& cell : filled.cells) filled.width = std::max(filled.width, cell.width());
   return filled;

@@ -38,9 +38,16 @@ std::wstring widened(std::string_view text, bool unicode) {
 }
 
 char32_t translate_key(wint_t code) {
-  constexpr std::array<std::pair<wint_t, Key>, 10> kKeys{{{KEY_UP, kKeyUp}, {KEY_DOWN, kKeyDown}, {KEY_LEFT, kKeyLeft},
-      {KEY_RIGHT, kKeyRight}, {KEY_PPAGE, kKeyPageUp}, {KEY_NPAGE, kKeyPageDown}, {KEY_HOME, kKeyHome}, {KEY_END, kKeyEnd},
-      {KEY_ENTER, kKeyEnter}, {KEY_BACKSPACE, kKeyBackspace}}};
+  constexpr std::array<std::pair<wint_t, Key>, 10> kKeys{{{KEY_UP, kKeyUp},
+                                                          {KEY_DOWN, kKeyDown},
+                                                          {KEY_LEFT, kKeyLeft},
+                                                          {KEY_RIGHT, kKeyRight},
+                                                          {KEY_PPAGE, kKeyPageUp},
+                                                          {KEY_NPAGE, kKeyPageDown},
+                                                          {KEY_HOME, kKeyHome},
+                                                          {KEY_END, kKeyEnd},
+                                                          {KEY_ENTER, kKeyEnter},
+                                                          {KEY_BACKSPACE, kKeyBackspace}}};
   for (const auto& [known, key] : kKeys) {
     if (known == code) return key;
   }
@@ -60,7 +67,9 @@ std::unique_ptr<Terminal> Terminal::open() {
 }
 
 Terminal::Terminal(screen* handle)
-    : screen_(handle), unicode_(std::string_view(nl_langinfo(CODESET)) == "UTF-8"), colour_(colour_is_wanted() && has_colors()) {
+    : screen_(handle),
+      unicode_(std::string_view(nl_langinfo(CODESET)) == "UTF-8"),
+      colour_(colour_is_wanted() && has_colors()) {
   raw();
   noecho();
   keypad(stdscr, true);
@@ -69,8 +78,10 @@ Terminal::Terminal(screen* handle)
   if (!colour_) return;
   start_color();
   const short background = use_default_colors() == OK ? -1 : COLOR_BLACK;
-  for (const auto& [style, colour] : {std::pair{Style::kAccent, COLOR_CYAN}, {Style::kGood, COLOR_GREEN},
-                                      {Style::kWarning, COLOR_YELLOW}, {Style::kBad, COLOR_RED}}) {
+  for (const auto& [style, colour] : {std::pair{Style::kAccent, COLOR_CYAN},
+                                      {Style::kGood, COLOR_GREEN},
+                                      {Style::kWarning, COLOR_YELLOW},
+                                      {Style::kBad, COLOR_RED}}) {
     init_pair(static_cast<short>(style), static_cast<short>(colour), background);
   }
 }

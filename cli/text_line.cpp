@@ -25,7 +25,9 @@ std::string to_bytes(const TextLines& lines, int fd) {
   std::string bytes;
   for (const TextLine& line : lines) {
     for (const auto& [text, style] : line.spans) {
-      bytes += styled && style != Style::kPlain ? fmt::format("\x1b[{}m{}\x1b[0m", kCodes[static_cast<int>(style)], text) : text;
+      bytes += styled && style != Style::kPlain
+                   ? fmt::format("\x1b[{}m{}\x1b[0m", kCodes[static_cast<int>(style)], text)
+                   : text;
     }
     while (bytes.ends_with(' ')) bytes.pop_back();
     bytes += '\n';
@@ -122,6 +124,8 @@ Result<> print(std::string_view bytes) {
 
 Result<> print(const TextLines& lines) { return print(to_bytes(lines, STDOUT_FILENO)); }
 
-void print_quietly(const TextLines& lines) { std::ignore = write_all(STDERR_FILENO, to_bytes(lines, STDERR_FILENO)); }
+void print_quietly(const TextLines& lines) {
+  std::ignore = write_all(STDERR_FILENO, to_bytes(lines, STDERR_FILENO));
+}
 
 }  // namespace allocprof::cli

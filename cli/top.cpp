@@ -32,7 +32,8 @@ Result<TopSource> start_private(const Options& options) {
   // Children are not shown under --pid, so they should not pay for probes.
   request.mutable_targets()->set_no_children(options.selection.trees().empty());
   *request.mutable_capture() = options.capture;
-  if (const auto attached = source->attach(request); !attached) return fail((*daemon)->explain(attached.error()));
+  if (const auto attached = source->attach(request); !attached)
+    return fail((*daemon)->explain(attached.error()));
   return TopSource{std::move(*daemon), std::move(source)};
 }
 
@@ -51,7 +52,9 @@ Result<TopSource> open_for_top(const Options& options) {
     top.whole_machine = status->targets().all() && !names_process;
   }
   if (options.capture.ByteSizeLong() > 0 || !options.daemon_arguments.empty()) {
-    return fail("capture flags are for the daemon that 'top --pid' starts when none runs; drop them, or use 'allocprof attach'");
+    return fail(
+        "capture flags are for the daemon that 'top --pid' starts when none runs; drop them, or use "
+        "'allocprof attach'");
   }
   return top;
 }
@@ -67,7 +70,8 @@ wire::Query query_from(const Options& options, wire::Grouping by, wire::Order or
 }
 
 Result<> browse(const Options& options, const TopSource& top, Terminal& terminal) {
-  TopModel model(options.file, top.whole_machine ? query_from(options, wire::BY_PROCESS, wire::GROWTH, 0) : query_from(options, wire::BY_SITE, wire::LIVE, 0));
+  TopModel model(options.file, top.whole_machine ? query_from(options, wire::BY_PROCESS, wire::GROWTH, 0)
+                                                 : query_from(options, wire::BY_SITE, wire::LIVE, 0));
   return run_top_loop(model, *top.source, terminal);
 }
 
@@ -80,7 +84,9 @@ Result<> print_once(const Options& options, const TopSource& top) {
                            : top.daemon                           ? kPrivateWatchSeconds
                                                                   : kWatchSeconds;
     if (top.daemon && ::isatty(STDERR_FILENO)) {
-      print_quietly({TextLine(fmt::format("recording for {} (^C stops sooner, and --duration sets it)", format_seconds(seconds)), Style::kDim)});
+      print_quietly({TextLine(
+          fmt::format("recording for {} (^C stops sooner, and --duration sets it)", format_seconds(seconds)),
+          Style::kDim)});
     }
     Interrupts().arrives_within(std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000)));
     view = top.source->view(query);

@@ -39,8 +39,9 @@ Result<size_t> write_export(Source& source, const TopModel::Export& wanted) {
 std::future<Delivery> start_export(Source& source, const TopModel::Export& wanted) {
   return std::async(std::launch::async, [&source, wanted]() -> Delivery {
     const auto size = write_export(source, wanted);
-    const std::string message = size ? fmt::format("Wrote {} ({})", wanted.path, format_size(static_cast<double>(*size)))
-                                     : printable(size.error().message);
+    const std::string message =
+        size ? fmt::format("Wrote {} ({})", wanted.path, format_size(static_cast<double>(*size)))
+             : printable(size.error().message);
     return [message](TopModel& model) { model.state().message = message; };
   });
 }
@@ -79,7 +80,8 @@ Result<> run_top_loop(TopModel& model, Source& source, Terminal& terminal) {
     }
     // A quick answer is drawn together with the key that asked for it.
     if (redraw && pending.valid() && pending.wait_for(30ms) == std::future_status::ready) continue;
-    if (std::exchange(redraw, false)) terminal.show(draw_top(state, terminal.size()), state.prompt != TopState::Prompt::kNone);
+    if (std::exchange(redraw, false))
+      terminal.show(draw_top(state, terminal.size()), state.prompt != TopState::Prompt::kNone);
     if (const auto key = terminal.read_key(pending.valid() ? 20ms : 100ms)) {
       if (*key != 0) model.press(*key);
       redraw = true;

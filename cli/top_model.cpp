@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "cli/wording.h"
-#include "proto/wrappers.h"
 
 namespace allocprof::cli {
 namespace {
@@ -69,7 +68,8 @@ void TopModel::receive(Result<wire::ViewReply> reply) {
   if (changed_ || (timed_request_ && state_.paused)) return;
   TopLevel& list = level();
   // The cursor stays on its row as rows move, unless it is at the top.
-  const auto followed = list.cursor > 0 && list.selected() ? std::optional(list.selected()->key()) : std::nullopt;
+  const auto followed =
+      list.cursor > 0 && list.selected() ? std::optional(list.selected()->key()) : std::nullopt;
   list.view = std::move(*reply->mutable_views(0));
   list.processes = reply->views_size() > 1 ? std::optional(reply->views(1)) : std::nullopt;
   for (int row = 0; row < list.rows(); ++row) {
@@ -222,7 +222,7 @@ void TopModel::open_row() {
   } else {
     opened.title = by == wire::BY_TYPE   ? row->type()
                    : by == wire::BY_FILE ? std::string(base_name(row->site().file()))
-                                         : std::string(proto::qualified_name(row->site().function()));
+                                         : brief_name(row->site().function());
     opened.query.mutable_within()->set_by(by);
     opened.query.mutable_within()->set_key(row->key());
     opened.query.set_by(wire::BY_STACK);

@@ -9,17 +9,16 @@ namespace {
 
 using Glossary = std::initializer_list<std::pair<const char*, const char*>>;
 
-constexpr Glossary kKeyHelp = {
-    {"Up Down j k", "Move; also PgUp, PgDn, Home and End"},
-    {"Enter, Esc", "Open a process, a site's stacks or a stack; go back"},
-    {"s S", "Sort by live, live-count, growth, alloc, alloc-count or rate"},
-    {"g G", "Group by site, function, file, stack, type or process"},
-    {"Tab, p", "Switch between sites and processes; show the process pane"},
-    {"/", "Filter by text"},
-    {"Space", "Pause or resume"},
-    {"e", "Export: folded stacks for *.folded, else pprof"},
-    {"w", "Read all warnings and notes"},
-    {"q", "Quit"}};
+constexpr Glossary kKeyHelp = {{"Up Down j k", "Move; also PgUp, PgDn, Home and End"},
+                               {"Enter, Esc", "Open a process, a site's stacks or a stack; go back"},
+                               {"s S", "Sort by live, live-count, growth, alloc, alloc-count or rate"},
+                               {"g G", "Group by site, function, file, stack, type or process"},
+                               {"Tab, p", "Switch between sites and processes; show the process pane"},
+                               {"/", "Filter by text"},
+                               {"Space", "Pause or resume"},
+                               {"e", "Export: folded stacks for *.folded, else pprof"},
+                               {"w", "Read all warnings and notes"},
+                               {"q", "Quit"}};
 
 constexpr Glossary kColumnHelp = {
     {"LIVE OBJECTS", "Allocated and not yet freed; TREND is its recent history"},
@@ -59,7 +58,8 @@ TextLines stack_page(const wire::Row& row, int width) {
   lines.emplace_back();
   int depth = 0;
   for (const wire::Frame& frame : row.stack()) {
-    append(lines, wrap(fmt::format("{:3}  ", depth++), frame.function(), frame.wrapper() ? Style::kDim : Style::kPlain, width));
+    append(lines, wrap(fmt::format("{:3}  ", depth++), frame.function(),
+                       frame.wrapper() ? Style::kDim : Style::kPlain, width));
     std::string place = frame.line() != 0 ? fmt::format("{}:{}", frame.file(), frame.line()) : frame.file();
     if (!frame.module().empty()) place += (place.empty() ? "in " : " in ") + frame.module();
     if (!place.empty()) append(lines, wrap("       ", place, Style::kDim, width));
@@ -71,7 +71,8 @@ TextLines stack_page(const wire::Row& row, int width) {
 
 TextLines page_lines(const TopState& state, int width) {
   if (state.page == TopState::Page::kHelp) return help_page(width);
-  return state.page == TopState::Page::kStack ? stack_page(state.opened_stack, width) : caveats_page(state, width);
+  return state.page == TopState::Page::kStack ? stack_page(state.opened_stack, width)
+                                              : caveats_page(state, width);
 }
 
 }  // namespace allocprof::cli

@@ -33,7 +33,8 @@ TextLine sparkline(const std::deque<double>& values, bool unicode) {
   if (values.empty()) return TextLine(text);
   const auto [low, high] = std::ranges::minmax(values);
   const double range = std::max({high - low, high / 50, 1.0});
-  for (const double value : values) text += (unicode ? kBlocks : kAscii)[static_cast<size_t>((value - low) / range * 7.49)];
+  for (const double value : values)
+    text += (unicode ? kBlocks : kAscii)[static_cast<size_t>((value - low) / range * 7.49)];
   return TextLine(text, low == high ? Style::kDim : Style::kAccent);
 }
 
@@ -62,14 +63,16 @@ class TopPainter {
     TextLine title("allocprof", Style::kAccent);
     if (!is_live_) title.add("  " + printable(base_name(state_.file)));
     if (root) title.add("  " + subject_text(root->summary()), Style::kBold);
-    for (size_t i = 1; i < state_.levels.size(); ++i) title.add(" > ", Style::kDim).add(state_.levels[i].title, Style::kBold);
+    for (size_t i = 1; i < state_.levels.size(); ++i)
+      title.add(" > ", Style::kDim).add(state_.levels[i].title, Style::kBold);
 
     TextLine status;
     if (state_.fault) {
       status.add(state_.fault->code == kNoDaemon ? "DISCONNECTED  " : "STALE  ", Style::kBad);
     } else if (state_.paused) {
       status.add("PAUSED  ", Style::kWarning);
-    } else if (is_live_ && level_.view && level_.view->summary().running() == 0 && level_.view->summary().processes() > 0) {
+    } else if (is_live_ && level_.view && level_.view->summary().running() == 0 &&
+               level_.view->summary().processes() > 0) {
       status.add("ENDED  ", Style::kWarning);
     }
     if (level_.view && level_.view->summary().elapsed_seconds() > 0) {
@@ -79,7 +82,8 @@ class TopPainter {
   }
 
   // Adds "label value" if it fits.
-  void add_fact(TextLine& line, const std::string& label, const std::string& value, Style style = Style::kPlain) const {
+  void add_fact(TextLine& line, const std::string& label, const std::string& value,
+                Style style = Style::kPlain) const {
     TextLine fact(line.spans.empty() ? "" : "   ");
     fact.add(label.empty() ? "" : label + " ", Style::kDim).add(value, style);
     if (line.spans.empty() || line.width() + fact.width() <= size_.width) line.add(fact);
@@ -93,17 +97,23 @@ class TopPainter {
       const bool blind = summary.uncovered() > 0 && summary.uncovered() == summary.processes();
       add_fact(lines[0], "live", blind ? "not covered" : figure_text(total.live()), Style::kBold);
       if (is_live_ && !blind) {
-        add_fact(lines[0], "growth", rate_text(total.growth(), true) + "/s");
-        add_fact(lines[0], "alloc", rate_text(total.rate(), false) + "/s");
+        add_fact(lines[0], "growth",
+                 (total.live().estimated() ? "~" : "") + rate_text(total.growth(), true) + "/s");
+        add_fact(lines[0], "alloc",
+                 (total.allocated().estimated() ? "~" : "") + rate_text(total.rate(), false) + "/s");
       }
       if (!blind) add_fact(lines[0], "allocated", bytes_text(total.allocated()));
-      if (summary.rss_bytes() > 0) add_fact(lines[1], "RSS", format_size(static_cast<double>(summary.rss_bytes())));
+      if (summary.rss_bytes() > 0)
+        add_fact(lines[1], "RSS", format_size(static_cast<double>(summary.rss_bytes())));
       add_fact(lines[1], "", accuracy_text(summary), summary.exact() ? Style::kGood : Style::kPlain);
-      add_fact(lines[1], "lost", std::to_string(summary.lost_events()), summary.lost_events() > 0 ? Style::kBad : Style::kPlain);
+      add_fact(lines[1], "lost", std::to_string(summary.lost_events()),
+               summary.lost_events() > 0 ? Style::kBad : Style::kPlain);
       if (is_live_) add_fact(lines[1], "overhead", percent_text(summary.overhead_percent()));
-      if (summary.coverage() < 1) add_fact(lines[1], "coverage", coverage_text(summary.coverage()), Style::kWarning);
+      if (summary.coverage() < 1)
+        add_fact(lines[1], "coverage", coverage_text(summary.coverage()), Style::kWarning);
       if (summary.has_subject() && summary.processes() == 1 && !blind) {
-        add_fact(lines[1], "", allocators_text(summary.subject()) + " by " + summary.subject().mode(), Style::kDim);
+        add_fact(lines[1], "", allocators_text(summary.subject()) + " by " + summary.subject().mode(),
+                 Style::kDim);
       }
     }
     append(lines, caveats());
@@ -113,7 +123,10 @@ class TopPainter {
   TextLines caveats() const {
     TextLines lines;
     if (state_.fault) {
-      append(lines, wrap("", state_.fault->code == kNoDaemon ? "The daemon is gone. These are its last figures; retrying." : state_.fault->message,
+      append(lines, wrap("",
+                         state_.fault->code == kNoDaemon
+                             ? "The daemon is gone. These are its last figures; retrying."
+                             : state_.fault->message,
                          Style::kBad, size_.width));
     }
     if (level_.view) append(lines, caveat_lines(level_.view->summary(), size_.width));
@@ -142,9 +155,14 @@ class TopPainter {
   }
 
   TextLines list(int height) {
-    std::string choice = fmt::format("by {}, sorted by {}", name_of(kGroupingNames, level_.query.by()), name_of(kOrderNames, level_.query.order()));
+    std::string choice = fmt::format("by {}, sorted by {}", name_of(kGroupingNames, level_.query.by()),
+                                     name_of(kOrderNames, level_.query.order()));
     if (!level_.query.filter().empty()) choice += fmt::format(", with '{}'", level_.query.filter());
-    TextLines lines{rule(choice, level_.rows() == 0 ? "" : fmt::format("{}/{}", level_.cursor + 1, level_.view->row_count()))};
+    if (table().over_time && level_.rows() > 0 && size_.width >= 70) {
+      choice += ", rates over " + format_seconds(level_.view->window_seconds());
+    }
+    TextLines lines{rule(
+        choice, level_.rows() == 0 ? "" : fmt::format("{}/{}", level_.cursor + 1, level_.view->row_count()))};
     if (!level_.view) {
       if (!state_.fault) lines.emplace_back("Reading symbols...", Style::kDim);
       return lines;
@@ -154,10 +172,16 @@ class TopPainter {
     if (level_.rows() == 0) {
       append(lines, wrap("", emptiness_text(*level_.view), Style::kPlain, size_.width));
     } else {
-      level_.scroll = std::clamp(std::min(level_.scroll, level_.rows() - rows), std::max(level_.cursor - rows + 1, 0), level_.cursor);
+      level_.scroll = std::clamp(std::min(level_.scroll, level_.rows() - rows),
+                                 std::max(level_.cursor - rows + 1, 0), level_.cursor);
       ViewTable main = table();
-      if (is_live_) main.trend = [this](const wire::Row& row) { return sparkline(level_.trends[row.key()], size_.unicode); };
-      append(lines, main.lines(*level_.view, level_.scroll, std::min(level_.scroll + rows, level_.rows()), size_.width));
+      main.one_site = level_.query.has_within() && level_.query.within().by() == wire::BY_SITE;
+      if (is_live_)
+        main.trend = [this](const wire::Row& row) {
+          return sparkline(level_.trends[row.key()], size_.unicode);
+        };
+      append(lines, main.lines(*level_.view, level_.scroll, std::min(level_.scroll + rows, level_.rows()),
+                               size_.width));
       lines[2 + level_.cursor - level_.scroll].highlighted = true;
     }
     lines.resize(height - height_of(below));
@@ -169,8 +193,10 @@ class TopPainter {
   TextLines pane(int height) const {
     const wire::Row* row = level_.selected();
     if (height < 10) return {};
-    if (row && level_.view->by() == wire::BY_STACK) return stack_pane(*row, std::max(height / 2, height - level_.rows() - 1));
-    if (state_.process_pane && level_.processes && level_.processes->rows_size() > 1 && level_.view->by() != wire::BY_PROCESS) {
+    if (row && level_.view->by() == wire::BY_STACK)
+      return stack_pane(*row, std::max(height / 2, height - level_.rows() - 1));
+    if (state_.process_pane && level_.processes && level_.processes->rows_size() > 1 &&
+        level_.view->by() != wire::BY_PROCESS) {
       const wire::View& view = *level_.processes;
       const int rows = std::min(view.rows_size(), std::max(height / 3 - 1, 2));
       TextLines lines{rule("processes", fmt::format("{} of {}", rows, view.row_count()))};
@@ -183,11 +209,14 @@ class TopPainter {
   static std::string details(const wire::Row& row) {
     if (row.has_process()) {
       const wire::Image& image = row.process();
-      return fmt::format("{}, {}, RSS {}{}: {}", allocators_text(image), mode_text(image), format_size(static_cast<double>(image.rss_bytes())),
+      return fmt::format("{}, {}, RSS {}{}: {}", allocators_text(image), mode_text(image),
+                         format_size(static_cast<double>(image.rss_bytes())),
                          image.unit().empty() ? "" : ", " + image.unit(), command_text(image));
     }
     const wire::Frame& site = row.site();
-    const std::string place = site.file().empty() ? site.module() : site.line() == 0 ? site.file() : fmt::format("{}:{}", site.file(), site.line());
+    const std::string place = site.file().empty() ? site.module()
+                              : site.line() == 0  ? site.file()
+                                                  : fmt::format("{}:{}", site.file(), site.line());
     return fmt::format("allocated {}{}", figure_text(row.allocated()), place.empty() ? "" : " at " + place);
   }
 
@@ -196,9 +225,12 @@ class TopPainter {
     int first = 0;
     while (row.stack_size() - first >= height && row.stack(first).wrapper()) ++first;
     const int end = std::min(row.stack_size(), first + height - 1);
-    TextLines lines{rule("stack", end - first < row.stack_size() ? fmt::format("Enter: all {} frames", row.stack_size()) : "")};
+    TextLines lines{rule("stack", end - first < row.stack_size()
+                                      ? fmt::format("Enter: all {} frames", row.stack_size())
+                                      : "")};
     for (int i = first; i < end; ++i) {
-      lines.emplace_back(fmt::format("{:3}  ", i), Style::kDim).add(frame_line(row.stack(i), size_.width - 5));
+      lines.emplace_back(fmt::format("{:3}  ", i), Style::kDim)
+          .add(frame_line(row.stack(i), size_.width - 5));
     }
     lines.resize(height);
     return lines;
@@ -240,7 +272,10 @@ class TopPainter {
     if (is_live_) hint("Space", state_.paused ? "resume" : "pause");
     hint("e", "export");
     hint("Tab", level_.query.by() == wire::BY_PROCESS ? "sites" : "processes");
-    return line.add("?", Style::kAccent).add(" help  ", Style::kDim).add("q", Style::kAccent).add(" quit", Style::kDim);
+    return line.add("?", Style::kAccent)
+        .add(" help  ", Style::kDim)
+        .add("q", Style::kAccent)
+        .add(" quit", Style::kDim);
   }
 
   TopState& state_;
@@ -254,8 +289,11 @@ class TopPainter {
 
 TextLines draw_top(TopState& state, const ScreenSize& size) {
   const bool fits = size.width >= kSmallestWidth && size.height >= kSmallestHeight;
-  TextLines lines = fits ? TopPainter(state, size).paint()
-                         : wrap("", fmt::format("Enlarge this window to {}x{}, or press q.", kSmallestWidth, kSmallestHeight), Style::kPlain, size.width);
+  TextLines lines =
+      fits ? TopPainter(state, size).paint()
+           : wrap("",
+                  fmt::format("Enlarge this window to {}x{}, or press q.", kSmallestWidth, kSmallestHeight),
+                  Style::kPlain, size.width);
   lines.resize(size.height);
   for (TextLine& line : lines) line.clip(size.width);
   return lines;

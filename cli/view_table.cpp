@@ -5,27 +5,31 @@
 #include "base/units.h"
 #include "cli/choices.h"
 #include "cli/wording.h"
-#include "proto/wrappers.h"
 
 namespace allocprof::cli {
 namespace {
 
 using RowCell = std::function<TextLine(const wire::Row&)>;
 
-TextLine figure_cell(std::string text, double value) { return TextLine(std::move(text), value == 0 ? Style::kDim : Style::kPlain); }
+TextLine figure_cell(std::string text, double value) {
+  return TextLine(std::move(text), value == 0 ? Style::kDim : Style::kPlain);
+}
 
 TextLine rate_cell(const wire::View& view, double rate, const wire::Figure& figure, bool is_growth) {
   if (view.window_seconds() == 0) return TextLine("-", Style::kDim);
   const std::string text = rate_text(rate, is_growth);
   if (text == "0") return TextLine(text, Style::kDim);
-  return TextLine((figure.estimated() ? "~" : "") + text, !is_growth ? Style::kPlain : rate > 0 ? Style::kWarning : Style::kGood);
+  return TextLine((figure.estimated() ? "~" : "") + text, !is_growth ? Style::kPlain
+                                                          : rate > 0 ? Style::kWarning
+                                                                     : Style::kGood);
 }
 
 std::vector<Column> figure_columns(const ViewTable& table, const wire::View& view) {
   std::vector<Column> columns;
   const wire::Order order = table.order;
   const auto add = [&](const char* title, int width, int dispensability, bool sorted, const RowCell& cell) {
-    columns.push_back({title, [&view, cell](int row) { return cell(view.rows(row)); }, false, width, dispensability, sorted});
+    columns.push_back({title, [&view, cell](int row) { return cell(view.rows(row)); }, false, width,
+                       dispensability, sorted});
   };
   const auto any = [&](auto has) { return std::ranges::any_of(view.rows(), has); };
   const bool by_allocated = order == wire::ALLOC || order == wire::ALLOC_COUNT || order == wire::RATE;
@@ -33,22 +37,27 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
   const int size_width = table.over_time || table.brief ? 9 : 0;
 
   if (!table.brief || !by_allocated) {
-    add("LIVE", size_width, 0, order == wire::LIVE, [](auto& row) { return figure_cell(bytes_text(row.live()), row.live().bytes()); });
+    add("LIVE", size_width, 0, order == wire::LIVE,
+        [](auto& row) { return figure_cell(bytes_text(row.live()), row.live().bytes()); });
     if (view.total().live().error_bytes() >= 1) {
-      add("+-", 4, by_allocated ? 8 : 1, false, [](auto& row) { return TextLine(error_text(row.live()), Style::kDim); });
+      add("+-", 4, by_allocated || view.by() == wire::BY_PROCESS ? 4 : 1, false,
+          [](auto& row) { return TextLine(error_text(row.live()), Style::kDim); });
     }
     if (table.over_time) {
-      add("GROWTH/s", size_width + 1, 1, order == wire::GROWTH, [&view](auto& row) { return rate_cell(view, row.growth(), row.live(), true); });
+      add("GROWTH/s", size_width + 1, 1, order == wire::GROWTH,
+          [&view](auto& row) { return rate_cell(view, row.growth(), row.live(), true); });
     }
     add("OBJECTS", 0, view.by() == wire::BY_PROCESS ? 9 : 4, order == wire::LIVE_COUNT,
         [](auto& row) { return figure_cell(objects_text(row.live()), row.live().objects()); });
   }
   if (!table.brief && any([](auto& row) { return row.has_unknown(); })) {
-    add("UNKNOWN", 0, 5, false, [](auto& row) { return figure_cell(bytes_text(row.unknown()), row.unknown().bytes()); });
+    add("UNKNOWN", 0, 5, false,
+        [](auto& row) { return figure_cell(bytes_text(row.unknown()), row.unknown().bytes()); });
   }
   if (!table.brief && any([](auto& row) { return row.shared_bytes() > 0; })) {
     add("SHARED", 0, 5, false, [](auto& row) {
-      return figure_cell((row.live().estimated() ? "~" : "") + format_size(row.shared_bytes()), row.shared_bytes());
+      return figure_cell((row.live().estimated() ? "~" : "") + format_size(row.shared_bytes()),
+                         row.shared_bytes());
     });
   }
   if (table.over_time) {
@@ -59,7 +68,8 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
     add("ALLOCATED", 0, table.over_time ? 7 : 2, order == wire::ALLOC,
         [](auto& row) { return figure_cell(bytes_text(row.allocated()), row.allocated().bytes()); });
     if (view.total().allocated().error_bytes() >= 1) {
-      add("+-", 4, order == wire::ALLOC ? 1 : 8, false, [](auto& row) { return TextLine(error_text(row.allocated()), Style::kDim); });
+      add("+-", 4, order == wire::ALLOC ? 1 : 8, false,
+          [](auto& row) { return TextLine(error_text(row.allocated()), Style::kDim); });
     }
     add("ALLOCS", 0, table.over_time ? 10 : 3, order == wire::ALLOC_COUNT,
         [](auto& row) { return figure_cell(objects_text(row.allocated()), row.allocated().objects()); });
@@ -71,42 +81,57 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
   return columns;
 }
 
-}  // namespace
-
-std::vector<Column> capture_columns(const std::function<const wire::Image&(int row)>& image) {
-  const auto allocator = [image](int row) {
-    return TextLine(allocators_text(image(row)), image(row).allocators().empty() ? Style::kWarning : Style::kPlain);
-  };
-  const auto mode = [image](int row) {
-    return image(row).end() == wire::Image::RUNNING ? TextLine(mode_text(image(row))) : TextLine(state_text(image(row)), Style::kDim);
-  };
-  const auto overhead = [image](int row) { return TextLine(percent_text(image(row).overhead_percent())); };
-  const auto coverage = [image](int row) {
-    if (image(row).allocators().empty()) return TextLine("-", Style::kDim);
-    return TextLine(coverage_text(image(row).coverage()), image(row).coverage() < 1 ? Style::kWarning : Style::kPlain);
-  };
-  return {{"ALLOCATOR", allocator, true, 0, 2}, {"MODE", mode, true, 0, 3}, {"COST", overhead, false, 0, 2}, {"COVER", coverage, false, 0, 2}};
+TextLine stack_name(const wire::Row& row, bool with_site, int width) {
+  TextLine name;
+  bool at_site = true;
+  for (const wire::Frame& frame : row.stack()) {
+    if (frame.wrapper()) continue;
+    const bool is_site = std::exchange(at_site, false);
+    if (is_site && !with_site) continue;
+    if (name.width() > width) break;
+    if (!is_site) name.add(name.spans.empty() ? "< " : " < ", Style::kDim);
+    name.add(brief_name(frame.function()));
+    if (frame.line() != 0) name.add(":" + std::to_string(frame.line()), Style::kDim);
+  }
+  return name.spans.empty() ? frame_line(row.site(), width) : name;
 }
 
 TextLine row_name(const wire::Row& row, wire::Grouping by, int width) {
   const wire::Frame& site = row.site();
-  if (by == wire::BY_PROCESS) {
-    const std::string command = command_text(row.process());
-    // In a narrow column, the folders of a command would crowd out its name.
-    return TextLine(text_width(command) > width && width < 30 && row.has_process() ? row.process().comm() : command);
-  }
-  if (by == wire::BY_TYPE) return row.type().empty() ? TextLine("[no type]", Style::kDim) : TextLine(row.type());
-  if (by == wire::BY_FILE) {
-    return TextLine(!site.file().empty() ? site.file() : !site.module().empty() ? site.module() : "[no file]");
-  }
-  TextLine name = frame_line(site, width);
-  bool past_site = false;
-  for (const wire::Frame& frame : row.stack()) {
-    if (frame.wrapper() || !std::exchange(past_site, true)) continue;
-    if (name.width() > width) break;
-    name.add(" < ", Style::kDim).add(std::string(proto::qualified_name(frame.function())));
-  }
-  return name;
+  if (by == wire::BY_PROCESS) return command_line(row.process(), width);
+  if (by == wire::BY_TYPE)
+    return row.type().empty() ? TextLine("[no type]", Style::kDim) : TextLine(row.type());
+  if (by != wire::BY_FILE) return frame_line(site, width);
+  const std::string& file = site.file().empty() ? site.module() : site.file();
+  return TextLine(file.empty() ? "[no file]" : keep_end(file, width));
+}
+
+}  // namespace
+
+std::vector<Column> capture_columns(const std::function<const wire::Image&(int row)>& image) {
+  const auto allocator = [image](int row) {
+    return TextLine(allocators_text(image(row)),
+                    image(row).allocators().empty() ? Style::kWarning : Style::kPlain);
+  };
+  const auto mode = [image](int row) {
+    return image(row).end() == wire::Image::RUNNING ? TextLine(image(row).mode())
+                                                    : TextLine(state_text(image(row)), Style::kDim);
+  };
+  const auto interval = [image](int row) {
+    const auto bytes = static_cast<double>(image(row).sample_bytes());
+    return bytes == 0 ? TextLine("all", Style::kDim) : TextLine(format_size(bytes));
+  };
+  const auto overhead = [image](int row) { return TextLine(percent_text(image(row).overhead_percent())); };
+  const auto coverage = [image](int row) {
+    if (image(row).allocators().empty()) return TextLine("-", Style::kDim);
+    return TextLine(coverage_text(image(row).coverage()),
+                    image(row).coverage() < 1 ? Style::kWarning : Style::kPlain);
+  };
+  return {{"ALLOCATOR", allocator, true, 0, 2},
+          {"MODE", mode, true, 0, 3},
+          {"SAMPLE", interval, false, 0, 6},
+          {"COST", overhead, false, 0, 2},
+          {"COVER", coverage, false, 0, 2}};
 }
 
 TextLines ViewTable::lines(const wire::View& view, int first, int end, int width) const {
@@ -114,14 +139,22 @@ TextLines ViewTable::lines(const wire::View& view, int first, int end, int width
   const bool processes = view.by() == wire::BY_PROCESS;
   if (processes) {
     const auto image = [&view](int row) -> const wire::Image& { return view.rows(row).process(); };
-    columns.insert(columns.begin(), {"PID", [image](int row) { return TextLine(std::to_string(image(row).pid())); }});
+    columns.insert(columns.begin(),
+                   {"PID", [image](int row) { return TextLine(std::to_string(image(row).pid())); }});
     if (!brief) std::ranges::move(capture_columns(image), std::back_inserter(columns));
   }
   std::string title(name_of(kGroupingNames, view.by()));
   for (char& c : title) c -= 'a' - 'A';
   int room = 0;
-  columns.push_back({title, [&](int row) { return row_name(view.rows(row), view.by(), room); }, true});
-  const int least = processes ? std::max(10, width / 4 - 10) : std::max(22, width * 2 / 5 - 10);
+  columns.push_back({title,
+                     [&](int row) {
+                       return view.by() == wire::BY_STACK ? stack_name(view.rows(row), !one_site, room)
+                                                          : row_name(view.rows(row), view.by(), room);
+                     },
+                     true});
+  const int least = processes                     ? std::max(10, width / 4 - 10)
+                    : view.by() == wire::BY_STACK ? width / 2
+                                                  : std::max(22, width * 2 / 5 - 10);
   room = room_for_last(columns, first, end, width, least);
   return lay_out(columns, first, end, width, least);
 }

@@ -10,14 +10,12 @@ struct ViewTable {
   wire::Order order = wire::LIVE;
   bool over_time = false;  // Show growth and rate.
   bool brief = false;      // Show only the figure that the rows are sorted by.
+  bool one_site = false;   // The rows are stacks of one site, so their names leave it out.
   std::function<TextLine(const wire::Row&)> trend;
 
   // Titles, then the rows from `first` to before `end`.
   TextLines lines(const wire::View& view, int first, int end, int width) const;
 };
-
-// What a row is called.
-TextLine row_name(const wire::Row& row, wire::Grouping by, int width);
 
 // Allocator, mode, overhead and coverage.
 std::vector<Column> capture_columns(const std::function<const wire::Image&(int row)>& image);

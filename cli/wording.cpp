@@ -27,20 +27,14 @@ std::string without_template_arguments(std::string_view name) {
 
 std::string shortened(const std::string& function, int width) {
   if (text_width(function) <= width) return function;
-  std::string name(proto::qualified_name(function));
-  if (text_width(name) > width) name = without_template_arguments(name);
-  if (text_width(name) <= width) return name;
+  const std::string name(proto::qualified_name(function));
   // The end of a qualified name says the most.
-  std::string_view tail = name;
-  for (int excess = text_width(name) - (width - 2); excess > 0 && !tail.empty();) {
-    const std::string_view before = tail;
-    take_character(tail);
-    excess -= text_width(before.substr(0, before.size() - tail.size()));
-  }
-  return ".." + std::string(tail);
+  return text_width(name) <= width ? name : keep_end(brief_name(function), width);
 }
 
-std::string interval_text(uint64_t sample_bytes) { return "1/" + format_size(static_cast<double>(sample_bytes)); }
+std::string interval_text(uint64_t sample_bytes) {
+  return "1/" + format_size(static_cast<double>(sample_bytes));
+}
 
 }  // namespace
 
@@ -48,7 +42,9 @@ std::string count_of(size_t count, std::string_view one, std::string_view many) 
   return fmt::format("{} {}", count, count == 1 ? one : many);
 }
 
-std::string bytes_text(const wire::Figure& figure) { return (figure.estimated() ? "~" : "") + format_size(figure.bytes()); }
+std::string bytes_text(const wire::Figure& figure) {
+  return (figure.estimated() ? "~" : "") + format_size(figure.bytes());
+}
 
 std::string objects_text(const wire::Figure& figure) {
   return (figure.estimated() ? "~" : "") + format_count(figure.objects());
@@ -61,13 +57,27 @@ std::string error_text(const wire::Figure& figure) {
 
 std::string figure_text(const wire::Figure& figure) {
   const std::string error = error_text(figure);
-  return fmt::format("{}{} in {} {}", bytes_text(figure), error.empty() ? "" : " (+-" + error + ")", objects_text(figure),
-                     std::round(figure.objects()) == 1 ? "object" : "objects");
+  return fmt::format("{}{} in {} {}", bytes_text(figure), error.empty() ? "" : " (+-" + error + ")",
+                     objects_text(figure), std::round(figure.objects()) == 1 ? "object" : "objects");
 }
 
 std::string rate_text(double bytes_per_second, bool with_sign) {
   if (std::abs(bytes_per_second) < 0.5) return "0";
   return (with_sign && bytes_per_second > 0 ? "+" : "") + format_size(bytes_per_second);
+}
+
+std::string keep_end(std::string_view text, int width) {
+  if (text_width(text) <= width) return std::string(text);
+  for (int excess = text_width(text) - (width - 2); excess > 0 && !text.empty();) {
+    const std::string_view before = text;
+    take_character(text);
+    excess -= text_width(before.substr(0, before.size() - text.size()));
+  }
+  return ".." + std::string(text);
+}
+
+std::string brief_name(std::string_view function) {
+  return without_template_arguments(proto::qualified_name(function));
 }
 
 TextLine frame_line(const wire::Frame& frame, int width) {
@@ -105,13 +115,22 @@ std::string command_text(const wire::Image& image) {
   return image.command_line().empty() ? image.comm() : image.command_line();
 }
 
+TextLine command_line(const wire::Image& image, int width) {
+  const std::string command = command_text(image);
+  if (text_width(command) <= width) return TextLine(command);
+  return TextLine(command.substr(command.rfind('/', command.find(' ')) + 1));
+}
+
 std::string percent_text(double percent) { return fmt::format("{:.1f}%", percent); }
 
 // Rounded down, so that 100% means all.
-std::string coverage_text(double coverage) { return fmt::format("{:.0f}%", std::floor(coverage * 100 + 1e-9)); }
+std::string coverage_text(double coverage) {
+  return fmt::format("{:.0f}%", std::floor(coverage * 100 + 1e-9));
+}
 
 std::string subject_text(const wire::Summary& summary) {
-  if (!summary.has_subject()) return summary.processes() == 0 ? "" : count_of(summary.processes(), "process", "processes");
+  if (!summary.has_subject())
+    return summary.processes() == 0 ? "" : count_of(summary.processes(), "process", "processes");
   const std::string name = fmt::format("{} ({})", summary.subject().comm(), summary.subject().pid());
   return summary.processes() <= 1 ? name : fmt::format("{} and {} more", name, summary.processes() - 1);
 }
@@ -123,7 +142,8 @@ std::string accuracy_text(const wire::Summary& summary) {
 
 std::string emptiness_text(const wire::View& view) {
   const wire::Summary& summary = view.summary();
-  if (view.total().allocated().objects() > 0 || view.total().live().objects() > 0) return "Nothing matches the filter.";
+  if (view.total().allocated().objects() > 0 || view.total().live().objects() > 0)
+    return "Nothing matches the filter.";
   if (summary.processes() == 0) return "No process is profiled; add one with 'allocprof attach --pid PID'.";
   if (summary.uncovered() == summary.processes()) {
     return "No allocator is covered, so nothing can be shown; 'allocprof doctor --pid PID' says why.";
@@ -133,7 +153,8 @@ std::string emptiness_text(const wire::View& view) {
 
 TextLines caveat_lines(const wire::Summary& summary, int width) {
   TextLines lines;
-  for (const std::string& warning : summary.warnings()) append(lines, wrap("warning: ", warning, Style::kWarning, width));
+  for (const std::string& warning : summary.warnings())
+    append(lines, wrap("warning: ", warning, Style::kWarning, width));
   for (const std::string& note : summary.notes()) append(lines, wrap("note: ", note, Style::kDim, width));
   return lines;
 }

@@ -17,6 +17,10 @@ std::string error_text(const wire::Figure& figure);
 std::string figure_text(const wire::Figure& figure);
 std::string rate_text(double bytes_per_second, bool with_sign);
 
+// `text`, or ".." and as much of its end as fits.
+std::string keep_end(std::string_view text, int width);
+// Without arguments or template arguments.
+std::string brief_name(std::string_view function);
 // "name  file.c:12". If that is wider than `width`, the name loses its arguments, then its middle.
 TextLine frame_line(const wire::Frame& frame, int width);
 
@@ -26,6 +30,8 @@ std::string mode_text(const wire::Image& image);
 // "running", "exit 0", "SIGKILL", "exec"...
 std::string state_text(const wire::Image& image);
 std::string command_text(const wire::Image& image);
+// Loses the folders of the program if it is wider than `width`.
+TextLine command_line(const wire::Image& image, int width);
 std::string percent_text(double percent);
 std::string coverage_text(double coverage);
 

@@ -11,8 +11,10 @@ bool asks_about_profile(const wire::Request& request) {
 
 Result<wire::Reply> answer_from(const Profile& profile, const wire::Request& request, Viewer& viewer) {
   if (request.has_view()) return to_reply(viewer.view(profile, request.view()), &wire::Reply::mutable_view);
-  if (request.has_lineage()) return to_reply(lineage(profile, request.lineage()), &wire::Reply::mutable_lineage);
-  if (request.has_file()) return to_reply(export_profile(profile, request.file()), &wire::Reply::mutable_file);
+  if (request.has_lineage())
+    return to_reply(lineage(profile, request.lineage()), &wire::Reply::mutable_lineage);
+  if (request.has_file())
+    return to_reply(export_profile(profile, request.file()), &wire::Reply::mutable_file);
   return fail("only a daemon can answer that, not a file");
 }
 

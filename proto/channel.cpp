@@ -31,7 +31,8 @@ Result<> transfer(int socket, short direction, void* data, size_t size, Deadline
       size -= moved;
       continue;
     }
-    if (moved == 0 || (errno != EAGAIN && errno != EINTR)) return fail("the connection was closed", ECONNRESET);
+    if (moved == 0 || (errno != EAGAIN && errno != EINTR))
+      return fail("the connection was closed", ECONNRESET);
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Deadline::clock::now()).count();
     if (left <= 0) return fail("no answer came in time", ETIMEDOUT);
     pollfd ready{socket, direction, 0};
@@ -63,7 +64,8 @@ Result<Fd> connect_socket(const std::string& path) {
   const auto address = socket_address(path);
   if (!address) return fail(address.error());
   Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!socket || ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0) {
+  if (!socket ||
+      ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0) {
     const int code = errno;
     return fail_errno("cannot connect to " + printable(path), code);
   }
@@ -85,11 +87,13 @@ Result<> receive_message(int socket, google::protobuf::MessageLite& message, siz
   const Deadline deadline = Deadline::clock::now() + patience;
   FrameHeader header;
   if (auto got = transfer(socket, POLLIN, &header, sizeof header, deadline); !got) return got;
-  if (header.magic != FrameHeader().magic) return fail("the peer does not speak allocprof's protocol", EPROTO);
+  if (header.magic != FrameHeader().magic)
+    return fail("the peer does not speak allocprof's protocol", EPROTO);
   if (header.version != kProtocolVersion) {
-    return fail(fmt::format("the peer speaks protocol {}, not {}; use allocprof and allocprofd of one release",
-                            int{header.version}, int{kProtocolVersion}),
-                EPROTO);
+    return fail(
+        fmt::format("the peer speaks protocol {}, not {}; use allocprof and allocprofd of one release",
+                    int{header.version}, int{kProtocolVersion}),
+        EPROTO);
   }
   const size_t size = le32toh(header.length);
   if (size > max_bytes) return oversized(size, max_bytes);

@@ -1,4 +1,5 @@
-// Messages on a Unix socket. Each is "APF", the protocol's version, a 32-bit little-endian length, and a protobuf.
+// Messages on a Unix socket. Each is "APF", the protocol's version, a 32-bit little-endian length, and a
+// protobuf.
 #pragma once
 
 #include <google/protobuf/message_lite.h>

@@ -58,7 +58,8 @@ Result<std::string> encode_folded(const Scope& scope, const Measure& measure) {
     }
     text.back() = ' ';
     text.append(std::to_string(value)).push_back('\n');
-    if (text.size() > kMaxReplyBytes) return fail("the folded stacks pass 1 GiB; export pprof, or fewer processes");
+    if (text.size() > kMaxReplyBytes)
+      return fail("the folded stacks pass 1 GiB; export pprof, or fewer processes");
   }
   return text;
 }

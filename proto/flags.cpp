@@ -43,8 +43,8 @@ double percent_argument(const std::string& text) {
   double percent = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), percent);
   if (error != std::errc() || end != digits.end() || !(percent > 0 && percent <= 100)) {
-    throw CLI::ValidationError("--max-overhead",
-                               fmt::format("'{}' is neither a percentage above 0 and up to 100 nor 'off'", text));
+    throw CLI::ValidationError(
+        "--max-overhead", fmt::format("'{}' is neither a percentage above 0 and up to 100 nor 'off'", text));
   }
   return percent;
 }
@@ -69,14 +69,13 @@ void add_target_flags(CLI::App& app, wire::Targets& targets) {
     for (std::string word; words >> word;) targets.add_pids(pid_argument("--pid", word));
     if (targets.pids_size() == before) throw CLI::ValidationError("--pid", "the value is empty");
   };
-  const std::array selectors{
-      add_value(app, "-p,--pid", "PID[,PID]", "These processes", add_pids),
-      add_value(app, "--name", "GLOB", "Processes with this name, now or later",
-                [&targets](const std::string& name) { targets.add_names(name); }),
-      add_value(app, "--cgroup", "PATH", "Processes in this cgroup or below it",
-                [&targets](const std::string& path) { targets.add_cgroups(path); }),
-      add_value(app, "--unit", "NAME", "Processes of this systemd unit",
-                [&targets](const std::string& unit) { targets.add_units(unit); })};
+  const std::array selectors{add_value(app, "-p,--pid", "PID[,PID]", "These processes", add_pids),
+                             add_value(app, "--name", "GLOB", "Processes with this name, now or later",
+                                       [&targets](const std::string& name) { targets.add_names(name); }),
+                             add_value(app, "--cgroup", "PATH", "Processes in this cgroup or below it",
+                                       [&targets](const std::string& path) { targets.add_cgroups(path); }),
+                             add_value(app, "--unit", "NAME", "Processes of this systemd unit",
+                                       [&targets](const std::string& unit) { targets.add_units(unit); })};
   auto* all = app.add_flag_callback("--all", [&targets] { targets.set_all(true); }, "Every process");
   all->group("Targets")->option_text(" ");
   for (CLI::Option* selector : selectors) repeatable(selector)->group("Targets")->excludes(all);
@@ -89,19 +88,24 @@ void add_capture_flags(CLI::App& app, wire::CaptureSettings& capture) {
   const auto flag = [&app](const char* name, const char* help, const std::function<void()>& on_set) {
     return app.add_flag_callback(name, on_set, help)->group("Capture")->option_text(" ");
   };
-  const auto value = [&app](const char* name, const char* value_name, const char* help, const OnValue& on_value) {
+  const auto value = [&app](const char* name, const char* value_name, const char* help,
+                            const OnValue& on_value) {
     return add_value(app, name, value_name, help, on_value)->group("Capture");
   };
-  auto* exact = flag("--exact", "Record every allocation, whatever it costs", [&] { capture.set_exact(true); });
+  auto* exact =
+      flag("--exact", "Record every allocation, whatever it costs", [&] { capture.set_exact(true); });
   value("--sample", "SIZE", "Sample once in this many bytes, on average", [&](const std::string& text) {
     capture.set_sample_bytes(usable("--sample", parse_size(text)));
     if (capture.sample_bytes() == 0 || capture.sample_bytes() > uint64_t{1} << 30) {
-      throw CLI::ValidationError("--sample", "the interval must be from 1 byte to 1GiB; --exact records everything");
+      throw CLI::ValidationError("--sample",
+                                 "the interval must be from 1 byte to 1GiB; --exact records everything");
     }
   })->excludes(exact);
-  auto* fast = flag("--fast", "Filter calls with a small gate inside the target", [&] { capture.set_fast(true); });
-  flag("--no-fast", "Use uprobes alone: nothing runs in the target", [&] { capture.set_fast(false); })
-      ->excludes(fast);
+  auto* fast =
+      flag("--fast", "Filter calls with a small gate inside the target", [&] { capture.set_fast(true); });
+  flag("--no-fast", "Use uprobes alone: nothing runs in the target", [&] {
+    capture.set_fast(false);
+  })->excludes(fast);
   value("--max-overhead", "PCT|off", "The share of a core that probes may cost a process",
         [&capture, exact](const std::string& text) {
           capture.set_max_overhead_percent(percent_argument(text));

@@ -55,14 +55,16 @@ Result<std::string> gzip(std::string_view bytes) {
 
 Result<std::string> gunzip(std::string_view bytes, size_t max_bytes) {
   z_stream stream = stream_over(bytes);
-  if (bytes.size() > UINT_MAX || inflateInit2(&stream, kGzipWindowBits) != Z_OK) return fail("it is too large");
+  if (bytes.size() > UINT_MAX || inflateInit2(&stream, kGzipWindowBits) != Z_OK)
+    return fail("it is too large");
   const StreamGuard guard(&stream, inflateEnd);
   std::string output;
   while (true) {
     const int status = step(stream, inflate, Z_NO_FLUSH, output);
     const size_t consumed = bytes.size() - stream.avail_in;
     if (output.size() > max_bytes) {
-      return fail(fmt::format("it unpacks to more than the limit of {}", format_size(static_cast<double>(max_bytes))));
+      return fail(fmt::format("it unpacks to more than the limit of {}",
+                              format_size(static_cast<double>(max_bytes))));
     }
     if (output.size() > kAlwaysAllowedBytes && output.size() > consumed * kMaxExpansion) {
       return fail(fmt::format("it unpacks to over {} times its size, which no profile does", kMaxExpansion));

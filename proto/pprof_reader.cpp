@@ -34,7 +34,8 @@ void make_printable(wire::Image& image) {
                             image.mutable_cgroup(), image.mutable_unit(), image.mutable_container()}) {
     make_printable(*text);
   }
-  for (auto* texts : {image.mutable_allocators(), image.mutable_gaps(), image.mutable_notes()}) make_printable(*texts);
+  for (auto* texts : {image.mutable_allocators(), image.mutable_gaps(), image.mutable_notes()})
+    make_printable(*texts);
 }
 
 double sane(double value) { return std::isfinite(value) && value > 0 ? value : 0; }
@@ -57,11 +58,13 @@ class PprofReader {
     if (file_.has_extras()) read_extras();
     pprof::Sample sample;
     for (const std::string_view raw : raw_samples_) {
-      damaged_ |= raw.size() > kMaxSampleBytes || !sample.ParseFromArray(raw.data(), static_cast<int>(raw.size())) ||
+      damaged_ |= raw.size() > kMaxSampleBytes ||
+                  !sample.ParseFromArray(raw.data(), static_cast<int>(raw.size())) ||
                   sample.value_size() != file_.sample_type_size();
       if (damaged_) break;
       read_sample(sample);
-      if (profile_.stacks.size() > kMaxStackNodes) return fail("it has more than the limit of 64 million frames");
+      if (profile_.stacks.size() > kMaxStackNodes)
+        return fail("it has more than the limit of 64 million frames");
     }
     if (damaged_) return fail("it is damaged: its tables do not agree");
     profile_.time_unix_nanos = std::max<int64_t>(file_.time_nanos(), 0);
@@ -89,7 +92,8 @@ class PprofReader {
       return count(field) && (!nests || for_each_field(field.payload, count));
     });
     if (entries > kMaxEntries) return fail("it has more than the limit of 8 million entries");
-    if (!whole || !file_.ParseFromString(rest) || file_.string_table().empty() || file_.sample_type().empty()) {
+    if (!whole || !file_.ParseFromString(rest) || file_.string_table().empty() ||
+        file_.sample_type().empty()) {
       return fail("it is not a pprof profile, or is truncated");
     }
     return {};
@@ -102,7 +106,8 @@ class PprofReader {
       if (known != kTypes.end()) columns_[known - kTypes.begin()] = column;
     }
     if (columns_[1] < 0 && columns_[3] < 0) {
-      return fail(fmt::format("it is a profile of '{:.40}', not of a heap", text(file_.sample_type().rbegin()->type())));
+      return fail(fmt::format("it is a profile of '{:.40}', not of a heap",
+                              text(file_.sample_type().rbegin()->type())));
     }
     return {};
   }
@@ -137,8 +142,9 @@ class PprofReader {
     }
     for (const pprof::Function& function : file_.function()) {
       functions[function.id()] = static_cast<uint32_t>(symbols_.functions.size());
-      symbols_.functions.push_back({copy_text(function.name() != 0 ? function.name() : function.system_name()),
-                                    copy_text(function.system_name()), copy_text(function.filename())});
+      symbols_.functions.push_back(
+          {copy_text(function.name() != 0 ? function.name() : function.system_name()),
+           copy_text(function.system_name()), copy_text(function.filename())});
     }
     for (const pprof::Location& written : file_.location()) {
       locations_[written.id()] = static_cast<uint32_t>(symbols_.locations.size());
@@ -166,13 +172,14 @@ class PprofReader {
 
   void read_extras() {
     pprof::Extras& extras = *file_.mutable_extras();
-    for (const size_t size : {extras.image_size(), extras.holders_size(), extras.ended_size(),
-                              extras.allocated_variance_size(), extras.live_variance_size(),
-                              extras.unknown_objects_size(), extras.unknown_bytes_size(),
-                              extras.unknown_variance_size()}) {
+    for (const size_t size :
+         {extras.image_size(), extras.holders_size(), extras.ended_size(), extras.allocated_variance_size(),
+          extras.live_variance_size(), extras.unknown_objects_size(), extras.unknown_bytes_size(),
+          extras.unknown_variance_size()}) {
       damaged_ |= size != raw_samples_.size();
     }
-    for (wire::Image& image : *extras.mutable_images()) make_printable(profile_.images.emplace_back(std::move(image)));
+    for (wire::Image& image : *extras.mutable_images())
+      make_printable(profile_.images.emplace_back(std::move(image)));
     for (const auto& set : extras.holder_sets()) {
       std::ranges::sort(profile_.holder_sets.emplace_back(set.images().begin(), set.images().end()));
     }
@@ -191,10 +198,12 @@ class PprofReader {
       // Most nodes have one callee, which directly follows them: only the others need the hash table.
       const uint32_t next = node + 1;
       const bool is_last = next == profile_.stacks.size();
-      const bool follows = !is_last && profile_.stacks[next].caller == node && profile_.stacks[next].location == location;
+      const bool follows =
+          !is_last && profile_.stacks[next].caller == node && profile_.stacks[next].location == location;
       const uint32_t callee =
-          is_last || follows ? next
-                             : branches_.try_emplace(uint64_t{node} << 32 | location, profile_.stacks.size()).first->second;
+          is_last || follows
+              ? next
+              : branches_.try_emplace(uint64_t{node} << 32 | location, profile_.stacks.size()).first->second;
       if (callee == profile_.stacks.size()) profile_.stacks.push_back({location, node});
       node = callee;
     }
@@ -210,9 +219,11 @@ class PprofReader {
 
   void read_sample(const pprof::Sample& written) {
     const int index = static_cast<int>(profile_.samples.size());
-    const auto value = [&](int type) { return columns_[type] < 0 ? 0 : static_cast<double>(written.value(columns_[type])); };
-    Sample& sample = profile_.samples.emplace_back(
-        Sample{.stack = read_stack(written), .allocated = {value(0), value(1)}, .live = {value(2), value(3)}});
+    const auto value = [&](int type) {
+      return columns_[type] < 0 ? 0 : static_cast<double>(written.value(columns_[type]));
+    };
+    Sample& sample = profile_.samples.emplace_back(Sample{
+        .stack = read_stack(written), .allocated = {value(0), value(1)}, .live = {value(2), value(3)}});
     for (const pprof::Label& written_label : written.label()) {
       const std::string& key = text(written_label.key());
       if (key == "allocator") sample.allocator = label(written_label.str());
@@ -236,11 +247,13 @@ class PprofReader {
   }
 
   void describe_foreign() {
-    if (file_.duration_nanos() > 0) profile_.start_unix_nanos = profile_.time_unix_nanos - file_.duration_nanos();
+    if (file_.duration_nanos() > 0)
+      profile_.start_unix_nanos = profile_.time_unix_nanos - file_.duration_nanos();
     // pprof keeps the comments of a file that it rewrites, and drops the extras.
     for (const int64_t comment : file_.comment()) {
       constexpr std::string_view kWarning = "warning: ";
-      if (text(comment) == "allocprof: not exact") profile_.sample_bytes = std::max<uint64_t>(profile_.sample_bytes, 1);
+      if (text(comment) == "allocprof: not exact")
+        profile_.sample_bytes = std::max<uint64_t>(profile_.sample_bytes, 1);
       if (text(comment).starts_with(kWarning) && profile_.health.warnings_size() < 32) {
         profile_.health.add_warnings(text(comment).substr(kWarning.size()));
       }
@@ -283,7 +296,8 @@ Result<Profile> decode_pprof(std::string_view bytes) {
 
 Result<Profile> read_profile(const std::string& path) {
   const Fd file(path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  auto profile = file ? read_bounded(file.get()).and_then(decode_pprof) : fail(std::generic_category().message(errno));
+  auto profile =
+      file ? read_bounded(file.get()).and_then(decode_pprof) : fail(std::generic_category().message(errno));
   if (profile) return profile;
   return fail(fmt::format("cannot read {}: {}; give a heap profile that 'allocprof run -o' or 'export' wrote",
                           printable(path), profile.error().message));

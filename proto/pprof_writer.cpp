@@ -92,7 +92,8 @@ class PprofWriter {
 
     const bool inherited = shown_image != sample.image;
     const bool ended = !member.running() || (with_held && sample.ended);
-    const auto [labels, added] = labels_.try_emplace({shown_image, sample.allocator, sample.type, inherited, ended});
+    const auto [labels, added] =
+        labels_.try_emplace({shown_image, sample.allocator, sample.type, inherited, ended});
     if (added) labels->second = make_labels(sample, member.image, inherited, ended);
     for (const auto& [name, value] : labels->second) {
       pprof::Label& label = *sample_.add_label();

@@ -30,7 +30,8 @@ Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selec
   }
   for (const uint32_t id : named) {
     const auto found = scope.members_.find(id);
-    if (found == scope.members_.end()) return fail("that process has ended, and now counts under its parent", ESRCH);
+    if (found == scope.members_.end())
+      return fail("that process has ended, and now counts under its parent", ESRCH);
     found->second.selected = found->second.holds = true;
   }
 
@@ -61,7 +62,8 @@ Result<std::vector<uint32_t>> Scope::images_of(uint32_t pid) const {
     if (candidate.pid() == pid && (!image || candidate.id() > image->id())) image = &candidate;
   }
   if (!image) {
-    return fail(fmt::format("process {} is not in this profile; 'allocprof tree' lists those that are", pid), ESRCH);
+    return fail(fmt::format("process {} is not in this profile; 'allocprof tree' lists those that are", pid),
+                ESRCH);
   }
   std::vector<uint32_t> ids{image->id()};
   while (image->origin() == wire::Image::EXEC && image->parent() < image->id()) {

@@ -12,7 +12,8 @@
 namespace allocprof::proto {
 
 // A parent allocates a block, forks, and frees it. Its sample has image = parent and holders = {child}.
-// The allocation shows only if the parent is selected; the live block only if the child is, and under the child.
+// The allocation shows only if the parent is selected; the live block only if the child is, and under the
+// child.
 class Scope {
  public:
   struct Member {

@@ -39,7 +39,8 @@ const SiteFinder::LocationFacts& SiteFinder::location_facts(uint32_t location) {
     const Line& line = place.lines[i];
     const FunctionFacts& function = function_facts(line.function);
     // Without a source file, the module is what tells two functions of one name apart.
-    const uint64_t file_key = symbols_.functions[line.function].file.empty() ? text_key(module) : function.file_key;
+    const uint64_t file_key =
+        symbols_.functions[line.function].file.empty() ? text_key(module) : function.file_key;
     const uint64_t function_key = combine_keys(function.name_key, file_key);
     const uint64_t site_key = combine_keys(function_key, line.line);
     facts.lines_key = combine_keys(facts.lines_key, site_key);

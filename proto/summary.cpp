@@ -49,13 +49,14 @@ void add_health(const wire::Health& health, wire::Summary& summary) {
       if (count > 0) reasons.push_back(fmt::format("{}: {}", reason, count));
     }
     std::ranges::sort(reasons);
-    summary.add_warnings(fmt::format("{} events were lost{}, so figures may be off; a larger --sample sends fewer",
-                                     summary.lost_events(),
-                                     reasons.empty() ? "" : fmt::format(" ({})", fmt::join(reasons, ", "))));
+    summary.add_warnings(fmt::format(
+        "{} events were lost{}, so figures may be off; a larger --sample sends fewer", summary.lost_events(),
+        reasons.empty() ? "" : fmt::format(" ({})", fmt::join(reasons, ", "))));
   }
   if (health.live_table_threshold_bytes() > 0) {
-    summary.add_warnings(fmt::format("the table of live blocks filled, so live figures under {} a block are estimates",
-                                     format_size(static_cast<double>(health.live_table_threshold_bytes()))));
+    summary.add_warnings(
+        fmt::format("the table of live blocks filled, so live figures under {} a block are estimates",
+                    format_size(static_cast<double>(health.live_table_threshold_bytes()))));
   }
   for (const std::string& warning : health.warnings()) summary.add_warnings(warning);
 }
@@ -97,7 +98,8 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
     };
     if (image->end() != wire::Image::EXECUTED) {
       add_process(*image, summary);
-      if (member.holds) summary.set_before_attach_bytes(summary.before_attach_bytes() + image->before_attach_bytes());
+      if (member.holds)
+        summary.set_before_attach_bytes(summary.before_attach_bytes() + image->before_attach_bytes());
       if (image->allocators().empty()) warn("no allocator is covered, so its allocations are not seen");
     }
     if (member.windowed()) {
@@ -122,7 +124,8 @@ wire::Summary summarize(const Scope& scope) {
   summary.set_coverage(1);
   summary.set_time_unix_nanos(profile.time_unix_nanos);
   if (profile.start_unix_nanos > 0 && profile.time_unix_nanos > profile.start_unix_nanos) {
-    summary.set_elapsed_seconds(static_cast<double>(profile.time_unix_nanos - profile.start_unix_nanos) / 1e9);
+    summary.set_elapsed_seconds(static_cast<double>(profile.time_unix_nanos - profile.start_unix_nanos) /
+                                1e9);
   }
   if (scope.is_whole()) summary.set_sample_bytes(profile.sample_bytes);
   if (const wire::Image* subject = find_subject(scope)) *summary.mutable_subject() = *subject;
@@ -141,8 +144,9 @@ wire::Summary summarize(const Scope& scope) {
     if (sample.ended || !share.holder->running()) ended_bytes += sample.live.bytes;
   }
   if (unknown.objects > 0) {
-    summary.add_warnings(fmt::format("{} in {} blocks is unknown and not counted as live: their frees may have been missed",
-                                     format_size(unknown.bytes), format_count(unknown.objects)));
+    summary.add_warnings(
+        fmt::format("{} in {} blocks is unknown and not counted as live: their frees may have been missed",
+                    format_size(unknown.bytes), format_count(unknown.objects)));
   }
   if (summary.before_attach_bytes() > 0) {
     summary.add_notes(fmt::format("up to {} was allocated before the attach, and has no stacks",

@@ -12,6 +12,7 @@ namespace allocprof::proto {
 namespace {
 
 constexpr int64_t kHalfWindowNanos = 5'000'000'000;
+constexpr int64_t kShortestWindowNanos = 500'000'000;  // Any less would magnify noise.
 
 struct Ranked {
   const Group* group = nullptr;
@@ -50,7 +51,8 @@ wire::Row figures_of(const Ranked& ranked) {
 
 void name_row(const Group& group, wire::Grouping by, const Scope& scope, SiteFinder& sites, wire::Row& row) {
   if (by == wire::BY_PROCESS) {
-    if (const wire::Image* image = scope.member(static_cast<uint32_t>(group.key)).image) *row.mutable_process() = *image;
+    if (const wire::Image* image = scope.member(static_cast<uint32_t>(group.key)).image)
+      *row.mutable_process() = *image;
   } else if (by == wire::BY_TYPE) {
     row.set_type(scope.profile().labels[group.sample->type]);
   } else {
@@ -60,16 +62,19 @@ void name_row(const Group& group, wire::Grouping by, const Scope& scope, SiteFin
   }
 }
 
-void keep_matches(std::vector<Ranked>& rows, const wire::Query& query, const Scope& scope, SiteFinder& sites) {
+void keep_matches(std::vector<Ranked>& rows, const wire::Query& query, const Scope& scope,
+                  SiteFinder& sites) {
   const std::string wanted = lowercase(query.filter());
   const auto has = [&](const std::string& text) { return lowercase(text).find(wanted) != std::string::npos; };
   if (query.by() == wire::BY_STACK) {
     const Profile& profile = scope.profile();
     std::vector<bool> functions;
-    for (const Function& function : profile.symbols->functions) functions.push_back(has(function.name) || has(function.file));
+    for (const Function& function : profile.symbols->functions)
+      functions.push_back(has(function.name) || has(function.file));
     std::vector<bool> locations;
     for (const Location& location : profile.symbols->locations) {
-      locations.push_back(std::ranges::any_of(location.lines, [&](Line line) -> bool { return functions[line.function]; }));
+      locations.push_back(
+          std::ranges::any_of(location.lines, [&](Line line) -> bool { return functions[line.function]; }));
     }
     std::erase_if(rows, [&](const Ranked& row) {
       uint32_t node = row.group->sample->stack;
@@ -91,7 +96,8 @@ void keep_matches(std::vector<Ranked>& rows, const wire::Query& query, const Sco
 
 void keep_first(std::vector<Ranked>& rows, const wire::Query& query) {
   const auto rank = [order = query.order()](const Ranked& row) {
-    return std::tuple(-row.measure(order), -row.group->live.bytes, -row.group->allocated.bytes, row.group->key);
+    return std::tuple(-row.measure(order), -row.group->live.bytes, -row.group->allocated.bytes,
+                      row.group->key);
   };
   const size_t count = query.limit() == 0 ? rows.size() : std::min<size_t>(query.limit(), rows.size());
   std::ranges::partial_sort(rows, rows.begin() + static_cast<ptrdiff_t>(count), {}, rank);
@@ -143,7 +149,9 @@ Viewer::Memory& Viewer::recall(const wire::Query& query, int64_t now) {
 
 Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query, SiteFinder& sites) {
   if (!wire::Grouping_IsValid(query.by()) || !wire::Order_IsValid(query.order())) {
-    return fail("this allocprofd does not know that grouping or order; restart it from the same release as allocprof");
+    return fail(
+        "this allocprofd does not know that grouping or order; restart it from the same release as "
+        "allocprof");
   }
   const auto scope = Scope::create(profile, query.selection());
   if (!scope) return fail(scope.error());
@@ -153,16 +161,20 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   Memory& memory = recall(query, now);
   const bool remember = memory.newer.unix_nanos == 0 || now - memory.newer.unix_nanos >= kHalfWindowNanos;
   if (remember) {
-    memory.older = std::exchange(memory.newer, {now, {}, {sums.total.live.bytes, sums.total.allocated.bytes}});
+    memory.older =
+        std::exchange(memory.newer, {now, {}, {sums.total.live.bytes, sums.total.allocated.bytes}});
     memory.newer.rows.reserve(sums.groups.size());
-    for (const Group& group : sums.groups) memory.newer.rows[group.key] = {group.live.bytes, group.allocated.bytes};
+    for (const Group& group : sums.groups)
+      memory.newer.rows[group.key] = {group.live.bytes, group.allocated.bytes};
   }
-  const bool only_newer = memory.older.unix_nanos == 0 && memory.newer.unix_nanos < now;
+  const bool only_newer =
+      memory.older.unix_nanos == 0 && now - memory.newer.unix_nanos >= kShortestWindowNanos;
   const Moment& before = only_newer ? memory.newer : memory.older;
   const int64_t since = before.unix_nanos != 0 ? before.unix_nanos : profile.start_unix_nanos;
   const double window = since > 0 && now > since ? static_cast<double>(now - since) / 1e9 : 0;
   if (window == 0 && !sums.groups.empty() && (query.order() == wire::GROWTH || query.order() == wire::RATE)) {
-    return fail("this profile does not say how long it ran, so it has no growth or rate; sort by live or alloc");
+    return fail(
+        "this profile does not say how long it ran, so it has no growth or rate; sort by live or alloc");
   }
   const auto compare = [window](const Group& group, Moment::Totals then) {
     if (window == 0) return Ranked{&group};

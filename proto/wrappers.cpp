@@ -25,25 +25,55 @@ constexpr Words kWrapperPrefixes = {
     // Stand-ins for frames
     "[truncated]"};
 
-constexpr Words kWrapperNames = {
-    "_start",     "strdup",        "strndup",          "__strdup",    "__strndup",         "wcsdup",
-    "asprintf",   "vasprintf",     "reallocarray",     "memalign",    "posix_memalign",    "aligned_alloc",
-    "valloc",     "pvalloc",       "xstrdup",          "xstrndup",    "xmemdup",           "xreallocarray",
-    "xnmalloc",   "xzalloc",       "zstrdup",          "gc_qalloc",   "sqlite3MemMalloc",  "sqlite3MemRealloc",
-    "dbMallocRawFinish", "mallocWithAlarm", "sqlite3Malloc", "sqlite3MallocZero", "sqlite3Realloc",
-    "sqlite3DbMallocRaw", "sqlite3DbMallocRawNN", "sqlite3DbMallocZero", "_PyObject_Malloc", "_PyObject_Calloc",
-    "_PyObject_Realloc", "PyObject_Malloc", "PyObject_Calloc", "PyObject_Realloc"};
+constexpr Words kWrapperNames = {"_start",
+                                 "strdup",
+                                 "strndup",
+                                 "__strdup",
+                                 "__strndup",
+                                 "wcsdup",
+                                 "asprintf",
+                                 "vasprintf",
+                                 "reallocarray",
+                                 "memalign",
+                                 "posix_memalign",
+                                 "aligned_alloc",
+                                 "valloc",
+                                 "pvalloc",
+                                 "xstrdup",
+                                 "xstrndup",
+                                 "xmemdup",
+                                 "xreallocarray",
+                                 "xnmalloc",
+                                 "xzalloc",
+                                 "zstrdup",
+                                 "gc_qalloc",
+                                 "sqlite3MemMalloc",
+                                 "sqlite3MemRealloc",
+                                 "dbMallocRawFinish",
+                                 "mallocWithAlarm",
+                                 "sqlite3Malloc",
+                                 "sqlite3MallocZero",
+                                 "sqlite3Realloc",
+                                 "sqlite3DbMallocRaw",
+                                 "sqlite3DbMallocRawNN",
+                                 "sqlite3DbMallocZero",
+                                 "_PyObject_Malloc",
+                                 "_PyObject_Calloc",
+                                 "_PyObject_Realloc",
+                                 "PyObject_Malloc",
+                                 "PyObject_Calloc",
+                                 "PyObject_Realloc"};
 
 // xmalloc, ztrymalloc_usable, g_malloc0_n, CRYPTO_zalloc... but not a program's test_malloc or do_realloc.
-constexpr Words kAllocatorFamilies = {"",  "x",      "z",       "ztry",     "g_",       "g_try_", "je_",
-                                      "tc_", "mi_",  "_rjem_",  "gc_",      "CRYPTO_",  "sqlite3_", "av_"};
+constexpr Words kAllocatorFamilies = {"",    "x",   "z",      "ztry", "g_",      "g_try_",   "je_",
+                                      "tc_", "mi_", "_rjem_", "gc_",  "CRYPTO_", "sqlite3_", "av_"};
 constexpr Words kAllocatorVerbs = {"malloc", "calloc", "realloc", "zalloc"};
 constexpr Words kAllocatorVariants = {"", "0", "64", "x", "z", "_n", "0_n", "_usable", "_usable_internal"};
 
 constexpr Words kLibrarySources = {"/include/c++/", "/library/alloc/", "/library/core/", "/library/std/"};
 
-constexpr Words kSystemLibraries = {"libc.so",    "libc-2.",     "libc.musl",   "ld-linux",    "ld-musl",
-                                    "ld-2.",      "libstdc++.",  "libc++.",     "libc++abi.",  "libgcc_s.",
+constexpr Words kSystemLibraries = {"libc.so",    "libc-2.",     "libc.musl",   "ld-linux",   "ld-musl",
+                                    "ld-2.",      "libstdc++.",  "libc++.",     "libc++abi.", "libgcc_s.",
                                     "libpthread", "libjemalloc", "libtcmalloc", "libmimalloc"};
 
 bool has_prefix(std::string_view text, Words prefixes) {
@@ -95,7 +125,8 @@ bool is_wrapper(const Function& function) {
   const std::string_view name = qualified_name(function.name);
   if (has_prefix(name, kWrapperPrefixes) || is_blanket_impl(name)) return true;
   // Compilers name their copies of a function "f.part.0" or "f.constprop.1".
-  const size_t copy = std::min({name.find(".part."), name.find(".constprop."), name.find(".isra."), name.find(".cold")});
+  const size_t copy =
+      std::min({name.find(".part."), name.find(".constprop."), name.find(".isra."), name.find(".cold")});
   const std::string_view original = name.substr(0, copy);
   return is_among(original, kWrapperNames) || is_allocator_name(original) ||
          std::ranges::any_of(kLibrarySources, [&](std::string_view folder) {

@@ -28,7 +28,8 @@ class RateLimit {
   bool allow() {
     const auto now = std::chrono::steady_clock::now();
     const std::chrono::duration<double> passed = now - std::exchange(last_, now);
-    tokens_ = std::min(SocketServer::kRequestBurst, tokens_ + passed.count() * SocketServer::kRequestsPerSecond);
+    tokens_ =
+        std::min(SocketServer::kRequestBurst, tokens_ + passed.count() * SocketServer::kRequestsPerSecond);
     if (tokens_ < 1) return false;
     tokens_ -= 1;
     return true;
@@ -57,10 +58,11 @@ void converse(int socket, Backend& backend) {
       if (got.error().code == EPROTO || got.error().code == EMSGSIZE) refuse(socket, got.error());
       return;
     }
-    const Result<wire::Reply> reply =
-        limit.allow()
-            ? session.answer(request)
-            : fail(fmt::format("too many requests; send at most {} a second", SocketServer::kRequestsPerSecond), EAGAIN);
+    const Result<wire::Reply> reply = limit.allow()
+                                          ? session.answer(request)
+                                          : fail(fmt::format("too many requests; send at most {} a second",
+                                                             SocketServer::kRequestsPerSecond),
+                                                 EAGAIN);
     const auto sent = reply ? proto::send_message(socket, *reply, kClientPatience)
                             : send_failure(socket, reply.error(), kClientPatience);
     if (sent) continue;
@@ -83,13 +85,16 @@ Result<> clear_stale_socket(const std::string& path) {
   struct stat status{};
   if (::lstat(path.c_str(), &status) != 0) return {};
   if (!S_ISSOCK(status.st_mode)) {
-    return fail(fmt::format("{} exists and is not a socket; choose another path with --socket", printable(path)), EEXIST);
+    return fail(
+        fmt::format("{} exists and is not a socket; choose another path with --socket", printable(path)),
+        EEXIST);
   }
   const auto peer = proto::connect_socket(path);
   if (peer || peer.error().code == EAGAIN) {
-    return fail(fmt::format("another allocprofd is serving {}; use 'allocprof attach', or choose another --socket",
-                            printable(path)),
-                EADDRINUSE);
+    return fail(
+        fmt::format("another allocprofd is serving {}; use 'allocprof attach', or choose another --socket",
+                    printable(path)),
+        EADDRINUSE);
   }
   if (peer.error().code == ECONNREFUSED) ::unlink(path.c_str());
   return {};
@@ -130,7 +135,8 @@ Result<std::unique_ptr<SocketServer>> SocketServer::listen(const std::string& pa
 }
 
 SocketServer::~SocketServer() {
-  if (struct stat status{}; ::lstat(path_.c_str(), &status) == 0 && status.st_ino == inode_) ::unlink(path_.c_str());
+  if (struct stat status{}; ::lstat(path_.c_str(), &status) == 0 && status.st_ino == inode_)
+    ::unlink(path_.c_str());
   if (!acceptor_.joinable()) return;
   ::eventfd_write(stop_.get(), 1);
   acceptor_.join();
@@ -168,7 +174,8 @@ void SocketServer::admit(Fd socket, Backend& backend) {
     return refuse(socket.get(), {"only root may talk to allocprofd; use sudo", EACCES});
   }
   if (clients_.size() >= kMaxClients) {
-    return refuse(socket.get(), {fmt::format("allocprofd already has {} clients; close one", kMaxClients), EBUSY});
+    return refuse(socket.get(),
+                  {fmt::format("allocprofd already has {} clients; close one", kMaxClients), EBUSY});
   }
   Client& client = clients_.emplace_back();
   client.socket = std::move(socket);

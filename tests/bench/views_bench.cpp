@@ -27,7 +27,8 @@ Profile synthetic_profile(uint32_t stacks) {
     const std::string name = fmt::format("{}::Part{}::step(int)", i % 4 == 0 ? "std" : "app", i);
     symbols->functions.push_back({name, name, fmt::format("/src/file{}.cpp", i / 20)});
   }
-  for (uint32_t i = 0; i < kLocations; ++i) symbols->locations.push_back({0, 0x400000 + 16 * i, {{i % kFunctions, i}}});
+  for (uint32_t i = 0; i < kLocations; ++i)
+    symbols->locations.push_back({0, 0x400000 + 16 * i, {{i % kFunctions, i}}});
 
   Profile profile{.symbols = symbols, .time_unix_nanos = 2'000'000'000, .start_unix_nanos = 1};
   for (uint32_t id = 1; id <= kProcesses; ++id) {
@@ -45,7 +46,8 @@ Profile synthetic_profile(uint32_t stacks) {
       node = static_cast<uint32_t>(profile.stacks.size() - 1);
     }
     const Amount amount{1.5 + below(100), 64.5 * below(10'000), 1e6};
-    profile.samples.push_back({.stack = node, .image = 1 + below(kProcesses), .allocated = amount, .live = amount});
+    profile.samples.push_back(
+        {.stack = node, .image = 1 + below(kProcesses), .allocated = amount, .live = amount});
   }
   return profile;
 }
@@ -56,7 +58,8 @@ void report(const char* name, int runs, Work work) {
   for (int run = 0; run < runs; ++run) {
     const auto start = std::chrono::steady_clock::now();
     work().value();
-    times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    times.push_back(
+        std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   }
   std::ranges::sort(times);
   fmt::print("  {:28}{:8.0f} ms\n", name, times[times.size() / 2]);

@@ -14,7 +14,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-auto entries_in(const test::TempDir& folder) { return std::distance(fs::directory_iterator(folder.path()), {}); }
+auto entries_in(const test::TempDir& folder) {
+  return std::distance(fs::directory_iterator(folder.path()), {});
+}
 
 TEST(OutputFile, TouchesNothingBeforeTheCommit) {
   const test::TempDir folder;
@@ -28,7 +30,8 @@ TEST(OutputFile, TouchesNothingBeforeTheCommit) {
 
 TEST(OutputFile, RefusesEarly) {
   const test::TempDir folder;
-  for (const std::string& path : {folder / "missing/out", folder.path(), folder / "new/", std::string(), folder / std::string(300, 'x')}) {
+  for (const std::string& path : {folder / "missing/out", folder.path(), folder / "new/", std::string(),
+                                  folder / std::string(300, 'x')}) {
     const auto file = OutputFile::create(path);
     ASSERT_FALSE(file) << path;
     EXPECT_THAT(file.error().message, testing::HasSubstr("choose another path"));

@@ -50,8 +50,12 @@ class ProfileBuilder {
     }
     if (!holders.empty()) profile.holder_sets.push_back(holders);
     const auto set = static_cast<uint32_t>(holders.empty() ? 0 : profile.holder_sets.size() - 1);
-    return profile.samples.emplace_back(
-        proto::Sample{.stack = node, .image = image_id, .holders = set, .allocator = 1, .allocated = allocated, .live = live});
+    return profile.samples.emplace_back(proto::Sample{.stack = node,
+                                                      .image = image_id,
+                                                      .holders = set,
+                                                      .allocator = 1,
+                                                      .allocated = allocated,
+                                                      .live = live});
   }
 
   proto::Symbols& symbols() { return *symbols_; }

@@ -25,7 +25,9 @@ test::Profile read_independently(const std::string& bytes) {
   return test::read_pprof(folder / "heap.pb.gz");
 }
 
-std::string unpacked(const Profile& profile) { return gunzip(encode_pprof(profile).value(), kMaxProfileBytes).value(); }
+std::string unpacked(const Profile& profile) {
+  return gunzip(encode_pprof(profile).value(), kMaxProfileBytes).value();
+}
 
 pprof::Profile parsed(const Profile& profile) {
   pprof::Profile file;
@@ -52,7 +54,8 @@ std::string why_refused(std::string_view bytes) {
 
 TEST(PprofFile, LabelsEachBlockWithOneHolder) {
   const test::Profile file = read_independently(encode_pprof(test::shop_profile()).value());
-  EXPECT_THAT(file.columns, testing::ElementsAre("alloc_objects", "alloc_space", "inuse_objects", "inuse_space"));
+  EXPECT_THAT(file.columns,
+              testing::ElementsAre("alloc_objects", "alloc_space", "inuse_objects", "inuse_space"));
   EXPECT_EQ(file.totals(), (test::Totals{1316, 1556264, 272, 1312040}));
   EXPECT_EQ(file.labelled("inherited", "true").labelled("pid", "101").totals(), (test::Totals{0, 0, 5, 320}));
   EXPECT_EQ(file.labelled("ended", "true").labelled("comm", "gzip").totals(), test::kept(1, 262144));
@@ -67,7 +70,8 @@ TEST(PprofFile, OfOneProcessHoldsNothingOfOthers) {
   EXPECT_EQ(file.labelled("inherited", "true").totals(), (test::Totals{0, 0, 15, 1320}));
   EXPECT_EQ(file.labelled("pid", "101").samples.size(), file.samples.size());
   EXPECT_THAT(*gunzip(bytes, kMaxProfileBytes), testing::Not(HasSubstr("deflate_init")));
-  EXPECT_EQ(all_views(decode_pprof(bytes).value(), request.selection()), all_views(test::shop_profile(), request.selection()));
+  EXPECT_EQ(all_views(decode_pprof(bytes).value(), request.selection()),
+            all_views(test::shop_profile(), request.selection()));
 }
 
 TEST(PprofFile, GivesTheSameViewsAsTheDaemon) {
@@ -82,7 +86,8 @@ TEST(PprofFile, GivesTheSameViewsAsTheDaemon) {
     if (pid != 0) selection.add_pids(pid);
     EXPECT_EQ(all_views(saved, selection), all_views(profile, selection)) << pid;
   }
-  EXPECT_THAT(read_independently(*encode_pprof(profile)).comments, testing::Contains(HasSubstr("3 events were lost")));
+  EXPECT_THAT(read_independently(*encode_pprof(profile)).comments,
+              testing::Contains(HasSubstr("3 events were lost")));
 }
 
 TEST(PprofFile, KeepsToWhatServersRequire) {
@@ -99,7 +104,8 @@ TEST(PprofFile, RoundingKeepsSums) {
   test::ProfileBuilder builder;
   for (int i = 0; i < 5000; ++i) builder.sample(1, {"f" + std::to_string(i)}, {1.3, 130}, {});
   // The standard deviation is 32; rounding to the nearest would give 5000.
-  EXPECT_NEAR(static_cast<double>(read_independently(*encode_pprof(builder.profile)).sum("alloc_objects")), 6500, 130);
+  EXPECT_NEAR(static_cast<double>(read_independently(*encode_pprof(builder.profile)).sum("alloc_objects")),
+              6500, 130);
 }
 
 TEST(PprofFile, ReadsAForeignHeapProfile) {
@@ -121,7 +127,8 @@ TEST(PprofFile, ReadsAForeignHeapProfile) {
 
 TEST(PprofFile, SaysWhatIsWrongWithOtherFiles) {
   const std::string good = encode_pprof(test::shop_profile()).value();
-  for (size_t size = 2; size < good.size(); ++size) ASSERT_THAT(why_refused(good.substr(0, size)), HasSubstr("truncated"));
+  for (size_t size = 2; size < good.size(); ++size)
+    ASSERT_THAT(why_refused(good.substr(0, size)), HasSubstr("truncated"));
   EXPECT_THAT(why_refused(""), HasSubstr("empty"));
   EXPECT_THAT(why_refused("main;work 12\n"), HasSubstr("not a pprof"));
   EXPECT_THAT(why_refused(*gzip("<html>")), HasSubstr("not a pprof"));

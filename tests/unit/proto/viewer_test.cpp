@@ -39,8 +39,8 @@ class Views : public testing::Test {
 };
 
 TEST_F(Views, CountSharedBlocksOnceAndLeaveEndedImagesOut) {
-  EXPECT_THAT(live(), ElementsAre(Pair("cache_insert", 1048576), Pair("load_config", 1000), Pair("parse_request", 320),
-                                  Pair("deflate_init", 0)));
+  EXPECT_THAT(live(), ElementsAre(Pair("cache_insert", 1048576), Pair("load_config", 1000),
+                                  Pair("parse_request", 320), Pair("deflate_init", 0)));
   EXPECT_EQ(view().total().allocated().bytes(), 1556264);
   EXPECT_TRUE(view().summary().exact());
   selection().set_with_ended(true);
@@ -121,7 +121,8 @@ TEST_F(Views, GrowthForgetsWhatIsOlderThanItsWindow) {
   EXPECT_DOUBLE_EQ(view().rows(0).growth(), 104857.6);
   for (int second = 1; second <= 12; ++second) {
     profile_.time_unix_nanos += test::kSecond;
-    for (Amount* amount : {&profile_.samples[1].live, &profile_.samples[1].allocated}) *amount += blocks(second <= 5 ? 1 : 2, 64);
+    for (Amount* amount : {&profile_.samples[1].live, &profile_.samples[1].allocated})
+      *amount += blocks(second <= 5 ? 1 : 2, 64);
     const wire::Row first = view().rows(0);
     ASSERT_EQ(first.site().function(), "parse_request");
     if (second <= 5 || second >= 10) EXPECT_EQ(first.growth(), second <= 5 ? 64 : 128) << second;
@@ -188,16 +189,17 @@ TEST_F(Views, SitesSkipInlinedWrappersAndSystemLibraries) {
 }
 
 TEST(Wrappers, AreToldFromAProgramsOwnFunctions) {
-  for (const char* name : {"operator new(unsigned long)", "operator new[](unsigned long, std::nothrow_t const&)",
-                           "void std::vector<a::B, std::allocator<a::B> >::_M_realloc_insert<int>(int&&)",
-                           "alloc::raw_vec::finish_grow", "<alloc::vec::Vec<T> as core::clone::Clone>::clone", "strdup",
-                           "xmalloc", "zmalloc", "ztrymalloc_usable", "g_malloc0", "xrealloc.part.0", "caml_alloc_shr"}) {
+  for (const char* name :
+       {"operator new(unsigned long)", "operator new[](unsigned long, std::nothrow_t const&)",
+        "void std::vector<a::B, std::allocator<a::B> >::_M_realloc_insert<int>(int&&)",
+        "alloc::raw_vec::finish_grow", "<alloc::vec::Vec<T> as core::clone::Clone>::clone", "strdup",
+        "xmalloc", "zmalloc", "ztrymalloc_usable", "g_malloc0", "xrealloc.part.0", "caml_alloc_shr"}) {
     EXPECT_TRUE(is_wrapper({name})) << name;
   }
   for (const char* name : {"main", "test_malloc", "do_realloc", "malloc_many", "load(std::string const&)",
                            "std::vector<int, std::allocator<int> > parse<int>(char const*)",
-                           "(anonymous namespace)::grow(std::vector<int>&)", "Matrix::operator+(Matrix const&)",
-                           "<app::Item as core::clone::Clone>::clone"}) {
+                           "(anonymous namespace)::grow(std::vector<int>&)",
+                           "Matrix::operator+(Matrix const&)", "<app::Item as core::clone::Clone>::clone"}) {
     EXPECT_FALSE(is_wrapper({name})) << name;
   }
 }

@@ -30,7 +30,9 @@ class FakeBackend : public serve::Backend {
     return reply;
   }
 
-  Result<wire::DetachReply> detach(const wire::DetachRequest&) override { return fail("nothing to detach", ESRCH); }
+  Result<wire::DetachReply> detach(const wire::DetachRequest&) override {
+    return fail("nothing to detach", ESRCH);
+  }
 
   wire::AttachRequest attached() {
     const std::scoped_lock lock(mutex_);

@@ -55,7 +55,8 @@ TEST_F(Socket, CarriesAnswersAndErrors) {
 
 TEST_F(Socket, IsItsOwnersAloneAndGoesWithTheServer) {
   using std::filesystem::perms;
-  EXPECT_EQ(std::filesystem::status(path_).permissions() & (perms::group_all | perms::others_all), perms::none);
+  EXPECT_EQ(std::filesystem::status(path_).permissions() & (perms::group_all | perms::others_all),
+            perms::none);
   server_.reset();
   EXPECT_FALSE(std::filesystem::exists(path_));
   EXPECT_EQ(client_->status().error().code, cli::kNoDaemon);
@@ -69,7 +70,9 @@ TEST_F(Socket, RefusesASecondDaemon) {
 TEST_F(Socket, ReplacesAStaleSocketButNoOtherFile) {
   server_.reset();
   const sockaddr_un address = proto::socket_address(path_).value();
-  ASSERT_EQ(::bind(Fd(::socket(AF_UNIX, SOCK_STREAM, 0)).get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  ASSERT_EQ(::bind(Fd(::socket(AF_UNIX, SOCK_STREAM, 0)).get(), reinterpret_cast<const sockaddr*>(&address),
+                   sizeof address),
+            0);
   EXPECT_THAT(client_->status().error().message, HasSubstr("stale"));
   restart();
   EXPECT_TRUE(client_->status());
