@@ -23,12 +23,13 @@ namespace {
 constexpr uid_t kNobody = 65534;
 constexpr rlim_t kWorkerMemoryBytes = rlim_t{4} << 30;
 
-// Pipes are how the sanitizers test whether memory is readable.
+// Pipes and sigaltstack are for the sanitizers.
 constexpr std::array kAllowedCalls = {
-    SYS_read,      SYS_pread64, SYS_write,        SYS_recvmsg,    SYS_sendmsg,       SYS_poll,
-    SYS_ppoll,     SYS_close,   SYS_fstat,        SYS_newfstatat, SYS_lseek,         SYS_mmap,
-    SYS_munmap,    SYS_mremap,  SYS_brk,          SYS_madvise,    SYS_mprotect,      SYS_futex,
-    SYS_pipe,      SYS_pipe2,   SYS_memfd_create, SYS_getrandom,  SYS_clock_gettime, SYS_restart_syscall,
+    SYS_read,        SYS_pread64,      SYS_write,     SYS_recvmsg,       SYS_sendmsg,
+    SYS_poll,        SYS_ppoll,        SYS_close,     SYS_fstat,         SYS_newfstatat,
+    SYS_lseek,       SYS_mmap,         SYS_munmap,    SYS_mremap,        SYS_brk,
+    SYS_madvise,     SYS_mprotect,     SYS_futex,     SYS_pipe,          SYS_pipe2,
+    SYS_sigaltstack, SYS_memfd_create, SYS_getrandom, SYS_clock_gettime, SYS_restart_syscall,
     SYS_exit_group};
 
 rlim_t data_bytes_in_use() {

@@ -1,5 +1,6 @@
 #include <arpa/inet.h>
 #include <fmt/format.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -166,6 +167,22 @@ TEST_F(Naming, ReplacesAKilledWorkerWithoutLoss) {
   EXPECT_NE(line_of(stacks, private_frame(stacks, plain_)).line, 0);
   EXPECT_THAT(stacks.names().warnings, IsEmpty());
   wait_until([] { return child_processes().empty(); });  // It leaves when idle.
+}
+
+TEST_F(Naming, TheWorkerDiesWithAKilledDaemon) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const pid_t daemon = fork();
+  if (daemon == 0) {
+    Stacks stacks(options_);
+    line_of(stacks, private_frame(stacks, plain_));
+    kill(std::stoi(child_processes()), SIGSTOP);  // So that it cannot see its socket close.
+    raise(SIGKILL);
+  }
+  waitpid(daemon, nullptr, 0);
+  int status = 0;
+  ASSERT_GT(wait(&status), 0);
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
+  EXPECT_EQ(WTERMSIG(status), SIGKILL);
 }
 
 TEST_F(Naming, TheSandboxForbidsFilesSocketsAndProcesses) {
