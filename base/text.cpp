@@ -38,14 +38,14 @@ std::string printable(std::string_view text) {
   if (std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; })) return std::string(text);
   std::string safe;
   while (!text.empty()) {
-    const char* start = text.data();
+    const std::string_view before = text;
     const char32_t c = take_character(text);
     if (c == kInvalidCharacter || c < ' ' || c == 0x7f) {
-      safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(*start));
+      safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(before[0]));
     } else if (disturbs_layout(c)) {
       safe += fmt::format("\\u{:04x}", static_cast<uint32_t>(c));
     } else {
-      safe.append(start, text.data());
+      safe += before.substr(0, before.size() - text.size());
     }
   }
   return safe;

@@ -60,7 +60,8 @@ TextLine& TextLine::clip(int columns) {
   for (size_t i = 0; i < spans.size(); ++i) {
     for (std::string_view rest = spans[i].text; !rest.empty();) {
       const size_t kept = spans[i].text.size() - rest.size();
-      if ((room -= take_width(rest)) >= 0) continue;
+      room -= take_width(rest);
+      if (room >= 0) continue;
       spans[i].text.resize(kept);
       spans[i].text.append(mark, '.');
       spans.resize(i + 1);

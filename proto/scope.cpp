@@ -62,7 +62,9 @@ Result<std::vector<uint32_t>> Scope::images_of(uint32_t pid) const {
     if (candidate.pid() == pid && (!image || candidate.id() > image->id())) image = &candidate;
   }
   if (!image) {
-    return fail(fmt::format("process {} is not in this profile; 'allocprof tree' lists those that are", pid),
+    return fail(fmt::format("process {} is not in this profile; 'allocprof tree' lists those that are, and "
+                            "'allocprof attach' adds one to a daemon",
+                            pid),
                 ESRCH);
   }
   std::vector<uint32_t> ids{image->id()};
