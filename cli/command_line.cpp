@@ -17,6 +17,7 @@
 namespace allocprof::cli {
 namespace {
 
+constexpr size_t kHelpColumn = 28;
 constexpr const char* kExamples = R"(Examples:
   sudo allocprof run -o heap.pb.gz -- make    profile a command and all that it starts
   allocprof top heap.pb.gz                    browse the result
@@ -26,11 +27,20 @@ constexpr const char* kExamples = R"(Examples:
 
 'allocprof COMMAND --help' describes a command.)";
 
+// CLI11 cannot list the command of `run`, which it never sees.
+class RunFormatter : public CLI::Formatter {
+ public:
+  RunFormatter() { column_width(kHelpColumn); }
+  std::string make_usage(const CLI::App*, std::string name) const override {
+    return fmt::format("Usage: {} [OPTIONS] -- COMMAND [ARGUMENT...]\n", name);
+  }
+};
+
 class CommandLine {
  public:
   explicit CommandLine(const char* version) {
     app_.set_version_flag("-V,--version", fmt::format("allocprof {}", version), "Print the version and exit");
-    app_.get_formatter()->column_width(28);
+    app_.get_formatter()->column_width(kHelpColumn);
     app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
     app_.require_subcommand(0, 1);
     add_socket(app_);
@@ -163,6 +173,7 @@ class CommandLine {
     proto::add_capture_flags(app, options_.capture);
     add_daemon_flags(app);
     app.prefix_command();
+    app.formatter(std::make_shared<RunFormatter>());
     app.callback([this, &app] {
       std::vector<std::string>& command = options_.command = app.remaining();
       if (!command.empty() && command[0].starts_with('-')) throw CLI::ExtrasError({command[0]});
