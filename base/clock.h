@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <ctime>
+
+namespace allocprof {
+
+constexpr uint64_t kMillisecond = 1'000'000;
+constexpr uint64_t kSecond = 1000 * kMillisecond;
+
+// 0 if the clock cannot be read, as that of a process that has gone.
+inline uint64_t clock_nanos(clockid_t clock) {
+  timespec time{};
+  if (clock_gettime(clock, &time) != 0) return 0;
+  return time.tv_sec * kSecond + time.tv_nsec;
+}
+
+// The clock of kernel events.
+inline uint64_t monotonic_nanos() { return clock_nanos(CLOCK_MONOTONIC); }
+
+inline int64_t to_unix_nanos(uint64_t monotonic) {
+  return static_cast<int64_t>(clock_nanos(CLOCK_REALTIME) - monotonic_nanos() + monotonic);
+}
+
+}  // namespace allocprof

@@ -1,0 +1,45 @@
+// The programs that every capture loads, and the daemon's commands.
+#include <asm-generic/errno-base.h>
+
+#include "bpf/allocators.bpf.h"
+#include "bpf/lineage.bpf.h"
+
+// On overlayfs, stat describes the overlay; only a mapping leads to the file that uprobes are keyed by.
+static long identify_file(struct task_struct* task, struct vm_area_struct* area, void* unused) {
+  (void)task;
+  (void)unused;
+  struct ap_globals* all = get_globals();
+  if (!all) return 0;
+  all->file_device = BPF_CORE_READ(area, vm_file, f_inode, i_sb, s_dev);
+  all->file_inode = BPF_CORE_READ(area, vm_file, f_inode, i_ino);
+  return 0;
+}
+
+static __always_inline int track(struct ap_globals* all, __u32 pid) {
+  const struct ap_process process = {.settings = all->new_settings, .generation = next_generation(all)};
+  const long error = bpf_map_update_elem(&processes, &pid, &process, BPF_NOEXIST);
+  return error ? (int)error : (int)process.generation;
+}
+
+SEC("raw_tp")
+int control(struct bpf_raw_tracepoint_args* context) {
+  const __u64 command = context->args[0], operand = context->args[1];
+  const __u32 pid = operand;
+  struct caller target = {.globals = get_globals(), .pid = pid};
+  if (!target.globals) return -EINVAL;
+  if (command == AP_TRACK) return track(target.globals, pid);
+  if (command == AP_IDENTIFY_FILE) {
+    return (int)bpf_find_vma(bpf_get_current_task_btf(), operand, identify_file, NULL, 0);
+  }
+
+  target.process = bpf_map_lookup_elem(&processes, &pid);
+  if (!target.process) return -ESRCH;
+  if (command == AP_CONFIGURE) {
+    target.process->settings = target.globals->new_settings;
+    return 0;
+  }
+  // The ring must show the change, or the daemon would trust what it should not.
+  if (!emit_report(&target, command == AP_PAUSE ? AP_PAUSED : AP_RESUMED, true)) return -ENOSPC;
+  target.process->paused = command == AP_PAUSE;
+  return 0;
+}

@@ -1,0 +1,229 @@
+// Everything that the kernel programs and the daemon both read: ring records, map values and commands.
+#pragma once
+
+#include <linux/types.h>
+
+// ---- Ring records
+
+enum ap_event_kind {
+  AP_ALLOCATION = 1,  // ap_allocation
+  AP_FREE,            // ap_free
+  AP_FORK,            // ap_fork
+  AP_EXEC,            // ap_exec
+  AP_EXIT,            // ap_exit
+  AP_USAGE,           // ap_report, every AP_USAGE_STEP probe hits
+  AP_PAUSED,          // ap_report: no allocation or free of this process follows, until
+  AP_RESUMED,         // ap_report
+  AP_LEADER_EXIT,     // ap_header: the main thread has gone and others run on
+  AP_STRANGER,        // ap_header: an untracked process has exec'd, been renamed or changed cgroup
+};
+
+struct ap_header {
+  __u8 kind;
+  __u8 allocator;
+  __u16 flags;
+  __u32 pid;         // In the daemon's pid namespace, as are all pids here.
+  __u32 generation;  // Names the process image; changes at every fork and exec.
+  __u32 tid;
+  __u64 time;  // CLOCK_MONOTONIC
+};
+
+enum {
+  AP_MAX_STACK_BYTES = 65536,
+  AP_MAX_DIVERTED = 8,
+  AP_COMM_BYTES = 16,
+  AP_COMMAND_LINE_BYTES = 1024,
+  AP_USAGE_STEP = 256,
+};
+
+struct ap_diverted_return {
+  __u64 slot;
+  __u64 address;
+};
+
+// Ends a record, and is followed by the stack's bytes: those of segment 0, then at `second_offset` segment 1.
+struct ap_stack {
+  __u64 ip;
+  __u64 registers[16];  // By DWARF number.
+  __u64 base[2];
+  __u32 length[2];
+  __u32 second_offset;
+  __u16 ip_is_return_address;
+  __u16 diverted_count;
+  struct ap_diverted_return diverted[AP_MAX_DIVERTED];
+};
+
+struct ap_block {
+  __u64 address;
+  __u64 size;
+  __u64 interval;     // The mean sampling interval that chose it; 0 if every call is taken.
+  __u64 old_address;  // The block that a resize released, or 0.
+  __u64 started;      // When that resize began.
+};
+
+struct ap_allocation {
+  struct ap_header header;
+  struct ap_block block;
+  struct ap_stack stack;
+};
+
+struct ap_free {
+  struct ap_header header;
+  __u64 address;
+  // A resize is reported when it returns. By then the address may hold a younger block, which must stay.
+  __u64 born_before;
+};
+
+// Totals of one image.
+struct ap_usage {
+  __u64 entries;  // Traps at probed instructions.
+  __u64 returns;  // Traps at return probes.
+  __u64 lost;
+};
+
+struct ap_report {
+  struct ap_header header;
+  struct ap_usage usage;
+};
+
+enum ap_lineage_flags {
+  AP_SHARES_MEMORY = 1,   // Fork: vfork or CLONE_VM.
+  AP_UNFOLLOWED = 2,      // Fork, exec: the new image is not tracked.
+  AP_OOM_KILLED = 4,      // Exit.
+  AP_NO_PERF_EVENTS = 8,  // Exec: the task has none; gaining privileges removes them.
+  AP_BORN_PAUSED = 16,    // Fork.
+};
+
+// The header names the parent.
+struct ap_fork {
+  struct ap_header header;
+  __u32 child_pid;
+  __u32 child_generation;
+};
+
+// The header names the new image.
+struct ap_exec {
+  struct ap_header header;
+  struct ap_usage old_usage;
+  __u32 old_generation;  // 0 if the process was not tracked.
+  __u32 parent_pid;
+  __u32 uid;
+  __u32 command_line_length;
+  char comm[AP_COMM_BYTES];
+  char command_line[AP_COMMAND_LINE_BYTES];
+};
+
+struct ap_exit {
+  struct ap_header header;
+  struct ap_usage usage;
+  __s32 wait_status;
+  __u32 unused;
+};
+
+// ---- Maps
+
+// How a probe was attached. A process can be under several at once, and heeds only its own.
+enum ap_route {
+  AP_VIA_SESSIONS = 1,
+  AP_VIA_INHERIT = 2,
+  AP_VIA_PERF = 4,
+  AP_VIA_EVERYWHERE = 8,
+};
+
+enum ap_process_flags {
+  AP_FOLLOW_CHILDREN = 1,
+  AP_ADAPTIVE = 2,
+  AP_UNTIL_EXEC = 4,  // An unfollowed child, tracked only while it uses its parent's heap.
+};
+
+// What the daemon decides for a process. Children inherit it.
+struct ap_settings {
+  __u32 flags;
+  __u32 routes;
+  __u64 interval;  // Unused with AP_ADAPTIVE.
+};
+
+// The state of the adaptive interval; see sampling.h.
+struct ap_pace {
+  __u64 interval;
+  __u64 period_start;
+  __u64 calls;
+  __u64 small_bytes;
+  __u64 samples;
+  __u64 burst_used;
+};
+
+struct ap_process {
+  struct ap_settings settings;
+  __u32 generation;
+  __u32 paused;
+  struct ap_usage usage;
+  struct ap_pace pace;
+};
+
+enum ap_role {
+  AP_ROLE_ALLOCATE = 1,
+  AP_ROLE_RESIZE,
+  AP_ROLE_FREE,
+};
+
+enum ap_probe_flags {
+  AP_CALLS_OTHERS = 1,  // May reach another probed function, so its return is awaited even if unsampled.
+  AP_WHOLE_PAGES = 2,
+  AP_SINGLE_STEPPED = 4,
+};
+
+// Arguments are numbered from 1; 0 is none.
+struct ap_probe {
+  __u8 role;
+  __u8 allocator;
+  __u8 flags;
+  __u8 route;
+  __u8 size_argument;
+  __u8 count_argument;
+  __u8 address_argument;
+  __u8 result_argument;  // Points to where the block is stored; the function then returns 0 for success.
+  // The allocator's file has code this far before and after the probe.
+  __u32 code_before;
+  __u32 code_after;
+};
+
+// One attachment may hold several probes but has one cookie, so the address within the page completes the
+// key.
+static inline __u64 ap_probe_key(__u64 cookie, __u64 address) { return cookie << 12 | (address & 0xfff); }
+
+enum ap_loss {
+  AP_LOST_ALLOCATION,
+  AP_LOST_FREE,
+  AP_LOST_LINEAGE,
+  AP_LOST_THREAD_TABLE,
+  AP_LOST_PROCESS_TABLE,
+  AP_LOST_STACK_DEPTH,
+  AP_LOSS_KINDS,
+};
+
+// One value, which the daemon maps into its memory.
+struct ap_globals {
+  __u64 losses[AP_LOSS_KINDS];
+  __u64 ring_bytes;
+  __u32 pid_namespace;  // Inode number; 0 for the initial one.
+  __u32 daemon_pid;
+  __u32 daemon_asleep;
+  __u32 last_generation;
+  __u32 report_strangers;
+  __u32 adopt_strangers;
+  struct ap_settings stranger_settings;
+  struct ap_settings new_settings;  // The argument of AP_TRACK and AP_CONFIGURE.
+  __u64 file_device;                // The answer to AP_IDENTIFY_FILE.
+  __u64 file_inode;
+};
+
+// ---- Commands, run by the `control` program so that they cannot race with its neighbours' updates.
+
+enum ap_command {
+  AP_TRACK = 1,      // (pid): returns the generation, or a negative errno.
+  AP_CONFIGURE,      // (pid)
+  AP_PAUSE,          // (pid)
+  AP_RESUME,         // (pid)
+  AP_IDENTIFY_FILE,  // (an address at which the caller has mapped it)
+};
