@@ -1,0 +1,1 @@
+allocprof_library(heap absl::flat_hash_map)

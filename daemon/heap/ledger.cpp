@@ -1,0 +1,204 @@
+#include "daemon/heap/ledger.h"
+
+#include <algorithm>
+
+namespace allocprof::heap {
+namespace {
+
+// The same for a block in every heap that holds it, and unrelated to its site.
+double lot_of(const Block& block) {
+  uint64_t bits = block.key * 0x9e3779b97f4a7c15ULL + block.born;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
+  return static_cast<double>((bits ^ bits >> 31) >> 11) * 0x1p-53;
+}
+
+Tally& tally_of(Account& account, SiteId site) {
+  if (!account.tallies) {
+    account.tallies = std::make_shared<Account::Tallies>();
+  } else if (account.tallies.use_count() > 1) {
+    account.tallies = std::make_shared<Account::Tallies>(*account.tallies);
+  }
+  return (*account.tallies)[site];
+}
+
+}  // namespace
+
+Amount Amount::of(uint64_t size, double chance) {
+  const double bytes = static_cast<double>(size) / chance;
+  return {1 / chance, bytes, bytes * bytes * (1 - chance)};
+}
+
+Amount& Amount::operator+=(const Amount& other) {
+  objects += other.objects;
+  bytes += other.bytes;
+  variance += other.variance;
+  return *this;
+}
+
+Amount live_amount(const Block& block, uint64_t thinning_bytes) {
+  const double stands_for = static_cast<double>(std::max<uint64_t>(block.size, 1)) / block.chance;
+  if (stands_for >= static_cast<double>(thinning_bytes)) return Amount::of(block.size, block.chance);
+  const double kept = stands_for / static_cast<double>(thinning_bytes);
+  return lot_of(block) < kept ? Amount::of(block.size, block.chance * kept) : Amount{};
+}
+
+Account* Ledger::find(ImageId image) {
+  const auto found = accounts_.find(image);
+  return found == accounts_.end() ? nullptr : &found->second;
+}
+
+SiteId Ledger::intern(const Site& site) {
+  const auto [entry, is_new] = site_ids_.try_emplace(site, static_cast<SiteId>(sites_.size()));
+  if (is_new) sites_.push_back(site);
+  return entry->second;
+}
+
+void Ledger::open(ImageId image) { accounts_.try_emplace(image, image); }
+
+void Ledger::fork(ImageId parent, ImageId child, uint64_t time) {
+  Account heir(child);
+  if (Account* source = find(parent); source != nullptr && source->blocks.root() != nullptr) {
+    // Another thread's allocation can be ahead of the fork in the ring and yet carry a later time.
+    source->last_fork = std::max({source->last_fork, time, source->last_birth});
+    heir.blocks = source->blocks.forked(child);
+    heir.family = source->family;
+  }
+  accounts_.insert_or_assign(child, std::move(heir));
+}
+
+void Ledger::settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after) {
+  account.blocks.take_own([&](const Block& block) {
+    if (born_after != 0 && block.born <= born_after) return false;
+    if (column != nullptr) tally_of(account, block.site).*column += live_amount(block, thinning_bytes_);
+    account.own_blocks--;
+    blocks_--;
+    return true;
+  });
+}
+
+void Ledger::end(ImageId image) {
+  close_window(image, 1);
+  if (Account* account = find(image)) settle_own_blocks(*account, &Tally::held_at_end, account->last_fork);
+}
+
+bool Ledger::forget_inherited(ImageId image) {
+  Account* account = find(image);
+  if (account == nullptr || account->family == image || account->blocks.root() == nullptr) return false;
+  BlockTable own(image);
+  if (account->own_blocks > 0) {
+    BlockTable::for_each(account->blocks.root(), [&](const Block& block) {
+      if (block.origin == image) own.insert(block);
+    });
+  }
+  account->blocks = own;
+  return true;
+}
+
+void Ledger::fold(ImageId image, ImageId into, bool descendants_remain) {
+  Account* account = find(image);
+  Account* heir = find(into);
+  if (account == nullptr || heir == nullptr || account == heir) return;
+  settle_own_blocks(*account, descendants_remain ? nullptr : &Tally::held_at_end, 0);
+  if (account->tallies) {
+    for (const auto& [site, tally] : *account->tallies) {
+      Tally& sum = tally_of(*heir, site);
+      sum.allocated += tally.allocated;
+      sum.unknown += tally.unknown;
+      sum.held_by_folded += tally.held_at_end;
+      sum.held_by_folded += tally.held_by_folded;
+    }
+  }
+  accounts_.erase(image);
+}
+
+void Ledger::erase(ImageId image) {
+  if (const auto account = accounts_.extract(image)) blocks_ -= account.mapped().own_blocks;
+  windows_.erase(image);
+}
+
+void Ledger::drop(Account& account, ImageId image, const Block& block) {
+  if (block.origin != image) return;
+  account.own_blocks--;
+  blocks_--;
+}
+
+void Ledger::allocate(ImageId image, const Allocation& allocation) {
+  Account* account = find(image);
+  if (account == nullptr) return;
+  const Block block{.key = block_key(allocation.site.allocator, allocation.address),
+                    .born = allocation.time,
+                    .size = allocation.size,
+                    .chance = allocation.chance,
+                    .site = intern(allocation.site),
+                    .origin = image};
+  const auto window = windows_.find(image);
+  (window == windows_.end() ? tally_of(*account, block.site).allocated : window->second[block.site]) +=
+      Amount::of(block.size, block.chance);
+
+  if (thinning_bytes_ != 0 && live_amount(block, thinning_bytes_).objects == 0) {
+    free(image, allocation.site.allocator, allocation.address);
+    return;
+  }
+  // An address that is handed out again was freed, whether or not that has been reported yet.
+  if (const auto replaced = account->blocks.insert(block)) drop(*account, image, *replaced);
+  account->last_birth = std::max(account->last_birth, block.born);
+  account->own_blocks++;
+  if (++blocks_ > max_blocks_) thin();
+}
+
+void Ledger::free(ImageId image, uint8_t allocator, uint64_t address, uint64_t born_before) {
+  Account* account = find(image);
+  if (account == nullptr) return;
+  if (const auto freed = account->blocks.erase(block_key(allocator, address), born_before)) {
+    drop(*account, image, *freed);
+  }
+}
+
+void Ledger::thin() {
+  constexpr uint64_t kLargest = uint64_t{1} << 62;
+  while (blocks_ > max_blocks_ / 4 * 3 && thinning_bytes_ < kLargest) {
+    thinning_bytes_ = std::max<uint64_t>(thinning_bytes_ * 2, 64);
+    for (auto& entry : accounts_) {
+      Account& account = entry.second;
+      account.blocks.take_own([&](const Block& block) {
+        if (live_amount(block, thinning_bytes_).objects != 0) return false;
+        drop(account, block.origin, block);
+        return true;
+      });
+    }
+  }
+}
+
+void Ledger::open_window(ImageId image) { windows_.try_emplace(image); }
+
+void Ledger::close_window(ImageId image, double scale) {
+  const auto window = windows_.extract(image);
+  Account* account = find(image);
+  if (window.empty() || account == nullptr) return;
+  for (const auto& [site, seen] : window.mapped()) {
+    // The window is itself a sample, of one part in `scale`.
+    const double variance = scale * scale * seen.variance + scale * (scale - 1) * seen.bytes * seen.bytes;
+    tally_of(*account, site).allocated += {seen.objects * scale, seen.bytes * scale, variance};
+  }
+}
+
+void Ledger::lose_track(ImageId image) {
+  Account* account = find(image);
+  if (account == nullptr) return;
+  settle_own_blocks(*account, &Tally::unknown, 0);
+  account->blocks.clear();
+}
+
+size_t Ledger::tally_count(ImageId image) const {
+  const auto found = accounts_.find(image);
+  return found != accounts_.end() && found->second.tallies ? found->second.tallies->size() : 0;
+}
+
+Snapshot Ledger::snapshot() const {
+  Snapshot snapshot{sites_, {accounts_.begin(), accounts_.end()}, thinning_bytes_};
+  std::ranges::sort(snapshot.accounts, {}, &std::pair<ImageId, Account>::first);
+  return snapshot;
+}
+
+}  // namespace allocprof::heap

@@ -1,0 +1,128 @@
+// Who allocated what, and who holds it now. Pure: events in, totals out.
+//
+// A parent allocates A and B, then forks; the child frees A and allocates C:
+//
+//           allocated   holds
+//   parent  A, B        A, B
+//   child   C           B (inherited), C
+//   both    A, B, C     A, B, C          each block once
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "daemon/heap/block_table.h"
+
+namespace allocprof::heap {
+
+// An estimate. The variance is that of `bytes`.
+struct Amount {
+  double objects = 0;
+  double bytes = 0;
+  double variance = 0;
+
+  // What one block stands for, if it had this chance of being seen.
+  static Amount of(uint64_t size, double chance);
+  Amount& operator+=(const Amount& other);
+};
+
+struct Site {
+  uint32_t stack = 0;
+  uint32_t type = 0;
+  uint8_t allocator = 0;
+
+  bool operator==(const Site&) const = default;
+  template <class Hash>
+  friend Hash AbslHashValue(Hash hash, const Site& site) {
+    return Hash::combine(std::move(hash), uint64_t{site.stack} << 32 | site.type, site.allocator);
+  }
+};
+
+struct Allocation {
+  Site site;
+  uint64_t address = 0;
+  uint64_t size = 0;
+  double chance = 1;
+  uint64_t time = 0;
+};
+
+struct Tally {
+  Amount allocated;
+  Amount held_at_end;     // By this image alone.
+  Amount held_by_folded;  // At their ends, by the images folded into this one.
+  Amount unknown;         // Blocks whose free may have been missed.
+};
+
+// One image's side of the ledger. Copies are cheap, and later changes do not reach them.
+struct Account {
+  using Tallies = absl::flat_hash_map<SiteId, Tally>;
+
+  explicit Account(ImageId image) : blocks(image), family(image) {}
+
+  BlockTable blocks;
+  std::shared_ptr<Tallies> tallies;  // Null while empty.
+  ImageId family;                    // Only accounts of one family can share blocks.
+  uint64_t last_fork = 0;            // Own blocks born later are held by no other image.
+  uint64_t last_birth = 0;
+  size_t own_blocks = 0;
+};
+
+// The ledger at one moment. It may be read on another thread.
+struct Snapshot {
+  std::vector<Site> sites;
+  std::vector<std::pair<ImageId, Account>> accounts;  // By id.
+  uint64_t thinning_bytes = 0;
+};
+
+class Ledger {
+ public:
+  // Past `max_blocks`, only a known share of the smaller blocks stays in the live table.
+  explicit Ledger(size_t max_blocks) : max_blocks_(max_blocks) {}
+
+  void open(ImageId image);
+  void fork(ImageId parent, ImageId child, uint64_t time);
+  // The image keeps what it holds now.
+  void end(ImageId image);
+  // An ended image lets go of the blocks that it shares with others. True if it had any.
+  bool forget_inherited(ImageId image);
+  // Moves an ended image's totals to another one. Blocks that `descendants_remain` to hold stay with them.
+  void fold(ImageId image, ImageId into, bool descendants_remain);
+  void erase(ImageId image);
+
+  void allocate(ImageId image, const Allocation& allocation);
+  void free(ImageId image, uint8_t allocator, uint64_t address, uint64_t born_before = UINT64_MAX);
+
+  // Allocations inside a window count once it closes, each standing for `scale` like it.
+  void open_window(ImageId image);
+  void close_window(ImageId image, double scale);
+  // Frees are about to be missed: what the image holds becomes unknown.
+  void lose_track(ImageId image);
+
+  Snapshot snapshot() const;
+  uint64_t thinning_bytes() const { return thinning_bytes_; }
+  size_t tally_count(ImageId image) const;
+
+ private:
+  Account* find(ImageId image);
+  SiteId intern(const Site& site);
+  void drop(Account& account, ImageId image, const Block& block);
+  void settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after);
+  void thin();
+
+  size_t max_blocks_;
+  size_t blocks_ = 0;
+  uint64_t thinning_bytes_ = 0;
+  std::vector<Site> sites_;
+  absl::flat_hash_map<Site, SiteId> site_ids_;
+  absl::flat_hash_map<ImageId, Account> accounts_;
+  absl::flat_hash_map<ImageId, absl::flat_hash_map<SiteId, Amount>> windows_;
+};
+
+// What a block in the live table stands for; nothing if thinning has passed it over.
+Amount live_amount(const Block& block, uint64_t thinning_bytes);
+
+}  // namespace allocprof::heap
