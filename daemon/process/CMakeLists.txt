@@ -1,1 +1,1 @@
-allocprof_library(process allocprof_base allocprof_binary absl::flat_hash_map)
+allocprof_library(process allocprof_base allocprof_binary absl::flat_hash_map absl::strings)

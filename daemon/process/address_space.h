@@ -11,6 +11,9 @@
 
 namespace allocprof::process {
 
+// The gate has a section of this name.
+constexpr std::string_view kProfilerCodeSection = ".allocprof_gate";
+
 // One version of one file, shared by every process that maps it.
 struct Module {
   uint32_t id = 0;                        // Above 0 and never reused.
@@ -19,6 +22,7 @@ struct Module {
   std::shared_ptr<const Fd> root;         // The root folder of the first process that mapped it; may be null.
   bool is_program = false;
   bool is_profiler_code = false;  // The gate: its frames are unwound and left out of stacks.
+  std::string problem;            // Why there is no `file`, if there should have been one.
 };
 
 struct Mapping {

@@ -1,0 +1,54 @@
+// Finds and holds the files that processes map, so that they can be read after the process, or the file's
+// name, has gone.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <sys/stat.h>
+
+#include <map>
+#include <memory>
+#include <tuple>
+#include <vector>
+
+#include "daemon/process/address_space.h"
+#include "daemon/process/procfs.h"
+
+namespace allocprof::process {
+
+class Modules {
+ public:
+  Modules();
+
+  // Never null. Call as early as possible: the process may be about to exit.
+  std::shared_ptr<const Module> of_mapping(Pid pid, const MappedRange& range);
+  // For a file that `pid` is opening now.
+  std::shared_ptr<const Module> of_descriptor(Pid pid, Fd fd, std::string path);
+  // Closes files that nothing has used for a while.
+  void release_unused(uint64_t now);
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Module> module;
+    uint64_t device = 0;
+    uint64_t used_at = 0;
+  };
+  // Device, inode, size, time of writing, and build id or path.
+  using Version = std::tuple<uint64_t, uint64_t, int64_t, int64_t, std::string>;
+
+  std::shared_ptr<const Module> find(uint64_t inode, uint64_t device);
+  std::shared_ptr<const Module> add(Pid pid, Fd fd, std::string path, uint64_t device);
+  std::shared_ptr<const Module> without_file(const std::string& path, std::string problem);
+  Result<Fd> open_mapped(Pid pid, const MappedRange& range);
+  std::shared_ptr<const Fd> root_of(Pid pid);
+  uint32_t id_of(Version version);
+
+  uint32_t last_id_ = 0;
+  absl::flat_hash_map<uint64_t, std::vector<Entry>> by_inode_;
+  // A file that is closed and opened again keeps its id, and so its stacks.
+  absl::flat_hash_map<Version, uint32_t> ids_;
+  std::map<std::pair<uint64_t, uint64_t>, std::weak_ptr<const Fd>> roots_;  // By mount and inode.
+  std::shared_ptr<const Fd> own_root_;
+  std::shared_ptr<const Module> vdso_;
+};
+
+}  // namespace allocprof::process

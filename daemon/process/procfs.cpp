@@ -1,0 +1,180 @@
+#include "daemon/process/procfs.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+#include <dirent.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <climits>
+#include <memory>
+
+#include "base/files.h"
+
+namespace allocprof::process {
+namespace {
+
+// Takes a number and the one separator after it from the front of `text`.
+uint64_t take_number(std::string_view& text, int base = 10) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  uint64_t number = 0;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), number, base).ptr;
+  text.remove_prefix(std::min<size_t>(end - text.data() + 1, text.size()));
+  return number;
+}
+
+std::vector<std::string_view> lines_of(std::string_view text) {
+  std::vector<std::string_view> lines;
+  for (const absl::string_view line : absl::StrSplit(absl::string_view(text.data(), text.size()), '\n')) {
+    lines.emplace_back(line.data(), line.size());
+  }
+  return lines;
+}
+
+std::vector<Pid> list_numbers(const std::string& folder) {
+  std::vector<Pid> numbers;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    std::string_view name = entry->d_name;
+    if (const auto number = static_cast<Pid>(take_number(name))) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+std::optional<ProcessStatus> read_own_status(Pid thread) {
+  const auto text = read_file(proc_path(thread, "status"));
+  if (!text) return std::nullopt;
+  return parse_status(*text);
+}
+
+bool is_32_bit(Pid thread) {
+  std::array<unsigned char, EI_NIDENT> identity{};
+  const auto program = open_file(proc_path(thread, "exe"), O_RDONLY);
+  return program && pread(program->get(), identity.data(), identity.size(), 0) > EI_CLASS &&
+         identity[EI_CLASS] == ELFCLASS32;
+}
+
+}  // namespace
+
+ProcessStatus parse_status(std::string_view text) {
+  ProcessStatus status;
+  for (const std::string_view line : lines_of(text)) {
+    const std::string_view key = line.substr(0, line.find(':'));
+    std::string_view value = line.substr(std::min(key.size() + 2, line.size()));
+    if (key == "State") status.leader_is_dead = value.starts_with('Z') || value.starts_with('X');
+    const uint64_t number = take_number(value);
+    if (key == "Tgid") status.pid = static_cast<Pid>(number);
+    if (key == "PPid") status.parent = static_cast<Pid>(number);
+    if (key == "Uid") status.uid = static_cast<uint32_t>(number);
+    if (key == "Threads") status.threads = static_cast<uint32_t>(number);
+    if (key == "Seccomp") status.has_seccomp_filter = number != 0;
+    if (key == "VmSize") status.has_memory = true;
+    if (key == "VmRSS") status.rss_bytes = number * 1024;
+    if (key == "RssAnon") status.anonymous_bytes = number * 1024;
+  }
+  return status;
+}
+
+std::vector<MappedRange> parse_executable_maps(std::string_view text) {
+  constexpr size_t kPermissionsWidth = 5;
+  std::vector<MappedRange> ranges;
+  for (std::string_view line : lines_of(text)) {
+    MappedRange range;
+    range.start = take_number(line, 16);
+    range.end = take_number(line, 16);
+    if (line.size() < kPermissionsWidth || line[2] != 'x') continue;
+    line.remove_prefix(kPermissionsWidth);
+    range.file_offset = take_number(line, 16);
+    const auto major = static_cast<unsigned>(take_number(line, 16));
+    range.device = makedev(major, static_cast<unsigned>(take_number(line, 16)));
+    range.inode = take_number(line);
+    range.path = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+    ranges.push_back(std::move(range));
+  }
+  return ranges;
+}
+
+std::string proc_path(Pid pid, std::string_view name) { return fmt::format("/proc/{}/{}", pid, name); }
+
+std::vector<Pid> list_processes() { return list_numbers("/proc"); }
+
+std::vector<Pid> list_threads(Pid pid) { return list_numbers(proc_path(pid, "task")); }
+
+std::vector<Pid> list_children(Pid pid, Pid thread) {
+  const std::string text = read_file(proc_path(pid, fmt::format("task/{}/children", thread))).value_or("");
+  std::vector<Pid> children;
+  for (std::string_view rest = text; !rest.empty();) children.push_back(static_cast<Pid>(take_number(rest)));
+  return children;
+}
+
+Pid live_thread(Pid pid) {
+  if (const auto status = read_own_status(pid); !status || !status->leader_is_dead) return pid;
+  const auto threads = list_threads(pid);
+  const auto other = std::ranges::find_if(threads, [&](Pid thread) { return thread != pid; });
+  return other == threads.end() ? pid : *other;
+}
+
+std::optional<ProcessStatus> read_status(Pid pid) {
+  auto status = read_own_status(pid);
+  if (!status || !status->leader_is_dead || status->threads < 2) return status;
+  status = read_own_status(live_thread(pid));
+  if (status) status->leader_is_dead = true;
+  return status;
+}
+
+std::vector<MappedRange> read_executable_maps(Pid pid) {
+  return parse_executable_maps(
+      read_file(proc_path(live_thread(pid), "maps"), size_t{256} << 20).value_or(""));
+}
+
+std::string read_comm(Pid pid) {
+  std::string comm = read_file(proc_path(pid, "comm")).value_or("");
+  if (comm.ends_with('\n')) comm.pop_back();
+  return comm;
+}
+
+std::string join_arguments(std::string_view nul_separated) {
+  std::string line(nul_separated.substr(0, nul_separated.find_last_not_of('\0') + 1));
+  std::ranges::replace(line, '\0', ' ');
+  return line;
+}
+
+std::string read_command_line(Pid pid) {
+  std::array<char, 1024> start{};
+  const auto file = open_file(proc_path(live_thread(pid), "cmdline"), O_RDONLY);
+  const ssize_t size = file ? read(file->get(), start.data(), start.size()) : 0;
+  return join_arguments({start.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))});
+}
+
+std::string read_program_path(Pid pid) {
+  std::array<char, PATH_MAX> path{};
+  const ssize_t size = readlink(proc_path(pid, "exe").c_str(), path.data(), path.size());
+  return {path.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+}
+
+Result<Pid> check_target(Pid pid) {
+  const auto status = read_status(pid);
+  if (!status) return fail(fmt::format("there is no process {}; check the pid with ps", pid), ESRCH);
+  if (status->pid == static_cast<Pid>(getpid())) {
+    return fail(fmt::format("process {} is this daemon; profile it with a second one", pid));
+  }
+  if (!status->has_memory && status->leader_is_dead) {
+    return fail(fmt::format("process {} is a zombie: it has already exited; choose a running one", pid),
+                ESRCH);
+  }
+  if (!status->has_memory) {
+    return fail(fmt::format("{} is a kernel thread and has no heap; choose a user process", pid));
+  }
+  if (is_32_bit(live_thread(pid))) {
+    return fail(fmt::format(
+        "process {} is 32-bit; only x86-64 programs can be profiled, so use a 64-bit build", pid));
+  }
+  return status->pid;
+}
+
+}  // namespace allocprof::process

@@ -1,0 +1,60 @@
+// What /proc says about a process. Everything here may fail because the process has just gone.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+
+namespace allocprof::process {
+
+using Pid = uint32_t;
+
+struct ProcessStatus {
+  Pid pid = 0;  // Of the process, also when a thread was asked for.
+  Pid parent = 0;
+  uint32_t uid = 0;
+  uint32_t threads = 0;
+  bool leader_is_dead = false;
+  bool has_memory = false;
+  bool has_seccomp_filter = false;
+  uint64_t rss_bytes = 0;
+  uint64_t anonymous_bytes = 0;
+};
+
+// An executable mapping, from /proc or from a perf record.
+struct MappedRange {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t file_offset = 0;
+  uint64_t device = 0;
+  uint64_t inode = 0;  // 0 if it is not a file.
+  std::string path;
+  uint64_t seen_at = 0;  // When it was mapped, on the monotonic clock; 0 if unknown.
+};
+
+ProcessStatus parse_status(std::string_view text);
+std::vector<MappedRange> parse_executable_maps(std::string_view text);
+
+std::string proc_path(Pid pid, std::string_view name);
+std::vector<Pid> list_processes();
+std::vector<Pid> list_threads(Pid pid);
+// Those that one thread forked; empty without CONFIG_PROC_CHILDREN.
+std::vector<Pid> list_children(Pid pid, Pid thread);
+// A thread through which the process's memory can be reached: the main one, unless it has exited.
+Pid live_thread(Pid pid);
+std::optional<ProcessStatus> read_status(Pid pid);
+std::vector<MappedRange> read_executable_maps(Pid pid);
+std::string read_comm(Pid pid);
+std::string read_command_line(Pid pid);
+std::string read_program_path(Pid pid);
+// Arguments joined by spaces.
+std::string join_arguments(std::string_view nul_separated);
+
+// The process that `pid` is or belongs to, or why it cannot be profiled.
+Result<Pid> check_target(Pid pid);
+
+}  // namespace allocprof::process

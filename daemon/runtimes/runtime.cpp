@@ -1,0 +1,18 @@
+#include "daemon/runtimes/runtime.h"
+
+#include "daemon/runtimes/glibc/glibc.h"
+#include "daemon/runtimes/uncovered/uncovered.h"
+
+namespace allocprof::runtimes {
+
+Findings recognise(const binary::ElfFile& file) {
+  constexpr Recogniser kRuntimes[] = {
+      recognise_glibc,
+      recognise_uncovered,
+  };
+  Findings findings;
+  for (const Recogniser runtime : kRuntimes) runtime(file, findings);
+  return findings;
+}
+
+}  // namespace allocprof::runtimes

@@ -1,0 +1,50 @@
+// What allocprof knows about an allocator: how to recognise its file, and where to probe it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "daemon/binary/elf_file.h"
+
+namespace allocprof::runtimes {
+
+enum class Role { kAllocate, kResize, kFree };
+
+// How a function takes and gives blocks. Arguments are numbered from 1; 0 is none.
+struct Signature {
+  Role role = Role::kAllocate;
+  uint8_t size = 0;
+  uint8_t count = 0;
+  uint8_t address = 0;
+  uint8_t result = 0;  // Points to where the block is stored; the function then returns 0 for success.
+  bool whole_pages = false;
+  // Never reaches another probed function, so an unsampled call needs no return probe.
+  bool is_leaf = false;
+};
+
+struct ProbePoint {
+  std::string function;
+  Signature signature;
+  uint64_t file_offset = 0;
+  bool emulated = false;
+};
+
+struct Allocator {
+  std::string name;  // The value of the `allocator` label.
+  std::vector<ProbePoint> points;
+};
+
+// What the runtimes make of one file.
+struct Findings {
+  std::vector<Allocator> allocators;
+  std::vector<std::string> gaps;  // Heaps in it that cannot be profiled, one sentence each.
+};
+
+// Adds to `findings`, which holds what the runtimes before it in the list have found.
+using Recogniser = void (*)(const binary::ElfFile& file, Findings& findings);
+
+Findings recognise(const binary::ElfFile& file);
+
+}  // namespace allocprof::runtimes
