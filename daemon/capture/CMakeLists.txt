@@ -1,0 +1,1 @@
+allocprof_library(capture allocprof_base allocprof_bpf allocprof_binary allocprof_runtimes absl::flat_hash_map)

@@ -1,0 +1,41 @@
+// Everything that one recorder holds in the kernel.
+#pragma once
+
+#include <memory>
+
+#include "daemon/capture/anchor.h"
+#include "daemon/capture/background.h"
+#include "daemon/capture/placer.h"
+#include "daemon/capture/programs.h"
+#include "daemon/capture/ring.h"
+#include "daemon/capture/sideband.h"
+
+namespace allocprof::capture {
+
+class Kernel {
+ public:
+  // Call before any thread starts.
+  static Result<std::unique_ptr<Kernel>> open(size_t ring_bytes, bool use_sessions);
+  Kernel(std::unique_ptr<Anchor> anchor, std::unique_ptr<Programs> programs, Ring ring, Sideband sideband,
+         bool use_sessions);
+  Kernel(const Kernel&) = delete;
+  Kernel& operator=(const Kernel&) = delete;
+  ~Kernel();  // Every placement must have gone.
+
+  const Anchor& anchor() const { return *anchor_; }
+  Programs& programs() { return *programs_; }
+  Ring& ring() { return ring_; }
+  Sideband& sideband() { return sideband_; }
+  Background& background() { return background_; }
+  Placer& placer() { return placer_; }
+
+ private:
+  std::unique_ptr<Anchor> anchor_;
+  std::unique_ptr<Programs> programs_;
+  Ring ring_;
+  Sideband sideband_;
+  Background background_;
+  Placer placer_;
+};
+
+}  // namespace allocprof::capture

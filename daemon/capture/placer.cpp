@@ -1,0 +1,231 @@
+#include "daemon/capture/placer.h"
+
+#include <atomic>
+
+#include "base/clock.h"
+#include "daemon/capture/attach_calls.h"
+#include "daemon/capture/features.h"
+
+namespace allocprof::capture {
+namespace {
+
+Result<> keep(Result<Fd> descriptor, std::vector<Fd>& descriptors) {
+  if (!descriptor) return fail(descriptor.error());
+  descriptors.push_back(std::move(*descriptor));
+  return {};
+}
+
+perf_event_attr tracefs_event(uint64_t id) {
+  return {.type = PERF_TYPE_TRACEPOINT, .size = sizeof(perf_event_attr), .config = id};
+}
+
+// Closes each descriptor on a thread of its own, and lets go of `needs` after the last.
+void close_later(Background& background, std::vector<Fd> descriptors,
+                 const std::shared_ptr<const void>& needs) {
+  constexpr size_t kMaxJobs = 16;
+  std::vector<std::shared_ptr<Placement>> shares(std::min(descriptors.size(), kMaxJobs));
+  for (auto& share : shares) share = std::make_shared<Placement>(Placement{needs, {}});
+  for (size_t at = 0; at < descriptors.size(); at++) {
+    shares[at % shares.size()]->descriptors.push_back(std::move(descriptors[at]));
+  }
+  for (auto& share : shares) background.run([held = std::move(share)] {});
+}
+
+}  // namespace
+
+std::string_view name_of(Mechanism mechanism) {
+  switch (mechanism) {
+    case Mechanism::kSessions:
+      return "sessions";
+    case Mechanism::kInherit:
+      return "inherit";
+    case Mechanism::kPerf:
+      return "perf";
+    case Mechanism::kEverywhere:
+      break;
+  }
+  return "everywhere";
+}
+
+// A probe set made known to the kernel programs, for one mechanism.
+struct Placer::Prepared {
+  Prepared(Programs& kernel, std::shared_ptr<const ProbeSet> probes)
+      : programs(kernel), set(std::move(probes)) {}
+  Prepared(const Prepared&) = delete;
+  Prepared& operator=(const Prepared&) = delete;
+  ~Prepared() {
+    for (const Tracefs::Event& event : events) tracefs->remove(event.name);
+    for (const uint64_t key : keys) programs.remove_probe(key);
+  }
+
+  Programs& programs;
+  std::shared_ptr<const ProbeSet> set;
+  std::vector<Group> groups;
+  std::vector<uint64_t> keys;
+  uint64_t used_at = 0;
+  std::atomic<bool> sweep_is_due = false;
+
+  // For kInherit. A program on an inherited event would be detached when the first child exits, so the
+  // programs sit on events of the anchor, from where they run for every hit.
+  std::shared_ptr<Tracefs> tracefs;
+  std::vector<Tracefs::Event> events;
+  std::vector<Fd> program_links;
+};
+
+Placer::Placer(Programs& programs, const Anchor& anchor, Background& background, bool use_sessions)
+    : programs_(programs),
+      anchor_(anchor),
+      background_(background),
+      use_sessions_(use_sessions && programs.has_sessions()),
+      events_stay_put_(inherited_events_stay_put()) {
+  auto tracefs = Tracefs::open();
+  if (tracefs) {
+    tracefs_ = *tracefs;
+  } else {
+    tracefs_problem_ = tracefs.error().message;
+  }
+}
+
+std::shared_ptr<Placement> Placer::new_placement() {
+  return {new Placement, [&background = background_](Placement* released) {
+            const std::unique_ptr<Placement> placement(released);
+            close_later(background, std::move(placement->descriptors), placement->needs);
+          }};
+}
+
+Result<> Placer::define_events(Prepared& prepared, const std::vector<uint64_t>& offsets, bool at_return,
+                               uint64_t cookie) {
+  if (offsets.empty()) return {};
+  if (!tracefs_) return fail(tracefs_problem_);
+  prepared.tracefs = tracefs_;
+  const auto lock = tracefs_->lock();
+  auto event = tracefs_->define(prepared.set->file->fd(), offsets, at_return);
+  if (!event) return fail(event.error());
+  prepared.events.push_back(*event);
+  const auto holder = open_perf_event(tracefs_event(event->id), static_cast<int>(anchor_.pid()), -1);
+  if (!holder) return fail(holder.error());
+  const int program = at_return ? programs_.return_program() : programs_.entry_program();
+  return keep(link_perf_event(program, *holder, cookie), prepared.program_links);
+}
+
+Result<std::shared_ptr<Placer::Prepared>> Placer::prepare(const std::shared_ptr<const ProbeSet>& set,
+                                                          Mechanism mechanism) {
+  if (const auto known = prepared_.find({set.get(), mechanism}); known != prepared_.end())
+    return known->second;
+  auto prepared = std::make_shared<Prepared>(programs_, set);
+  const auto give_up = [&](const Error& error) {
+    close_later(background_, std::move(prepared->program_links), prepared);
+    return fail(error);
+  };
+  std::vector<uint64_t> returning;
+  for (const std::vector<Probe>& probes : group_by_cookie(set->probes)) {
+    Group& group = prepared->groups.emplace_back(Group{++last_cookie_});
+    for (Probe probe : probes) {
+      probe.meaning.route = static_cast<uint8_t>(mechanism);
+      prepared->keys.push_back(ap_probe_key(group.cookie, probe.file_offset));
+      if (auto added = programs_.add_probe(prepared->keys.back(), probe.meaning); !added)
+        return give_up(added.error());
+      group.all.push_back(probe.file_offset);
+      (probe.awaits_return() ? group.returning : group.entry_only).push_back(probe.file_offset);
+    }
+    if (mechanism != Mechanism::kInherit) continue;
+    returning.insert(returning.end(), group.returning.begin(), group.returning.end());
+    if (auto defined = define_events(*prepared, group.all, false, group.cookie); !defined)
+      return give_up(defined.error());
+  }
+  if (auto defined = define_events(*prepared, returning, true, 0); !defined) return give_up(defined.error());
+  prepared_[{set.get(), mechanism}] = prepared;
+  return prepared;
+}
+
+// In each mechanism frees are probed first, so that no block is seen to be allocated and not to be freed.
+Result<> Placer::place_links(const Prepared& prepared, Pid pid, Placement& placement) {
+  const std::string path = path_of_descriptor(prepared.set->file->fd());
+  for (const bool session : {false, true}) {
+    for (const Group& group : prepared.groups) {
+      const std::vector<uint64_t>& offsets = session ? group.returning : group.entry_only;
+      if (offsets.empty()) continue;
+      auto link = link_uprobes(session ? programs_.session_program() : programs_.linked_entry_program(),
+                               session ? kUprobeSession : kUprobeMulti, path, offsets, group.cookie, pid);
+      if (auto kept = keep(std::move(link), placement.descriptors); !kept) return kept;
+    }
+  }
+  return {};
+}
+
+Result<> Placer::place_perf(const Prepared& prepared, Pid thread, Placement& placement) {
+  const std::string path = path_of_descriptor(prepared.set->file->fd());
+  for (const bool at_return : {false, true}) {
+    const int program = at_return ? programs_.return_program() : programs_.entry_program();
+    for (const Group& group : prepared.groups) {
+      for (const uint64_t offset : at_return ? group.returning : group.all) {
+        auto link = link_perf_uprobe(program, path, offset, at_return, group.cookie, thread);
+        if (auto kept = keep(std::move(link), placement.descriptors); !kept) return kept;
+      }
+    }
+  }
+  return {};
+}
+
+Result<> Placer::place_inherited(const Prepared& prepared, Pid thread, bool children,
+                                 Placement& placement) const {
+  for (const Tracefs::Event& event : prepared.events) {
+    perf_event_attr attributes = tracefs_event(event.id);
+    attributes.inherit = 1;
+    attributes.inherit_thread = !children;
+    if (events_stay_put_) attributes.sample_type = kUnswappableSampleType;
+    if (auto kept = keep(open_perf_event(attributes, static_cast<int>(thread), -1), placement.descriptors);
+        !kept)
+      return kept;
+  }
+  if (events_stay_put_) return {};
+  // With one event that is not inherited, a thread's events are no twin of its children's, and are not
+  // swapped.
+  return keep(open_perf_event(dummy_event(), static_cast<int>(thread), -1), placement.descriptors);
+}
+
+Result<> Placer::place(const std::shared_ptr<const ProbeSet>& set, Mechanism mechanism, Pid task,
+                       bool children, Placement& placement) {
+  const auto prepared = prepare(set, mechanism);
+  if (!prepared) return fail(prepared.error());
+  (*prepared)->used_at = monotonic_nanos();
+  placement.needs = *prepared;
+  switch (mechanism) {
+    case Mechanism::kSessions:
+      return place_links(**prepared, task, placement);
+    case Mechanism::kInherit:
+      return place_inherited(**prepared, task, children, placement);
+    case Mechanism::kPerf:
+      return place_perf(**prepared, task, placement);
+    case Mechanism::kEverywhere:
+      break;
+  }
+  return use_sessions_ ? place_links(**prepared, 0, placement) : place_perf(**prepared, 0, placement);
+}
+
+void Placer::sweep_breakpoints(const std::shared_ptr<const ProbeSet>& set) {
+  const auto known = prepared_.find({set.get(), Mechanism::kSessions});
+  if (known == prepared_.end() || known->second->sweep_is_due.exchange(true)) return;
+  // Whenever a link closes, the kernel checks every process's breakpoints against the links that remain.
+  background_.run(
+      [prepared = known->second, program = programs_.linked_entry_program(), anchor = anchor_.pid()] {
+        std::vector<uint64_t> offsets;
+        for (const Probe& probe : prepared->set->probes) offsets.push_back(probe.file_offset);
+        const auto link = link_uprobes(program, kUprobeMulti, path_of_descriptor(prepared->set->file->fd()),
+                                       offsets, 0, anchor);
+        prepared->sweep_is_due = false;
+      });
+}
+
+void Placer::release_unused(bool all) {
+  constexpr uint64_t kKeptFor = 10 * kSecond;
+  const uint64_t now = monotonic_nanos();
+  std::erase_if(prepared_, [&](const auto& entry) {
+    const std::shared_ptr<Prepared>& prepared = entry.second;
+    if (!all && (prepared.use_count() > 1 || now - prepared->used_at < kKeptFor)) return false;
+    close_later(background_, std::move(prepared->program_links), prepared);
+    return true;
+  });
+}
+
+}  // namespace allocprof::capture

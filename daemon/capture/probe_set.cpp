@@ -1,0 +1,54 @@
+#include "daemon/capture/probe_set.h"
+
+#include <algorithm>
+
+namespace allocprof::capture {
+namespace {
+
+ap_role kernel_role(runtimes::Role role) {
+  switch (role) {
+    case runtimes::Role::kAllocate:
+      return AP_ROLE_ALLOCATE;
+    case runtimes::Role::kResize:
+      return AP_ROLE_RESIZE;
+    case runtimes::Role::kFree:
+      break;
+  }
+  return AP_ROLE_FREE;
+}
+
+}  // namespace
+
+Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point, uint8_t allocator) {
+  const runtimes::Signature& signature = point.signature;
+  const binary::AddressRange code = file.code_range();
+  const uint64_t address = file.address_of_code_offset(point.file_offset).value_or(code.start);
+  const int flags = (signature.is_leaf ? 0 : AP_CALLS_OTHERS) | (signature.whole_pages ? AP_WHOLE_PAGES : 0) |
+                    (point.emulated ? 0 : AP_SINGLE_STEPPED);
+  return {point.file_offset,
+          {.role = static_cast<uint8_t>(kernel_role(signature.role)),
+           .allocator = allocator,
+           .flags = static_cast<uint8_t>(flags),
+           .size_argument = signature.size,
+           .count_argument = signature.count,
+           .address_argument = signature.address,
+           .result_argument = signature.result,
+           .code_before = static_cast<uint32_t>(address - code.start),
+           .code_after = static_cast<uint32_t>(code.end - address)}};
+}
+
+std::vector<std::vector<Probe>> group_by_cookie(const std::vector<Probe>& probes) {
+  std::vector<std::vector<Probe>> groups;
+  for (const Probe& probe : probes) {
+    const auto clashes = [&](const Probe& other) {
+      return ap_probe_key(0, other.file_offset) == ap_probe_key(0, probe.file_offset);
+    };
+    auto group =
+        std::ranges::find_if(groups, [&](const auto& some) { return std::ranges::none_of(some, clashes); });
+    if (group == groups.end()) group = groups.emplace(groups.end());
+    group->push_back(probe);
+  }
+  return groups;
+}
+
+}  // namespace allocprof::capture

@@ -1,0 +1,33 @@
+// The probes for one file, in the form that the kernel programs read.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/binary/elf_file.h"
+#include "daemon/capture/programs.h"
+#include "daemon/runtimes/runtime.h"
+
+namespace allocprof::capture {
+
+struct Probe {
+  uint64_t file_offset = 0;
+  ap_probe meaning{};
+
+  bool awaits_return() const { return meaning.role == AP_ROLE_ALLOCATE || meaning.role == AP_ROLE_RESIZE; }
+};
+
+struct ProbeSet {
+  std::shared_ptr<const binary::ElfFile> file;
+  FileIdentity identity;
+  std::vector<std::string> allocators;
+  std::vector<Probe> probes;
+};
+
+Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point, uint8_t allocator);
+
+// Splits probes so that, in each group, the address within the page tells them apart.
+std::vector<std::vector<Probe>> group_by_cookie(const std::vector<Probe>& probes);
+
+}  // namespace allocprof::capture

@@ -1,0 +1,70 @@
+// The kernel programs, loaded and attached to the lineage tracepoints, and their maps.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/mapped_memory.h"
+#include "base/result.h"
+#include "bpf/events.h"
+
+struct core_bpf;
+
+namespace allocprof::capture {
+
+using Pid = uint32_t;
+// The device and inode that the kernel keys uprobes by.
+using FileIdentity = std::pair<uint64_t, uint64_t>;
+
+// Attach types that Debian 12's headers lack.
+constexpr uint32_t kUprobeMulti = 48;
+constexpr uint32_t kUprobeSession = 57;
+
+class Programs {
+ public:
+  static Result<std::unique_ptr<Programs>> load(size_t ring_bytes);
+
+  bool has_sessions() const { return has_sessions_; }
+  int entry_program() const;
+  int return_program() const;
+  int linked_entry_program() const;
+  int session_program() const;
+  int ring_fd() const;
+  ap_globals& globals() const { return globals_.as<ap_globals>(); }
+  // For sharing maps with further kernel programs.
+  int map_fd(const char* name) const;
+
+  // Returns the process's generation. Fails with EEXIST if it is tracked already.
+  Result<uint32_t> track(Pid pid, const ap_settings& settings);
+  Result<> configure(Pid pid, const ap_settings& settings);
+  Result<> set_paused(Pid pid, bool paused);
+  void untrack(Pid pid);
+  std::optional<ap_process> process(Pid pid) const;
+  std::vector<Pid> tracked_pids() const;
+
+  Result<> add_probe(uint64_t key, const ap_probe& probe);
+  void remove_probe(uint64_t key);
+  Result<FileIdentity> identify(int file);
+
+  // Reports untracked processes as they exec, are renamed or change cgroup.
+  Result<> report_strangers(bool enabled);
+  // Tracks them with these settings as they exec.
+  void adopt_strangers(const std::optional<ap_settings>& settings);
+
+ private:
+  using Skeleton = std::unique_ptr<core_bpf, void (*)(core_bpf*)>;
+  explicit Programs(Skeleton skeleton) : skeleton_(std::move(skeleton)) {}
+  Result<uint32_t> command(ap_command command, uint64_t operand);
+
+  Skeleton skeleton_;
+  MappedMemory globals_;
+  bool has_sessions_ = false;
+  std::vector<Fd> lineage_links_;
+  std::vector<Fd> stranger_links_;
+};
+
+}  // namespace allocprof::capture
