@@ -1,0 +1,69 @@
+#include "daemon/catalog.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/files.h"
+
+namespace allocprof {
+
+uint8_t Catalog::allocator_number(const std::string& name) {
+  const auto known = std::ranges::find(allocator_names_, name);
+  if (known != allocator_names_.end()) return static_cast<uint8_t>(known - allocator_names_.begin());
+  if (allocator_names_.size() > UINT8_MAX) return 0;
+  allocator_names_.push_back(name);
+  return static_cast<uint8_t>(allocator_names_.size() - 1);
+}
+
+// By path, so that a file that replaces an allowed one is allowed too.
+bool Catalog::is_allowed(const capture::FileIdentity& identity) {
+  return only_files_.empty() || std::ranges::any_of(only_files_, [&](const std::string& path) {
+           return open_file(path, O_RDONLY).and_then([&](const Fd& file) {
+             return programs_.identify(file.get());
+           }) == identity;
+         });
+}
+
+Catalog::Entry Catalog::examine(const process::Module& module) {
+  runtimes::Findings findings = runtimes::recognise(*module.file);
+  Entry entry{nullptr, std::move(findings.gaps)};
+  if (findings.allocators.empty()) return entry;
+
+  const auto identity = programs_.identify(module.file->fd());
+  if (!identity || !is_allowed(*identity)) {
+    entry.gaps.push_back(fmt::format("The allocator in {} is not probed: {}.", module.path,
+                                     identity ? "--probe-only leaves it out" : identity.error().message));
+    return entry;
+  }
+  capture::ProbeSet set{module.file, *identity};
+  for (const runtimes::Allocator& allocator : findings.allocators) {
+    set.allocators.push_back(allocator.name);
+    for (const runtimes::ProbePoint& point : allocator.points) {
+      set.probes.push_back(capture::make_probe(*module.file, point, allocator_number(allocator.name)));
+    }
+  }
+  entry.set = std::make_shared<const capture::ProbeSet>(std::move(set));
+  return entry;
+}
+
+Catalog::Entry Catalog::look_up(const std::shared_ptr<const process::Module>& module) {
+  if (!module->file) {
+    if (module->problem.empty()) return {};
+    return {nullptr,
+            {fmt::format("{} cannot be read, so an allocator in it would be missed: {}.", module->path,
+                         module->problem)}};
+  }
+  if (module->is_profiler_code) return {};
+  const auto [known, is_new] = entries_.try_emplace(module->id);
+  known->second.first = module;
+  if (is_new) known->second.second = examine(*module);
+  return known->second.second;
+}
+
+void Catalog::forget_closed_files() {
+  absl::erase_if(entries_, [](const auto& entry) { return entry.second.first.expired(); });
+}
+
+}  // namespace allocprof

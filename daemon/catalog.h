@@ -1,0 +1,43 @@
+// Which files hold which allocators. Each version of a file is examined once.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/capture/probe_set.h"
+#include "daemon/process/address_space.h"
+
+namespace allocprof {
+
+class Catalog {
+ public:
+  struct Entry {
+    std::shared_ptr<const capture::ProbeSet> set;  // Null if there is nothing to probe.
+    std::vector<std::string> gaps;
+  };
+
+  // If `only_files` is not empty, no other file is probed.
+  Catalog(capture::Programs& programs, std::vector<std::string> only_files)
+      : programs_(programs), only_files_(std::move(only_files)) {}
+
+  Entry look_up(const std::shared_ptr<const process::Module>& module);
+  const std::vector<std::string>& only_files() const { return only_files_; }
+  // The number that events carry for this value of the `allocator` label.
+  uint8_t allocator_number(const std::string& name);
+  const std::vector<std::string>& allocator_names() const { return allocator_names_; }
+  void forget_closed_files();
+
+ private:
+  Entry examine(const process::Module& module);
+  bool is_allowed(const capture::FileIdentity& identity);
+
+  capture::Programs& programs_;
+  std::vector<std::string> only_files_;
+  std::vector<std::string> allocator_names_{""};
+  absl::flat_hash_map<uint32_t, std::pair<std::weak_ptr<const process::Module>, Entry>> entries_;
+};
+
+}  // namespace allocprof

@@ -1,0 +1,101 @@
+#include "daemon/daemon.h"
+
+#include <poll.h>
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/output_file.h"
+#include "daemon/capture/features.h"
+#include "daemon/serve/socket_server.h"
+#include "proto/flags.h"
+#include "proto/profile_file.h"
+
+namespace allocprof {
+namespace {
+
+// Before any thread starts, so that all of them inherit the mask.
+Fd take_over_signals() {
+  (void)signal(SIGPIPE, SIG_IGN);
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, number);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return Fd(signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+void raise_descriptor_limit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+void wait_for_end(const Fd& signals, int finished) {
+  std::array<pollfd, 2> sources{{{signals.get(), POLLIN, 0}, {finished, POLLIN, 0}}};
+  while (poll(sources.data(), sources.size(), -1) < 0 && errno == EINTR) continue;
+}
+
+Result<> write_profile(Recorder& recorder, OutputFile& output, spdlog::logger& log) {
+  const auto profile = recorder.profile();
+  if (!profile) return fail(profile.error());
+  if (profile->health.lost_events() > 0)
+    log.warn("{} events were lost; try a larger --ring-size", profile->health.lost_events());
+  return proto::encode_pprof(*profile)
+      .and_then([&](const std::string& bytes) { return output.commit(bytes); })
+      .map([&] { log.info("wrote {}", output.path()); });
+}
+
+}  // namespace
+
+Result<> run_daemon(const DaemonOptions& options) {
+  spdlog::logger log("allocprofd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  log.set_pattern(options.is_private ? "allocprofd: %v" : "%Y-%m-%d %H:%M:%S.%e %l: %v");
+  log.set_level(spdlog::level::from_str(options.log_level));
+  if (auto privileged = capture::check_privileges(); !privileged) return privileged;
+
+  std::optional<OutputFile> output;
+  if (!options.output.empty()) {
+    auto file = OutputFile::create(options.output);
+    if (!file) return fail(file.error());
+    output = std::move(*file);
+  }
+  const Fd signals = take_over_signals();
+  raise_descriptor_limit();
+  // The recorder is declared first because it must outlive the server, but a second daemon must be turned
+  // away before it probes anything.
+  std::unique_ptr<Recorder> recorder;
+  const std::string socket = proto::socket_path(options.socket);
+  const auto server = serve::SocketServer::listen(socket);
+  if (!server) return fail(server.error());
+  if (auto started = Recorder::start(options.recorder)) {
+    recorder = std::move(*started);
+  } else {
+    return fail(started.error());
+  }
+
+  wire::AttachReply attached;
+  if (proto::names_any_target(options.attach.targets())) {
+    auto reply = recorder->attach(options.attach);
+    if (!reply) return fail(reply.error());
+    attached = std::move(*reply);
+  }
+  (*server)->start(*recorder);
+  if (!options.is_private) {
+    // Whatever the log level: scripts wait for this line. It comes first since a path could hold the word.
+    log.set_level(spdlog::level::info);
+    log.info("ready: profiling {} process{}; socket {}", attached.pids_size(),
+             attached.pids_size() == 1 ? "" : "es", socket);
+    log.set_level(spdlog::level::from_str(options.log_level));
+  }
+  for (const std::string& warning : attached.warnings()) log.warn("{}", warning);
+
+  wait_for_end(signals, output ? recorder->finished_descriptor() : -1);
+  return output ? write_profile(*recorder, *output, log) : Result<>();
+}
+
+}  // namespace allocprof

@@ -1,0 +1,51 @@
+// The record of every process image, running or ended, beside its account in the ledger. Old ended images
+// fold into their parents, so memory stays bounded and totals never fall.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string_view>
+
+#include "daemon/heap/ledger.h"
+#include "daemon/process/lineage.h"
+#include "proto/control.pb.h"
+
+namespace allocprof {
+
+// Each sentence is kept once, and only so many of them.
+void add_gap(wire::Image& image, std::string_view sentence);
+void add_note(wire::Image& image, std::string_view sentence);
+void add_allocator(wire::Image& image, std::string_view name);
+
+class Images {
+ public:
+  struct Limits {
+    size_t ended_images = 4096;
+    size_t ended_tallies = size_t{1} << 20;  // Pairs of an ended image and a site.
+    size_t ended_heirs = 256;                // Ended images that keep the blocks they inherited.
+  };
+  Images(heap::Ledger& ledger, Limits limits) : ledger_(ledger), limits_(limits) {}
+
+  // The reference is good until the image has ended.
+  wire::Image& start(wire::Image::Origin origin, uint32_t parent, uint32_t pid, uint64_t time);
+  void set_parent(uint32_t image, uint32_t parent) { lineage_.set_parent(image, parent); }
+  void end(wire::Image& image, wire::Image::End how, uint64_t time);
+  // For an image that is to be shown nowhere.
+  void discard(wire::Image& image);
+
+  std::vector<wire::Image> all() const;  // By id.
+
+ private:
+  void fold(uint32_t id);
+  uint32_t home_for_orphans();
+
+  heap::Ledger& ledger_;
+  Limits limits_;
+  process::Lineage lineage_;
+  std::map<uint32_t, wire::Image> images_;
+  std::deque<uint32_t> ended_heirs_;
+  size_t ended_tallies_ = 0;
+  uint32_t orphans_ = 0;
+};
+
+}  // namespace allocprof

@@ -1,0 +1,25 @@
+// How the processes of one attach request are profiled, with the defaults filled in.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "bpf/events.h"
+#include "proto/control.pb.h"
+
+namespace allocprof {
+
+struct Policy {
+  static Policy of(const wire::AttachRequest& request, uint64_t now);
+
+  ap_settings kernel_settings(uint32_t routes) const;
+
+  std::optional<uint64_t> interval;  // None follows the rate; 0 takes every allocation.
+  bool follow_children = true;
+  bool fast = false;
+  bool everywhere = false;
+  double budget = 0;     // A share of one core; 0 is no limit.
+  uint64_t ends_at = 0;  // 0 is never.
+};
+
+}  // namespace allocprof

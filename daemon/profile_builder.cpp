@@ -1,0 +1,93 @@
+#include "daemon/profile_builder.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "daemon/heap/totals.h"
+
+namespace allocprof {
+namespace {
+
+// Each module gets a range of its own, so an address means the same in every process and every profile.
+constexpr unsigned kModuleAddressBits = 36;
+
+proto::Amount exported(const heap::Amount& amount) { return {amount.objects, amount.bytes, amount.variance}; }
+
+}  // namespace
+
+proto::Location ProfileBuilder::locate(const stacks::NamedFrame& frame, size_t number,
+                                       proto::Symbols& symbols) {
+  proto::Location location{.address = number + 1};
+  if (const auto& module = frame.module) {
+    const auto [mapping, is_new] = mapping_of_module_.try_emplace(module->id, symbols.mappings.size());
+    const uint64_t start = uint64_t{module->id} << kModuleAddressBits,
+                   size = uint64_t{1} << kModuleAddressBits;
+    if (is_new)
+      symbols.mappings.push_back(
+          {printable(module->path), module->build_id, start, start + size, module->is_program});
+    location.mapping = mapping->second;
+    location.address = start + frame.offset % size;
+  }
+  for (const stacks::SourceLine& line : frame.lines) {
+    const auto [function, is_new] = function_of_key_.try_emplace(
+        line.function + '\0' + line.system_name + '\0' + line.file, symbols.functions.size());
+    if (is_new)
+      symbols.functions.push_back(
+          {printable(line.function), printable(line.system_name), printable(line.file)});
+    location.lines.push_back({function->second, line.line});
+  }
+  return location;
+}
+
+std::shared_ptr<const proto::Symbols> ProfileBuilder::symbols_for(const stacks::Names& names) {
+  const std::lock_guard lock(mutex_);
+  for (size_t number = 0; number < names.frames.size(); number++) {
+    if (number < frames_.size() && frames_[number] == names.frames[number]) continue;
+    if (symbols_.use_count() > 1) symbols_ = std::make_shared<proto::Symbols>(*symbols_);
+    frames_.resize(std::max(frames_.size(), names.frames.size()));
+    symbols_->locations.resize(frames_.size());
+    frames_[number] = names.frames[number];
+    symbols_->locations[number] = locate(*frames_[number], number, *symbols_);
+  }
+  return symbols_;
+}
+
+proto::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Names& names) {
+  proto::Profile profile;
+  profile.symbols = symbols_for(names);
+  profile.stacks.resize(std::max<size_t>(snapshot.stacks.size(), 1));
+  std::ranges::transform(snapshot.stacks, profile.stacks.begin(),
+                         [](const stacks::Node& node) { return proto::StackNode{node.frame, node.caller}; });
+  profile.labels = std::move(snapshot.allocators);
+  profile.images = std::move(snapshot.images);
+  profile.health = std::move(snapshot.health);
+  profile.start_unix_nanos = snapshot.start_unix_nanos;
+  profile.time_unix_nanos = snapshot.time_unix_nanos;
+  for (const std::string& warning : names.warnings) profile.health.add_warnings(printable(warning));
+  for (const wire::Image& image : profile.images)
+    profile.sample_bytes = std::max(profile.sample_bytes, image.sample_bytes());
+
+  heap::Totals totals = heap::add_up(snapshot.ledger);
+  profile.holder_sets = std::move(totals.holder_sets);
+  profile.samples.reserve(totals.rows.size());
+  const auto is_listed = [&](uint32_t id) {
+    return std::ranges::binary_search(profile.images, id, {}, &wire::Image::id);
+  };
+  for (const heap::Row& row : totals.rows) {
+    // A block can outlive the record of the image that allocated it.
+    const uint32_t image =
+        row.holders != 0 && !is_listed(row.origin) ? profile.holder_sets[row.holders][0] : row.origin;
+    const heap::Site& site = snapshot.ledger.sites[row.site];
+    profile.samples.push_back({.stack = site.stack,
+                               .image = image,
+                               .holders = row.holders,
+                               .allocator = site.allocator,
+                               .ended = row.folded,
+                               .allocated = exported(row.allocated),
+                               .live = exported(row.live),
+                               .unknown = exported(row.unknown)});
+  }
+  return profile;
+}
+
+}  // namespace allocprof

@@ -1,0 +1,41 @@
+// Turns a snapshot of the recorder into a symbolized profile, off the event thread.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <mutex>
+
+#include "daemon/heap/ledger.h"
+#include "daemon/stacks/stacks.h"
+#include "proto/profile.h"
+
+namespace allocprof {
+
+struct RecorderSnapshot {
+  heap::Snapshot ledger;
+  std::vector<stacks::Node> stacks;
+  std::vector<wire::Image> images;
+  std::vector<std::string> allocators;  // By number.
+  wire::Health health;
+  int64_t start_unix_nanos = 0;
+  int64_t time_unix_nanos = 0;
+};
+
+class ProfileBuilder {
+ public:
+  // Any thread may call.
+  proto::Profile build(RecorderSnapshot snapshot, const stacks::Names& names);
+
+ private:
+  std::shared_ptr<const proto::Symbols> symbols_for(const stacks::Names& names);
+  proto::Location locate(const stacks::NamedFrame& frame, size_t number, proto::Symbols& symbols);
+
+  std::mutex mutex_;
+  // The frames behind `symbols_`, which is rebuilt only where they change.
+  std::vector<std::shared_ptr<const stacks::NamedFrame>> frames_;
+  std::shared_ptr<proto::Symbols> symbols_ = std::make_shared<proto::Symbols>();
+  absl::flat_hash_map<uint32_t, uint32_t> mapping_of_module_;
+  absl::flat_hash_map<std::string, uint32_t> function_of_key_;
+};
+
+}  // namespace allocprof

@@ -1,0 +1,263 @@
+#include "daemon/recorder.h"
+
+#include <fmt/core.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include <thread>
+
+#include "base/clock.h"
+#include "daemon/mailbox.h"
+#include "daemon/profile_builder.h"
+#include "daemon/targeting.h"
+
+namespace allocprof {
+namespace {
+
+using capture::Mechanism;
+
+Result<std::optional<Mechanism>> forced_mechanism(const std::string& name, const capture::Placer& placer) {
+  if (name == "auto") return std::nullopt;
+  if (name == "perf") return Mechanism::kPerf;
+  if (name == "sessions") {
+    if (placer.can_use_sessions()) return Mechanism::kSessions;
+    return fail("this kernel has no uprobe sessions (Linux 6.13); leave out --mechanism");
+  }
+  if (placer.can_inherit()) return Mechanism::kInherit;
+  return fail(placer.why_no_inherit() + "; leave out --mechanism");
+}
+
+stacks::Stacks::Options stack_options() {
+  const char* urls = getenv("DEBUGINFOD_URLS");
+  return {.worker_command = {"/proc/self/exe", "--symbol-worker"},
+          .debuginfod_urls = urls != nullptr ? urls : ""};
+}
+
+template <class ImageList>
+void note_resident_sizes(ImageList& images) {
+  for (wire::Image& image : images) {
+    if (image.end() != wire::Image::RUNNING) continue;
+    if (const auto status = process::read_status(image.pid())) image.set_rss_bytes(status->rss_bytes);
+  }
+}
+
+}  // namespace
+
+class Recorder::Parts {
+ public:
+  Parts(std::unique_ptr<capture::Kernel> kernel, std::optional<Mechanism> forced,
+        const RecorderOptions& options)
+      : kernel_(std::move(kernel)),
+        ledger_(options.max_live_blocks),
+        catalog_(kernel_->programs(), options.only_files),
+        prober_(*kernel_, modules_, catalog_, forced),
+        stacks_(stack_options()),
+        images_(ledger_, {}),
+        targets_(images_, ledger_, !options.only_files.empty()),
+        throttle_(*kernel_, targets_, prober_, ledger_),
+        tracker_(*kernel_, modules_, targets_, prober_, throttle_, stacks_, ledger_),
+        targeting_(*kernel_, modules_, targets_, tracker_, prober_, throttle_, [this] { mailbox_.ring(); }),
+        thread_([this](const std::stop_token& stop) { run(stop); }) {}
+  Parts(const Parts&) = delete;
+  Parts& operator=(const Parts&) = delete;
+  ~Parts() {
+    thread_.request_stop();
+    mailbox_.ring();
+  }
+
+  Result<proto::Profile> profile() {
+    auto snapshot = mailbox_.call([this]() -> Result<RecorderSnapshot> { return take_snapshot(); });
+    if (!snapshot) return fail(snapshot.error());
+    note_resident_sizes(snapshot->images);
+    return builder_.build(std::move(*snapshot), stacks_.names());
+  }
+
+  Result<wire::Status> status() {
+    auto status = mailbox_.call([this]() -> Result<wire::Status> { return take_status(); });
+    if (status) note_resident_sizes(*status->mutable_processes());
+    return status;
+  }
+
+  Result<wire::AttachReply> attach(const wire::AttachRequest& request) {
+    return mailbox_.call([&] {
+      auto reply = targeting_.attach(request);
+      has_had_targets_ |= reply.has_value();
+      return reply;
+    });
+  }
+
+  Result<wire::DetachReply> detach(const wire::DetachRequest& request) {
+    auto reply = mailbox_.call([&] { return targeting_.detach(request); });
+    kernel_->background().wait_for_earlier_jobs();
+    return reply;
+  }
+
+  int finished_descriptor() const { return finished_.get(); }
+
+ private:
+  void run(const std::stop_token& stop) {
+    // Events are lost if this thread waits behind the very targets that make them.
+    constexpr int kNiceness = -15;
+    setpriority(PRIO_PROCESS, gettid(), kNiceness);
+    constexpr uint64_t kTickNanos = 250 * kMillisecond;
+    for (uint64_t next_tick = monotonic_nanos() + kTickNanos; !stop.stop_requested();) {
+      const bool has_more = tracker_.read_some();
+      mailbox_.run_jobs();
+      targeting_.serve_held_opens();
+      targeting_.match_changed_processes();
+      const uint64_t now = monotonic_nanos();
+      if (now >= next_tick) {
+        tick(now);
+        next_tick = now + kTickNanos;
+      }
+      const uint64_t wake_at = std::min({next_tick, throttle_.run_timers(now), targeting_.expire(now)});
+      if (has_had_targets_ && !targeting_.is_active()) eventfd_write(finished_.get(), 1);
+      if (!has_more && !stop.stop_requested()) sleep_until(wake_at);
+    }
+    mailbox_.run_jobs(true);
+    (void)targeting_.detach({});
+  }
+
+  void sleep_until(uint64_t time) {
+    const uint64_t nanos = time - std::min(time, monotonic_nanos());
+    const timespec timeout{static_cast<time_t>(nanos / kSecond), static_cast<long>(nanos % kSecond)};
+    std::atomic_ref asleep(kernel_->programs().globals().daemon_asleep);
+    asleep = 1;
+    std::array<epoll_event, 16> events{};
+    epoll_pwait2(sources_.get(), events.data(), events.size(), &timeout, nullptr);
+    asleep = 0;
+  }
+
+  void tick(uint64_t now) {
+    stacks_.flush();
+    if (!targets_.all().empty()) throttle_.calibrate_once();
+    if (++ticks_ % 4 != 0) return;
+    targeting_.tick();
+    prober_.release_unused(now);
+    modules_.release_unused(now);
+    catalog_.forget_closed_files();
+  }
+
+  wire::Health health() {
+    constexpr std::array<const char*, AP_LOSS_KINDS> kReasons{
+        "allocations (ring full)",         "frees (ring full)",      "forks, execs and exits (ring full)",
+        "allocations (thread table full)", "processes (table full)", "outer frames of stacks (ring full)"};
+    wire::Health health;
+    const auto count = [&](const char* reason, uint64_t events) {
+      if (events == 0) return;
+      (*health.mutable_losses())[reason] = events;
+      health.set_lost_events(health.lost_events() + events);
+    };
+    for (size_t kind = 0; kind < kReasons.size(); kind++)
+      count(kReasons[kind], kernel_->programs().globals().losses[kind]);
+    count("batches of mappings (buffer full)", tracker_.lost_mapping_batches());
+    count("outer frames of stacks (table full)", stacks_.overflowed_stacks());
+    count("processes (could not attach)", targeting_.failed_attaches());
+    health.set_live_table_threshold_bytes(ledger_.thinning_bytes());
+    return health;
+  }
+
+  std::vector<wire::Image> visible_images() {
+    tracker_.catch_up();
+    std::set<uint32_t> hidden;
+    for (auto& [pid, target] : targets_.all()) {
+      throttle_.describe(target);
+      if (targets_.is_hidden(target)) hidden.insert(target.image->id());
+    }
+    std::vector<wire::Image> images = images_.all();
+    std::erase_if(images, [&](const wire::Image& image) { return hidden.contains(image.id()); });
+    for (wire::Image& image : images) {
+      if (hidden.contains(image.parent())) image.set_parent(0);
+    }
+    return images;
+  }
+
+  RecorderSnapshot take_snapshot() {
+    auto images = visible_images();
+    stacks_.flush();
+    return {ledger_.snapshot(),
+            stacks_.nodes(),
+            std::move(images),
+            catalog_.allocator_names(),
+            health(),
+            started_at_,
+            to_unix_nanos(monotonic_nanos())};
+  }
+
+  wire::Status take_status() {
+    wire::Status status;
+    for (wire::Image& image : visible_images()) {
+      if (image.end() == wire::Image::RUNNING) *status.add_processes() = std::move(image);
+    }
+    std::set<std::string_view> mechanisms;
+    for (const auto& [pid, target] : targets_.all()) mechanisms.insert(name_of(target.mechanism));
+    if (mechanisms.empty()) mechanisms.insert(name_of(prober_.mechanism_for({})));
+    for (const std::string_view name : mechanisms) {
+      status.set_mechanism(
+          fmt::format("{}{}{}", status.mechanism(), status.mechanism().empty() ? "" : ", ", name));
+    }
+    status.set_version(ALLOCPROF_VERSION);
+    status.set_daemon_pid(getpid());
+    status.set_start_unix_nanos(started_at_);
+    *status.mutable_health() = health();
+    *status.mutable_targets() = targeting_.current();
+    return status;
+  }
+
+  // Edge-triggered, because the ring polls as readable whenever it holds anything, however little.
+  Fd watch_sources() {
+    Fd sources(epoll_create1(EPOLL_CLOEXEC));
+    std::vector<int> descriptors = kernel_->sideband().descriptors();
+    descriptors.insert(descriptors.end(), {mailbox_.descriptor(), kernel_->programs().ring_fd()});
+    for (const int descriptor : descriptors) {
+      epoll_event interest{EPOLLIN | EPOLLET, {}};
+      epoll_ctl(sources.get(), EPOLL_CTL_ADD, descriptor, &interest);
+    }
+    return sources;
+  }
+
+  std::unique_ptr<capture::Kernel> kernel_;
+  Mailbox mailbox_;
+  Fd sources_ = watch_sources();
+  Fd finished_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  const int64_t started_at_ = to_unix_nanos(monotonic_nanos());
+  bool has_had_targets_ = false;
+  uint64_t ticks_ = 0;
+
+  heap::Ledger ledger_;
+  process::Modules modules_;
+  Catalog catalog_;
+  Prober prober_;
+  stacks::Stacks stacks_;
+  Images images_;
+  Targets targets_;
+  Throttle throttle_;
+  Tracker tracker_;
+  Targeting targeting_;
+  ProfileBuilder builder_;
+  std::jthread thread_;
+};
+
+Result<std::unique_ptr<Recorder>> Recorder::start(const RecorderOptions& options) {
+  auto kernel = capture::Kernel::open(options.ring_bytes, options.mechanism != "perf");
+  if (!kernel) return fail(kernel.error());
+  const auto forced = forced_mechanism(options.mechanism, (*kernel)->placer());
+  if (!forced) return fail(forced.error());
+  return std::unique_ptr<Recorder>(
+      new Recorder(std::make_unique<Parts>(std::move(*kernel), *forced, options)));
+}
+
+Recorder::Recorder(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Recorder::~Recorder() = default;
+
+Result<proto::Profile> Recorder::profile() { return parts_->profile(); }
+Result<wire::Status> Recorder::status() { return parts_->status(); }
+Result<wire::AttachReply> Recorder::attach(const wire::AttachRequest& request) {
+  return parts_->attach(request);
+}
+Result<wire::DetachReply> Recorder::detach(const wire::DetachRequest& request) {
+  return parts_->detach(request);
+}
+int Recorder::finished_descriptor() const { return parts_->finished_descriptor(); }
+
+}  // namespace allocprof

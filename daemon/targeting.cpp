@@ -1,0 +1,350 @@
+#include "daemon/targeting.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/capture/attach_calls.h"
+
+namespace allocprof {
+namespace {
+
+std::multimap<Pid, Pid> children_by_parent() {
+  std::multimap<Pid, Pid> children;
+  for (const Pid pid : process::list_processes()) {
+    if (const auto status = process::read_status(pid); status && status->has_memory)
+      children.emplace(status->parent, pid);
+  }
+  return children;
+}
+
+// Parents come before their children. The daemon and its helpers are left out.
+std::vector<Pid> descendants_of(const std::set<Pid>& roots) {
+  const auto children = children_by_parent();
+  std::vector<Pid> family(roots.begin(), roots.end());
+  std::set<Pid> seen = roots;
+  seen.insert(getpid());
+  for (size_t at = 0; at < family.size(); at++) {
+    for (auto [child, end] = children.equal_range(family[at]); child != end; ++child) {
+      if (seen.insert(child->second).second) family.push_back(child->second);
+    }
+  }
+  return {family.begin() + std::ssize(roots), family.end()};
+}
+
+std::vector<Pid> own_children() {
+  std::vector<Pid> children;
+  for (const Pid thread : process::list_threads(getpid())) {
+    std::ranges::copy(process::list_children(getpid(), thread), std::back_inserter(children));
+  }
+  return children;
+}
+
+}  // namespace
+
+Targeting::Targeting(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Tracker& tracker,
+                     Prober& prober, Throttle& throttle, std::function<void()> wake)
+    : kernel_(kernel),
+      modules_(modules),
+      targets_(targets),
+      tracker_(tracker),
+      prober_(prober),
+      throttle_(throttle),
+      wake_(std::move(wake)) {}
+
+bool Targeting::Selector::matches(Pid pid) const {
+  const auto is_named = [&](std::string_view name) {
+    return !name.empty() && fnmatch(text.c_str(), std::string(name).c_str(), 0) == 0;
+  };
+  switch (kind) {
+    case Kind::kName:
+      // The kernel cuts a name at 15 bytes.
+      return is_named(process::read_comm(pid)) || is_named(base_name(process::read_program_path(pid)));
+    case Kind::kCgroup:
+      return process::read_cgroups(pid).is_within(text);
+    case Kind::kUnit:
+      return process::read_cgroups(pid).is_in_unit(text);
+    case Kind::kAll:
+      break;
+  }
+  return true;
+}
+
+std::vector<Targeting::Selector> Targeting::selectors_in(const wire::Targets& targets,
+                                                         const PolicyPointer& policy) {
+  std::vector<Selector> selectors;
+  if (targets.all()) selectors.push_back({Selector::Kind::kAll, "", policy});
+  for (const std::string& name : targets.names()) selectors.push_back({Selector::Kind::kName, name, policy});
+  for (const std::string& path : targets.cgroups())
+    selectors.push_back({Selector::Kind::kCgroup, path, policy});
+  for (const std::string& unit : targets.units()) selectors.push_back({Selector::Kind::kUnit, unit, policy});
+  return selectors;
+}
+
+const Targeting::Selector* Targeting::selector_for(Pid pid) const {
+  const auto found = std::find_if(selectors_.rbegin(), selectors_.rend(),
+                                  [&](const Selector& one) { return one.matches(pid); });
+  return found == selectors_.rend() ? nullptr : &*found;
+}
+
+Result<> Targeting::update_watching() {
+  const auto all = std::ranges::find(selectors_, Selector::Kind::kAll, &Selector::kind);
+  const PolicyPointer policy = all == selectors_.end() ? nullptr : all->policy;
+  if (auto done = prober_.set_everywhere(policy != nullptr); !done) return done;
+  tracker_.set_stranger_policy(policy);
+  throttle_.set_machine_budget(policy ? policy->budget : 0);
+  return kernel_.programs().report_strangers(!selectors_.empty());
+}
+
+Result<> Targeting::take(Pid pid, const PolicyPointer& policy, bool awaits_launch, std::set<Pid>& taken) {
+  Target* target = targets_.find(pid);
+  if (target != nullptr && target->policy->follow_children != policy->follow_children &&
+      target->mechanism != capture::Mechanism::kEverywhere) {
+    // Whether children inherit probes is fixed when they are placed.
+    tracker_.detach({&pid, 1});
+    target = nullptr;
+  }
+  if (target == nullptr) {
+    const auto adopted = tracker_.adopt(pid, policy, awaits_launch);
+    if (!adopted)
+      return fail(fmt::format("cannot attach to process {}: {}", pid, adopted.error().message),
+                  adopted.error().code);
+    if (*adopted == nullptr) tracker_.catch_up();
+    target = targets_.find(pid);
+  }
+  if (target == nullptr) return {};
+  target->policy = policy;
+  throttle_.start(*target, monotonic_nanos());
+  taken.insert(pid);
+  return {};
+}
+
+// Children of a tracked process are reported by the kernel; only those of a process not yet taken can slip
+// by.
+void Targeting::take_descendants(const PolicyPointer& policy, std::set<Pid>& taken) {
+  constexpr int kMaxRounds = 16;
+  for (int round = 0; round < kMaxRounds && policy->follow_children && !taken.empty(); round++) {
+    const size_t before = taken.size();
+    for (const Pid pid : descendants_of(taken)) {
+      const auto done = take(pid, policy, false, taken);
+      failed_attaches_ += !done && done.error().code != ESRCH;
+    }
+    if (taken.size() == before) break;
+  }
+}
+
+void Targeting::take_matching(const std::vector<Pid>& pids, std::set<Pid>& taken) {
+  std::map<PolicyPointer, std::set<Pid>> by_policy;
+  for (const Pid pid : pids) {
+    const Selector* selector = named_pids_.contains(pid) ? nullptr : selector_for(pid);
+    const Target* target = targets_.find(pid);
+    if (selector == nullptr) continue;
+    // A descendant keeps the policy of the process that matched, until it matches something itself.
+    const bool is_overridden =
+        target != nullptr && selector->kind == Selector::Kind::kAll && !target->policy->everywhere;
+    if (target != nullptr && (target->policy == selector->policy || is_overridden)) continue;
+    const auto status = process::read_status(pid);
+    const Pid self = getpid();
+    if (!status || !status->has_memory || pid == self || status->parent == self) continue;
+    const auto done = take(pid, selector->policy, false, by_policy[selector->policy]);
+    failed_attaches_ += !done && done.error().code != ESRCH;
+  }
+  for (auto& [policy, matched] : by_policy) {
+    if (!policy->everywhere) take_descendants(policy, matched);
+    taken.merge(matched);
+  }
+}
+
+void Targeting::activate(const std::set<Pid>& taken) {
+  for (const Pid pid : taken) {
+    if (Target* target = targets_.find(pid)) prober_.activate(*target);
+  }
+}
+
+Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request) {
+  const auto policy = std::make_shared<const Policy>(Policy::of(request, monotonic_nanos()));
+  std::vector<Pid> pids;
+  for (const Pid named : request.targets().pids()) {
+    const auto pid = process::check_target(named);
+    if (!pid) return fail(pid.error());
+    pids.push_back(*pid);
+  }
+  tracker_.catch_up();
+
+  std::set<Pid> taken;
+  const auto previous_selectors = selectors_;
+  const auto added = selectors_in(request.targets(), policy);
+  for (const Selector& selector : added) {
+    std::erase_if(selectors_, [&](const Selector& old) {
+      return old.kind == selector.kind && old.text == selector.text;
+    });
+    selectors_.insert(selector.kind == Selector::Kind::kAll ? selectors_.begin() : selectors_.end(),
+                      selector);
+  }
+  Result<> done = added.empty() ? Result<>() : update_watching();
+  for (const Pid pid : pids) done = done.and_then([&] { return take(pid, policy, request.launch(), taken); });
+  if (!done) {
+    selectors_ = previous_selectors;
+    (void)update_watching();
+    drop([&](const Target& target) { return target.policy == policy && target.configured_at == 0; });
+    activate(taken);
+    return fail(done.error());
+  }
+
+  for (const Pid pid : pids) named_pids_[pid] = policy;
+  if (!request.launch()) take_descendants(policy, taken);
+  // Twice, for the children that a process forked just before it was taken.
+  for (int round = 0; round < 2 && !added.empty(); round++) take_matching(process::list_processes(), taken);
+  activate(taken);
+  tracker_.catch_up();
+  if (policy->ends_at != 0) deadlines_.insert(policy->ends_at);
+
+  wire::AttachReply reply;
+  if (request.launch() && pids.size() == 1) {
+    if (auto hold = inject::ExecHold::start(pids[0], wake_)) {
+      holds_.push_back(std::move(*hold));
+    } else {
+      reply.add_warnings(fmt::format(
+          "A program with an allocator of its own will be probed a moment late: {}.", hold.error().message));
+    }
+  }
+  for (const Pid pid : taken) {
+    const Target* target = targets_.find(pid);
+    if (target == nullptr || (targets_.is_hidden(*target) && !target->awaits_launch)) continue;
+    reply.add_pids(pid);
+    if (target->awaits_launch || std::ranges::count(pids, pid) == 0) continue;
+    for (const std::string& gap : target->image->gaps())
+      reply.add_warnings(fmt::format("Process {}: {}", pid, gap));
+    if (target->image->allocators().empty())
+      reply.add_warnings(fmt::format("Process {} uses no allocator that is covered.", pid));
+  }
+  return reply;
+}
+
+std::vector<Pid> Targeting::drop(const std::function<bool(const Target&)>& is_dropped) {
+  std::vector<Pid> dropped;
+  // A child forked meanwhile is tracked already, and shows up in the next round.
+  for (size_t before = SIZE_MAX; before != dropped.size();) {
+    before = dropped.size();
+    tracker_.catch_up();
+    for (const auto& [pid, target] : targets_.all()) {
+      if (is_dropped(target)) dropped.push_back(pid);
+    }
+    tracker_.detach(std::span(dropped).subspan(before));
+  }
+  std::erase_if(named_pids_, [&](const auto& named) { return targets_.find(named.first) == nullptr; });
+  if (targets_.all().empty()) holds_.clear();
+  return dropped;
+}
+
+Result<wire::DetachReply> Targeting::detach(const wire::DetachRequest& request) {
+  const wire::Targets& named = request.targets();
+  const auto removed = selectors_in(named, nullptr);
+  const bool everything = named.all() || (removed.empty() && named.pids().empty());
+  tracker_.catch_up();
+
+  std::set<Pid> roots;
+  for (const Pid pid : named.pids()) {
+    if (targets_.find(pid) == nullptr)
+      return fail(
+          fmt::format("process {} is not being profiled; `allocprof status` lists those that are", pid));
+    roots.insert(pid);
+  }
+  const size_t selectors_removed = std::erase_if(selectors_, [&](const Selector& old) {
+    return everything || std::ranges::any_of(removed, [&](const Selector& one) {
+             return one.kind == old.kind && one.text == old.text;
+           });
+  });
+  for (const auto& [pid, target] : targets_.all()) {
+    if (!everything &&
+        std::ranges::any_of(removed, [id = pid](const Selector& one) { return one.matches(id); }))
+      roots.insert(pid);
+  }
+  if (!everything && roots.empty() && selectors_removed == 0)
+    return fail("nothing being profiled matches; `allocprof status` lists the targets");
+  if (!everything && !named.no_children())
+    std::ranges::copy(descendants_of(roots), std::inserter(roots, roots.end()));
+  if (auto done = update_watching(); !done) return fail(done.error());
+
+  wire::DetachReply reply;
+  for (const Pid pid : drop([&](const Target& target) { return everything || roots.contains(target.pid); }))
+    reply.add_pids(pid);
+  return reply;
+}
+
+wire::Targets Targeting::current() const {
+  wire::Targets current;
+  for (const auto& named : named_pids_) {
+    if (targets_.find(named.first) != nullptr) current.add_pids(named.first);
+  }
+  for (const Selector& selector : selectors_) {
+    if (selector.kind == Selector::Kind::kAll) current.set_all(true);
+    if (selector.kind == Selector::Kind::kName) current.add_names(selector.text);
+    if (selector.kind == Selector::Kind::kCgroup) current.add_cgroups(selector.text);
+    if (selector.kind == Selector::Kind::kUnit) current.add_units(selector.text);
+  }
+  return current;
+}
+
+void Targeting::serve_held_opens() {
+  for (const auto& hold : holds_) {
+    const auto waiting = hold->take_waiting();
+    if (!waiting.empty()) tracker_.catch_up();
+    for (const inject::ExecHold::Open& open : waiting) {
+      bool is_settled = false;
+      if (Target* target = targets_.find(open.pid)) {
+        std::error_code ignored;
+        const std::string path =
+            std::filesystem::read_symlink(capture::path_of_descriptor(open.file.get()), ignored);
+        const auto module =
+            modules_.of_descriptor(open.pid, Fd(fcntl(open.file.get(), F_DUPFD_CLOEXEC, 0)), path);
+        is_settled = !prober_.on_held_open(*target, module) && module->file;
+      }
+      hold->release(open, is_settled);
+    }
+  }
+}
+
+void Targeting::match_changed_processes() {
+  const std::set<Pid> changed = tracker_.take_changed();
+  if (selectors_.empty() || changed.empty()) return;
+  std::set<Pid> taken;
+  take_matching({changed.begin(), changed.end()}, taken);
+  activate(taken);
+  to_recheck_.insert(changed.begin(), changed.end());
+}
+
+uint64_t Targeting::expire(uint64_t now) {
+  if (!deadlines_.empty() && *deadlines_.begin() <= now) {
+    deadlines_.erase(deadlines_.begin(), deadlines_.upper_bound(now));
+    const auto is_over = [&](const Policy& policy) { return policy.ends_at != 0 && policy.ends_at <= now; };
+    if (std::erase_if(selectors_, [&](const Selector& selector) { return is_over(*selector.policy); }) > 0)
+      (void)update_watching();
+    drop([&](const Target& target) { return is_over(*target.policy); });
+  }
+  return deadlines_.empty() ? UINT64_MAX : *deadlines_.begin();
+}
+
+void Targeting::tick() {
+  std::erase_if(named_pids_, [&](const auto& named) { return targets_.find(named.first) == nullptr; });
+  if (targets_.all().empty()) holds_.clear();
+  // The kernel reports a rename just before it happens.
+  const std::set<Pid> pids = std::exchange(to_recheck_, {});
+  std::set<Pid> taken;
+  take_matching({pids.begin(), pids.end()}, taken);
+  activate(taken);
+  for (const Pid pid : pids) {
+    if (Target* target = targets_.find(pid)) Targets::note_cgroup(*target);
+  }
+  if (!prober_.is_everywhere()) return;
+  for (const Pid helper : own_children()) {
+    if (helper != kernel_.anchor().pid()) prober_.exempt(helper);
+  }
+}
+
+}  // namespace allocprof

@@ -1,0 +1,70 @@
+// Decides which processes are targets: those named by pid, those that match a selector now or later, and
+// their descendants.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "daemon/inject/exec_hold.h"
+#include "daemon/process/cgroup.h"
+#include "daemon/tracker.h"
+
+namespace allocprof {
+
+class Targeting {
+ public:
+  // `wake` may be called from any thread, to have serve_held_opens() called soon.
+  Targeting(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Tracker& tracker,
+            Prober& prober, Throttle& throttle, std::function<void()> wake);
+
+  Result<wire::AttachReply> attach(const wire::AttachRequest& request);
+  Result<wire::DetachReply> detach(const wire::DetachRequest& request);
+  wire::Targets current() const;
+  // Whether any process is a target, or could become one.
+  bool is_active() const { return !selectors_.empty() || !targets_.all().empty(); }
+  // Processes that matched, and could not be attached to.
+  uint64_t failed_attaches() const { return failed_attaches_; }
+
+  void serve_held_opens();
+  void match_changed_processes();
+  // Ends what has had its --duration; returns when the next one is due.
+  uint64_t expire(uint64_t now);
+  void tick();
+
+ private:
+  struct Selector {
+    enum class Kind { kAll, kName, kCgroup, kUnit };
+    Kind kind = Kind::kAll;
+    std::string text;
+    std::shared_ptr<const Policy> policy;
+
+    bool matches(Pid pid) const;
+  };
+  using PolicyPointer = std::shared_ptr<const Policy>;
+
+  static std::vector<Selector> selectors_in(const wire::Targets& targets, const PolicyPointer& policy);
+  Result<> update_watching();
+  const Selector* selector_for(Pid pid) const;
+  Result<> take(Pid pid, const PolicyPointer& policy, bool awaits_launch, std::set<Pid>& taken);
+  void take_descendants(const PolicyPointer& policy, std::set<Pid>& taken);
+  void take_matching(const std::vector<Pid>& pids, std::set<Pid>& taken);
+  void activate(const std::set<Pid>& taken);
+  std::vector<Pid> drop(const std::function<bool(const Target&)>& is_dropped);
+
+  capture::Kernel& kernel_;
+  process::Modules& modules_;
+  Targets& targets_;
+  Tracker& tracker_;
+  Prober& prober_;
+  Throttle& throttle_;
+  std::function<void()> wake_;
+
+  std::vector<Selector> selectors_;  // A later one overrides an earlier one, and any overrides --all.
+  std::map<Pid, PolicyPointer> named_pids_;
+  std::multiset<uint64_t> deadlines_;
+  std::vector<std::unique_ptr<inject::ExecHold>> holds_;
+  std::set<Pid> to_recheck_;
+  uint64_t failed_attaches_ = 0;
+};
+
+}  // namespace allocprof

@@ -1,0 +1,246 @@
+#include "daemon/throttle.h"
+
+#include <fmt/core.h>
+
+#include "base/clock.h"
+
+namespace allocprof {
+namespace {
+
+using Phase = Allowance::Phase;
+constexpr uint64_t kWindowNanos = 5 * kMillisecond;
+
+uint64_t cpu_nanos(Pid pid) {
+  clockid_t clock = 0;
+  return clock_getcpuclockid(static_cast<pid_t>(pid), &clock) == 0 ? clock_nanos(clock) : 0;
+}
+
+double nanos_between(uint64_t from, uint64_t to) { return to > from ? static_cast<double>(to - from) : 0; }
+
+}  // namespace
+
+Throttle::Throttle(capture::Kernel& kernel, Targets& targets, Prober& prober, heap::Ledger& ledger)
+    : kernel_(kernel), targets_(targets), prober_(prober), ledger_(ledger) {}
+
+Throttle::~Throttle() { kernel_.background().wait_for_earlier_jobs(); }
+
+void Throttle::calibrate_once() {
+  if (std::exchange(has_calibrated_, true)) return;
+  kernel_.background().run([this] {
+    std::vector<Fd> links;
+    if (const auto cost = capture::measure_trap_cost(kernel_.programs(), kernel_.anchor(), links)) {
+      entry_nanos_ = cost->entry_nanos;
+      return_nanos_ = cost->return_nanos;
+    }
+  });
+}
+
+void Throttle::set_machine_budget(double share_per_core) {
+  const auto cores = static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN));
+  machine_ = {share_per_core * cores, capture::Budget::kBurstNanos * cores, monotonic_nanos()};
+}
+
+void Throttle::start(Target& target, uint64_t now) {
+  Allowance& allowance = target.allowance;
+  if (allowance.budget.share() != target.policy->budget) {
+    allowance.budget = {target.policy->budget, capture::Budget::kBurstNanos, now};
+    if (allowance.phase == Phase::kOff) schedule(target, now);
+  }
+  if (allowance.phase_began != 0) return;
+  allowance.phase_began = now;
+  allowance.cost_marks.fill({now, 0});
+  if (target.image->origin() != wire::Image::FORK && allowance.budget.share() > 0) {
+    allowance.cpu_at_phase_start = cpu_nanos(target.pid);
+  }
+}
+
+void Throttle::on_fork(const Target& parent, Target& child, bool born_paused, uint64_t time) {
+  start(child, time);
+  if (!born_paused && !parent.allowance.breakpoints.was_ever_disarmed()) return;
+  // Its memory may have been copied at a moment when the breakpoints were out.
+  if (!child.shares_heap() && !prober_.breakpoint_sites(child).empty()) {
+    child.allowance.breakpoints = parent.allowance.breakpoints;
+    if (const auto now = kernel_.programs().process(child.pid); now && now->generation == child.generation) {
+      (void)child.allowance.breakpoints.arm(child.pid);
+    }
+  }
+  if (born_paused) (void)kernel_.programs().set_paused(child.pid, false);
+  add_gap(*child.image,
+          "It was forked by a process probed in windows, so its first allocations may be missing.");
+}
+
+void Throttle::on_exec(Target& target, uint64_t time) {
+  target.allowance = {.budget = target.allowance.budget};
+  start(target, time);
+}
+
+void Throttle::charge(Target& target, const ap_usage& usage, uint64_t time) {
+  Allowance& allowance = target.allowance;
+  const ap_usage& old = allowance.usage;
+  // Reports wait in the ring while the map is also read directly, so they can be behind.
+  const ap_usage now{std::max(usage.entries, old.entries), std::max(usage.returns, old.returns),
+                     std::max(usage.lost, old.lost)};
+  const double cost = capture::TrapCost{entry_nanos_, return_nanos_}.of(
+      {now.entries - old.entries, now.returns - old.returns});
+  target.image->set_lost_events(target.image->lost_events() + now.lost - old.lost);
+  allowance.usage = now;
+  allowance.cost += cost;
+  allowance.budget.charge(cost, time);
+  if (target.policy->budget > 0) machine_.charge(cost, time);
+  if (time >= allowance.cost_marks[1].first + kSecond)
+    allowance.cost_marks = {allowance.cost_marks[1], {time, allowance.cost}};
+}
+
+void Throttle::charge_now(Target& target) {
+  const auto process = kernel_.programs().process(target.pid);
+  if (!process || process->generation != target.generation) return;
+  charge(target, process->usage, monotonic_nanos());
+  target.image->set_sample_bytes(target.policy->interval.value_or(process->pace.interval));
+}
+
+void Throttle::update_image(Target& target, uint64_t now) {
+  const Allowance& allowance = target.allowance;
+  wire::Image& image = *target.image;
+  const auto [since, cost_then] = allowance.cost_marks[0];
+  image.set_overhead_percent(100 * (allowance.cost - cost_then) / std::max(nanos_between(since, now), 1.0));
+  image.set_mode(image.allocators().empty()              ? "none"
+                 : allowance.phase == Phase::kContinuous ? "uprobes"
+                                                         : "windows");
+
+  const double current = nanos_between(allowance.phase_began, now);
+  const double represented = allowance.time_represented + current + static_cast<double>(allowance.last_gap);
+  const double seen = allowance.time_seen + (allowance.phase == Phase::kOff ? 0 : current);
+  if (represented > 0) image.set_coverage(seen / represented);
+}
+
+void Throttle::describe(Target& target) {
+  charge_now(target);
+  update_image(target, monotonic_nanos());
+}
+
+void Throttle::settle(Target& target, const ap_usage& usage, uint64_t time) {
+  charge(target, usage, time);
+  update_image(target, time);
+}
+
+void Throttle::on_report(Target& target, const ap_report& report) {
+  Allowance& allowance = target.allowance;
+  if (report.header.kind == AP_PAUSED) {
+    ledger_.close_window(target.heap, std::exchange(allowance.closing_scale, 1));
+    ledger_.lose_track(target.heap);
+  } else if (report.header.kind == AP_RESUMED) {
+    if (allowance.phase != Phase::kContinuous) ledger_.open_window(target.heap);
+  } else {
+    charge(target, report.usage, report.header.time);
+    if (allowance.phase == Phase::kOff && report.header.time > allowance.phase_began) {
+      // Any new registration on the file puts the breakpoints back.
+      (void)allowance.breakpoints.disarm(process::live_thread(target.pid), prober_.breakpoint_sites(target));
+    } else if (allowance.phase == Phase::kContinuous && allowance.budget.share() > 0 &&
+               !target.shares_heap() && (allowance.budget.is_overdrawn() || machine_.is_overdrawn())) {
+      schedule(target, 0);
+    }
+  }
+}
+
+void Throttle::schedule(const Target& target, uint64_t at) {
+  timers_.insert({at, {target.pid, target.allowance.phase_began}});
+}
+
+void Throttle::begin_phase(Target& target, Phase phase, uint64_t now) {
+  Allowance& allowance = target.allowance;
+  allowance.last_gap = phase == Phase::kWindow ? now - allowance.phase_began : 0;
+  allowance.phase = phase;
+  allowance.phase_began = now;
+  allowance.cpu_at_phase_start = cpu_nanos(target.pid);
+  allowance.cost_at_phase_start = allowance.cost;
+}
+
+void Throttle::end_probed_time(Target& target) {
+  Allowance& allowance = target.allowance;
+  charge_now(target);
+  const uint64_t now = monotonic_nanos();
+  const double length = std::max(nanos_between(allowance.phase_began, now), 1.0);
+  const double cost = allowance.cost - allowance.cost_at_phase_start;
+  const bool is_quiet =
+      allowance.budget.share() == 0 || (cost < allowance.budget.share() * length && !machine_.is_overdrawn());
+  const bool stays_on = allowance.phase == Phase::kWindow && is_quiet;
+  if (!stays_on) {
+    // With the ring full there is no room to say so; try again shortly.
+    if (!kernel_.programs().set_paused(target.pid, true)) return schedule(target, now + kMillisecond);
+  }
+
+  allowance.scale.add_probed_time(nanos_between(allowance.cpu_at_phase_start, cpu_nanos(target.pid)), cost);
+  const double scale = allowance.scale.scale(length, static_cast<double>(allowance.last_gap));
+  allowance.time_seen += length;
+  allowance.time_represented += length * scale;
+  if (scale > 1 && !allowance.scale.is_measurable()) {
+    add_gap(*target.image,
+            "Probes slow it so much that what it allocates between windows cannot be estimated: its totals "
+            "are lower bounds, though the shares of its sites hold.");
+  }
+  if (stays_on) {
+    ledger_.close_window(target.heap, scale);
+    begin_phase(target, Phase::kContinuous, now);
+  } else {
+    allowance.closing_scale = scale;
+    switch_off(target, now);
+  }
+}
+
+void Throttle::switch_off(Target& target, uint64_t now) {
+  Allowance& allowance = target.allowance;
+  const auto disarmed =
+      allowance.breakpoints.disarm(process::live_thread(target.pid), prober_.breakpoint_sites(target));
+  begin_phase(target, Phase::kOff, std::max(now, monotonic_nanos()));
+  if (!disarmed) {
+    add_gap(*target.image,
+            fmt::format(
+                "It went over its budget and is no longer profiled, since its probes cannot be paused: {}.",
+                disarmed.error().message));
+    std::erase_if(target.attachments, [](const auto& attachment) { return attachment->set != nullptr; });
+    return;
+  }
+  // Random, so that the windows cannot fall in step with the program.
+  const double repayment = std::max(allowance.budget.repayment_time(), machine_.repayment_time());
+  const double gap = (repayment + kWindowNanos) * std::uniform_real_distribution(0.5, 1.5)(random_);
+  schedule(target, now + static_cast<uint64_t>(gap));
+}
+
+void Throttle::open_window(Target& target) {
+  const auto process = kernel_.programs().process(target.pid);
+  if (!process || process->generation != target.generation || prober_.breakpoint_sites(target).empty())
+    return;
+  const uint64_t now = monotonic_nanos();
+  machine_.charge(0, now);
+  if (machine_.is_overdrawn() && target.policy->budget > 0) {
+    const double wait =
+        (machine_.repayment_time() + kWindowNanos) * std::uniform_real_distribution(1.0, 2.0)(random_);
+    return schedule(target, now + static_cast<uint64_t>(wait));
+  }
+  if (!target.allowance.breakpoints.arm(process::live_thread(target.pid)) ||
+      !kernel_.programs().set_paused(target.pid, false)) {
+    return schedule(target, now + 10 * kWindowNanos);
+  }
+  charge_now(target);
+  begin_phase(target, Phase::kWindow, monotonic_nanos());
+  schedule(target, target.allowance.phase_began + kWindowNanos);
+}
+
+uint64_t Throttle::run_timers(uint64_t now) {
+  while (!timers_.empty() && timers_.begin()->first <= now) {
+    const Timer timer = timers_.extract(timers_.begin()).mapped();
+    Target* target = targets_.find(timer.pid);
+    if (target == nullptr || target->allowance.phase_began != timer.phase_began) continue;
+    if (target->allowance.phase == Phase::kOff) {
+      open_window(*target);
+    } else {
+      end_probed_time(*target);
+    }
+  }
+  const uint64_t next = timers_.empty() ? UINT64_MAX : timers_.begin()->first;
+  // Reports of usage do not wake the daemon, and every new process is adding to the debt.
+  machine_.charge(0, now);
+  return machine_.is_overdrawn() ? std::min(next, now + kWindowNanos) : next;
+}
+
+}  // namespace allocprof
