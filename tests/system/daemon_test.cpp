@@ -131,7 +131,7 @@ TEST_F(Lifecycle, DoctorExaminesTheKernelAndAProcess) {
   const Puppet target;
   const Outcome report = run({cli_path(), "doctor", "--pid", target.id(), "--json"});
   ASSERT_THAT(report, Succeeds());
-  EXPECT_THAT(Json::parse(report.out).dump(), testing::AllOf(HasSubstr("BTF"), HasSubstr("glibc")));
+  EXPECT_THAT(Json::parse(report.out).dump(), testing::AllOf(HasSubstr("btf"), HasSubstr("glibc")));
 }
 
 }  // namespace

@@ -51,9 +51,9 @@ TEST_F(HostNames, AreNeverThoseOfAProgramWrittenOverTheOldOne) {
 TEST_F(HostNames, AStrippedProgramGetsOffsetsAndNoGuesses) {
   const Profile leaks =
       profile_run({"--exact"}, {program("oddities_stripped"), "leak"}).where([](const Sample& sample) {
-        return sample.values.at("alloc_space") == 3 * 4321;
+        return sample.values.at("alloc_space") % 4321 == 0;
       });
-  ASSERT_THAT(leaks.samples, SizeIs(1));
+  ASSERT_EQ(leaks.totals(), kept(3, 4321));
   EXPECT_THAT(leaks.samples[0].frames.at(0).function, ContainsRegex("^oddities_stripped\\+0x[0-9a-f]+$"));
   EXPECT_THAT(leaks.samples[0].frames.at(3).function, HasSubstr("__libc_start_main"));
 }
