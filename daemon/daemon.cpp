@@ -10,7 +10,9 @@
 #include <csignal>
 
 #include "base/output_file.h"
+#include "base/text.h"
 #include "daemon/capture/features.h"
+#include "daemon/config.h"
 #include "daemon/serve/socket_server.h"
 #include "proto/flags.h"
 #include "proto/profile_file.h"
@@ -35,9 +37,27 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-void wait_for_end(const Fd& signals, int finished) {
+// Returns the signal, or 0 if `finished` became readable.
+int wait_for_signal(const Fd& signals, int finished) {
   std::array<pollfd, 2> sources{{{signals.get(), POLLIN, 0}, {finished, POLLIN, 0}}};
   while (poll(sources.data(), sources.size(), -1) < 0 && errno == EINTR) continue;
+  signalfd_siginfo received{};
+  if (sources[0].revents == 0 || read(signals.get(), &received, sizeof received) < 0) return 0;
+  return static_cast<int>(received.ssi_signo);
+}
+
+void reload(const std::vector<std::string>& command_line, const Settings& at_start, Recorder& recorder,
+            spdlog::logger& log) {
+  const auto settings = load_settings(command_line);
+  const auto applied =
+      settings.and_then([&](const Settings& loaded) { return recorder.set_rules(loaded.rules); });
+  if (!applied) return log.error("{}; the running settings stay", printable(applied.error().message));
+  log.set_level(spdlog::level::from_str(settings->options.log_level));
+  log.info("reloaded {}", at_start.options.config);
+  for (const std::string& warning : applied->warnings()) log.warn("{}", warning);
+  if (settings->start_up_flags != at_start.start_up_flags) {
+    log.warn("only targets, capture settings and log-level change on SIGHUP; restart for the rest");
+  }
 }
 
 Result<> write_profile(Recorder& recorder, OutputFile& output, spdlog::logger& log) {
@@ -52,7 +72,10 @@ Result<> write_profile(Recorder& recorder, OutputFile& output, spdlog::logger& l
 
 }  // namespace
 
-Result<> run_daemon(const DaemonOptions& options) {
+Result<> run_daemon(const std::vector<std::string>& command_line) {
+  const auto settings = load_settings(command_line);
+  if (!settings) return fail(settings.error());
+  const DaemonOptions& options = settings->options;
   spdlog::logger log("allocprofd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
   log.set_pattern(options.is_private ? "allocprofd: %v" : "%Y-%m-%d %H:%M:%S.%e %l: %v");
   log.set_level(spdlog::level::from_str(options.log_level));
@@ -78,23 +101,22 @@ Result<> run_daemon(const DaemonOptions& options) {
     return fail(started.error());
   }
 
-  wire::AttachReply attached;
-  if (proto::names_any_target(options.attach.targets())) {
-    auto reply = recorder->attach(options.attach);
-    if (!reply) return fail(reply.error());
-    attached = std::move(*reply);
-  }
+  const auto attached = recorder->set_rules(settings->rules);
+  if (!attached) return fail(attached.error());
   (*server)->start(*recorder);
   if (!options.is_private) {
     // Whatever the log level: scripts wait for this line. It comes first since a path could hold the word.
     log.set_level(spdlog::level::info);
-    log.info("ready: profiling {} process{}; socket {}", attached.pids_size(),
-             attached.pids_size() == 1 ? "" : "es", socket);
+    log.info("ready: profiling {} process{}; socket {}", attached->pids_size(),
+             attached->pids_size() == 1 ? "" : "es", socket);
     log.set_level(spdlog::level::from_str(options.log_level));
   }
-  for (const std::string& warning : attached.warnings()) log.warn("{}", warning);
+  for (const std::string& warning : attached->warnings()) log.warn("{}", warning);
 
-  wait_for_end(signals, output ? recorder->finished_descriptor() : -1);
+  while (wait_for_signal(signals, output ? recorder->finished_descriptor() : -1) == SIGHUP &&
+         !options.config.empty()) {
+    reload(command_line, *settings, *recorder, log);
+  }
   return output ? write_profile(*recorder, *output, log) : Result<>();
 }
 

@@ -2,20 +2,12 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "daemon/recorder.h"
+#include "base/result.h"
 
 namespace allocprof {
 
-struct DaemonOptions {
-  wire::AttachRequest attach;
-  RecorderOptions recorder;
-  std::string socket;
-  std::string output;
-  std::string log_level = "info";
-  bool is_private = false;  // Serves one `allocprof` command, which does the talking.
-};
-
-Result<> run_daemon(const DaemonOptions& options);
+Result<> run_daemon(const std::vector<std::string>& command_line);
 
 }  // namespace allocprof

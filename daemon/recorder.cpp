@@ -86,6 +86,14 @@ class Recorder::Parts {
     });
   }
 
+  Result<wire::AttachReply> set_rules(const std::vector<wire::AttachRequest>& rules) {
+    return mailbox_.call([&] {
+      auto reply = targeting_.set_rules(rules);
+      has_had_targets_ |= reply && !rules.empty();
+      return reply;
+    });
+  }
+
   Result<wire::DetachReply> detach(const wire::DetachRequest& request) {
     auto reply = mailbox_.call([&] { return targeting_.detach(request); });
     kernel_->background().wait_for_earlier_jobs();
@@ -257,6 +265,9 @@ Result<wire::AttachReply> Recorder::attach(const wire::AttachRequest& request) {
 }
 Result<wire::DetachReply> Recorder::detach(const wire::DetachRequest& request) {
   return parts_->detach(request);
+}
+Result<wire::AttachReply> Recorder::set_rules(const std::vector<wire::AttachRequest>& rules) {
+  return parts_->set_rules(rules);
 }
 int Recorder::finished_descriptor() const { return parts_->finished_descriptor(); }
 

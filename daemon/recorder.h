@@ -29,6 +29,8 @@ class Recorder final : public serve::Backend {
   Result<wire::AttachReply> attach(const wire::AttachRequest& request) override;
   Result<wire::DetachReply> detach(const wire::DetachRequest& request) override;
 
+  // Attaches as these ask, and lets go of what only the rules given before asked for.
+  Result<wire::AttachReply> set_rules(const std::vector<wire::AttachRequest>& rules);
   // Becomes readable once there have been targets and none is left.
   int finished_descriptor() const;
 

@@ -145,8 +145,8 @@ void Targeting::take_matching(const std::vector<Pid>& pids, std::set<Pid>& taken
     const Target* target = targets_.find(pid);
     if (selector == nullptr) continue;
     // A descendant keeps the policy of the process that matched, until it matches something itself.
-    const bool is_overridden =
-        target != nullptr && selector->kind == Selector::Kind::kAll && !target->policy->everywhere;
+    const bool is_overridden = target != nullptr && selector->kind == Selector::Kind::kAll &&
+                               !target->policy->everywhere && !retiring_.contains(target->policy);
     if (target != nullptr && (target->policy == selector->policy || is_overridden)) continue;
     const auto status = process::read_status(pid);
     const Pid self = getpid();
@@ -166,8 +166,50 @@ void Targeting::activate(const std::set<Pid>& taken) {
   }
 }
 
+Result<wire::AttachReply> Targeting::set_rules(const std::vector<wire::AttachRequest>& rules) {
+  std::map<std::string, PolicyPointer> next;
+  for (const wire::AttachRequest& rule : rules) {
+    const std::string key = rule.SerializeAsString();
+    const auto known = rules_.find(key);
+    next[key] = known != rules_.end() ? known->second
+                                      : std::make_shared<const Policy>(Policy::of(rule, monotonic_nanos()));
+    for (const Pid pid : rule.targets().pids()) {
+      if (const auto usable = process::check_target(pid); !usable && known == rules_.end())
+        return fail(usable.error());
+    }
+  }
+  for (const auto& [key, policy] : rules_) {
+    if (!next.contains(key)) retiring_.insert(policy);
+  }
+  std::erase_if(selectors_, [&](const Selector& selector) { return retiring_.contains(selector.policy); });
+  std::erase_if(named_pids_, [&](const auto& named) { return retiring_.contains(named.second); });
+
+  Result<wire::AttachReply> reply;
+  for (const wire::AttachRequest& rule : rules) {
+    const std::string key = rule.SerializeAsString();
+    if (!reply || rules_.contains(key)) continue;
+    reply = attach(rule, next[key]).map([&](wire::AttachReply one) {
+      one.MergeFrom(*reply);
+      return one;
+    });
+  }
+  rules_ = std::move(next);
+  if (!retiring_.empty()) {
+    (void)update_watching();
+    std::set<Pid> taken;
+    take_matching(process::list_processes(), taken);
+    activate(taken);
+    drop([&](const Target& target) { return retiring_.contains(target.policy); });
+    retiring_.clear();
+  }
+  return reply;
+}
+
 Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request) {
-  const auto policy = std::make_shared<const Policy>(Policy::of(request, monotonic_nanos()));
+  return attach(request, std::make_shared<const Policy>(Policy::of(request, monotonic_nanos())));
+}
+
+Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, const PolicyPointer& policy) {
   std::vector<Pid> pids;
   for (const Pid named : request.targets().pids()) {
     const auto pid = process::check_target(named);

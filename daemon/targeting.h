@@ -19,6 +19,8 @@ class Targeting {
 
   Result<wire::AttachReply> attach(const wire::AttachRequest& request);
   Result<wire::DetachReply> detach(const wire::DetachRequest& request);
+  // Replaces the rules given before. Unchanged ones are left running as they are.
+  Result<wire::AttachReply> set_rules(const std::vector<wire::AttachRequest>& rules);
   wire::Targets current() const;
   // Whether any process is a target, or could become one.
   bool is_active() const { return !selectors_.empty() || !targets_.all().empty(); }
@@ -43,6 +45,7 @@ class Targeting {
   using PolicyPointer = std::shared_ptr<const Policy>;
 
   static std::vector<Selector> selectors_in(const wire::Targets& targets, const PolicyPointer& policy);
+  Result<wire::AttachReply> attach(const wire::AttachRequest& request, const PolicyPointer& policy);
   Result<> update_watching();
   const Selector* selector_for(Pid pid) const;
   Result<> take(Pid pid, const PolicyPointer& policy, bool awaits_launch, std::set<Pid>& taken);
@@ -61,6 +64,8 @@ class Targeting {
 
   std::vector<Selector> selectors_;  // A later one overrides an earlier one, and any overrides --all.
   std::map<Pid, PolicyPointer> named_pids_;
+  std::map<std::string, PolicyPointer> rules_;  // By serialized request.
+  std::set<PolicyPointer> retiring_;
   std::multiset<uint64_t> deadlines_;
   std::vector<std::unique_ptr<inject::ExecHold>> holds_;
   std::set<Pid> to_recheck_;

@@ -1,0 +1,123 @@
+#include "daemon/flags.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <bit>
+
+#include "base/units.h"
+#include "proto/flags.h"
+
+namespace allocprof {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  sudo allocprofd --pid 1234                      profile a process and its descendants; then `allocprof top`
+  sudo allocprofd --pid 1234 --fast               the same, cheaply enough to leave on
+  sudo allocprofd --pid 1234 --duration 1m -o heap.pb.gz
+  sudo allocprofd --unit nginx --name 'redis*'    present and future processes
+  sudo allocprofd --all                           the whole machine, within an overhead budget)";
+
+size_t ring_size_argument(const std::string& text) {
+  constexpr uint64_t kSmallest = uint64_t{4} << 10, kLargest = uint64_t{1} << 30;
+  const auto size = parse_size(text);
+  if (!size) throw CLI::ValidationError("--ring-size", size.error().message);
+  if (*size < kSmallest || *size > kLargest)
+    throw CLI::ValidationError("--ring-size", "give a size from 4KiB to 1GiB");
+  return std::bit_ceil(*size);
+}
+
+void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
+  app.add_option("--socket", options.socket,
+                 "Where to listen; else $ALLOCPROF_SOCKET, else /run/allocprof/allocprofd.sock")
+      ->type_name("PATH");
+  app.add_option(
+         "-o,--output", options.output,
+         "Write a profile and exit when the last target ends, --duration passes, or on SIGINT or SIGTERM")
+      ->type_name("FILE");
+  app.add_option("--config", options.config, "A TOML file with the same settings, read again on SIGHUP")
+      ->type_name("FILE");
+  app.add_option("--log-level", options.log_level, "debug, info, warn or error")
+      ->transform(
+          CLI::IsMember({"trace", "debug", "info", "warn", "warning", "error", "off"}, CLI::ignore_case)
+              .description(""))
+      ->type_name("LEVEL");
+
+  RecorderOptions& recorder = options.recorder;
+  app.add_option("--mechanism", recorder.mechanism,
+                 "How probes are attached: auto, sessions, inherit or perf")
+      ->transform(CLI::IsMember({"auto", "sessions", "inherit", "perf"}, CLI::ignore_case).description(""))
+      ->type_name("NAME")
+      ->group("Advanced");
+  app.add_option_function<std::string>(
+         "--ring-size", [&](const std::string& text) { recorder.ring_bytes = ring_size_argument(text); },
+         "The buffer between kernel and daemon (16MiB; 128MiB with --exact)")
+      ->type_name("SIZE")
+      ->group("Advanced");
+  app.add_option("--max-live-blocks", recorder.max_live_blocks,
+                 "Past this many, live figures are estimated from a share of the small blocks")
+      ->check(CLI::Range(size_t{16}, size_t{1} << 32).description(""))
+      ->type_name("N")
+      ->group("Advanced");
+  app.add_option("--probe-only", recorder.only_files, "Probe no other allocator files (repeatable)")
+      ->check(CLI::ExistingFile.description(""))
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->group("Advanced");
+  app.add_flag("--private", options.is_private)->group("");
+  app.add_flag("--doctor", options.only_diagnose)->group("");
+}
+
+void describe_program(CLI::App& app, DaemonOptions& options) {
+  app.name("allocprofd")
+      ->description("Profiles the allocations of running processes, and answers `allocprof`.");
+  app.footer(kExamples);
+  app.set_version_flag("--version", "allocprofd " ALLOCPROF_VERSION);
+  proto::add_target_flags(app, *options.attach.mutable_targets());
+  proto::add_capture_flags(app, *options.attach.mutable_capture());
+  add_daemon_flags(app, options);
+  app.final_callback([&] {
+    constexpr size_t kExactRingBytes = size_t{128} << 20;
+    if (options.attach.capture().exact() && app.count("--ring-size") == 0)
+      options.recorder.ring_bytes = kExactRingBytes;
+  });
+}
+
+}  // namespace
+
+std::optional<int> check_command_line(int argc, char** argv) {
+  DaemonOptions options;
+  CLI::App app;
+  describe_program(app, options);
+  return proto::parse_command_line(app, argc, argv);
+}
+
+Result<DaemonOptions> parse_flags(const std::vector<std::string>& flags) {
+  DaemonOptions options;
+  CLI::App app;
+  describe_program(app, options);
+  try {
+    app.parse(std::vector(flags.rbegin(), flags.rend()));
+  } catch (const CLI::ParseError& error) {
+    return fail(error.what());
+  }
+  return options;
+}
+
+std::map<std::string, FlagKind> flag_kinds() {
+  DaemonOptions options;
+  CLI::App app;
+  describe_program(app, options);
+  std::map<std::string, FlagKind> kinds;
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string& name = option->get_single_name();
+    const std::string& group = option->get_group();
+    if (group.empty() || name == "help" || name == "version" || name == "config") continue;
+    kinds[name] = {.is_target = group == "Targets",
+                   .is_capture = group == "Capture",
+                   .takes_value = option->get_items_expected_max() > 0};
+  }
+  return kinds;
+}
+
+}  // namespace allocprof
