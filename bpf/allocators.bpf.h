@@ -2,6 +2,7 @@
 // is one in which the program could have seen them.
 #pragma once
 
+#include "bpf/reports.bpf.h"
 #include "bpf/sampling.h"
 #include "bpf/stack.bpf.h"
 
@@ -101,6 +102,10 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
   count_traps(&caller, probe->flags & AP_SINGLE_STEPPED ? 2 : 1);
   if (caller.process->paused) return false;
 
+  if (probe->role == AP_ROLE_REPORT_ALLOCATION || probe->role == AP_ROLE_REPORT_FREE) {
+    emit_reported(regs, &caller, probe);
+    return false;
+  }
   const __u64 address = argument(regs, probe->address_argument);
   if (probe->role == AP_ROLE_FREE) {
     if (address) emit_free(&caller, probe->allocator, address, ~0ULL);

@@ -2,6 +2,7 @@
 #include <asm-generic/errno-base.h>
 
 #include "bpf/allocators.bpf.h"
+#include "bpf/gate.bpf.h"
 #include "bpf/lineage.bpf.h"
 
 // On overlayfs, stat describes the overlay; only a mapping leads to the file that uprobes are keyed by.

@@ -14,6 +14,7 @@ enum ap_event_kind {
   AP_USAGE,           // ap_report, every AP_USAGE_STEP probe hits
   AP_PAUSED,          // ap_report: no allocation or free of this process follows, until
   AP_RESUMED,         // ap_report
+  AP_GATE_NOTICE,     // ap_gate_notice
   AP_LEADER_EXIT,     // ap_header: the main thread has gone and others run on
   AP_STRANGER,        // ap_header: an untracked process has exec'd, been renamed or changed cgroup
 };
@@ -56,9 +57,10 @@ struct ap_stack {
 struct ap_block {
   __u64 address;
   __u64 size;
-  __u64 interval;     // The mean sampling interval that chose it; 0 if every call is taken.
-  __u64 old_address;  // The block that a resize released, or 0.
-  __u64 started;      // When that resize began.
+  __u64 interval;       // The mean sampling interval that chose it; 0 if every call is taken.
+  __u64 weighted_size;  // If not 0, the bytes that it stands for, as a program that samples itself says.
+  __u64 old_address;    // The block that a resize released, or 0.
+  __u64 started;        // When that resize began.
 };
 
 struct ap_allocation {
@@ -72,6 +74,16 @@ struct ap_free {
   __u64 address;
   // A resize is reported when it returns. By then the address may hold a younger block, which must stay.
   __u64 born_before;
+};
+
+// In place of an allocator's number: whichever one the process's gate stands in front of.
+enum { AP_GATE_ALLOCATOR = 255 };
+
+// See gate/notices.h.
+struct ap_gate_notice {
+  struct ap_header header;
+  __u64 notice;
+  __u64 value;
 };
 
 // Totals of one image.
@@ -165,12 +177,24 @@ enum ap_role {
   AP_ROLE_ALLOCATE = 1,
   AP_ROLE_RESIZE,
   AP_ROLE_FREE,
+  AP_ROLE_REPORT_ALLOCATION,  // operands: address, size, weighted size
+  AP_ROLE_REPORT_FREE,        // operands: address
 };
 
 enum ap_probe_flags {
   AP_CALLS_OTHERS = 1,  // May reach another probed function, so its return is awaited even if unsampled.
   AP_WHOLE_PAGES = 2,
   AP_SINGLE_STEPPED = 4,
+};
+
+enum ap_operand_kind { AP_OPERAND_CONSTANT, AP_OPERAND_REGISTER, AP_OPERAND_MEMORY };
+
+// Where a USDT probe keeps an argument.
+struct ap_operand {
+  __u8 kind;
+  __u8 bytes;
+  __u16 register_offset;  // In struct pt_regs.
+  __s32 value;            // The constant, or the displacement.
 };
 
 // Arguments are numbered from 1; 0 is none.
@@ -186,6 +210,7 @@ struct ap_probe {
   // The allocator's file has code this far before and after the probe.
   __u32 code_before;
   __u32 code_after;
+  struct ap_operand operands[3];
 };
 
 // One attachment may hold several probes but has one cookie, so the address within the page completes the

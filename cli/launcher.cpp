@@ -13,6 +13,7 @@
 #include <sstream>
 
 #include "base/files.h"
+#include "bpf/gate/exec_environment.h"
 #include "cli/invoker.h"
 
 namespace allocprof::cli {
@@ -116,7 +117,7 @@ void Launcher::become(const std::vector<std::string>& command, int channel) cons
   ::send(channel, message.data(), 1, MSG_NOSIGNAL);
   const ssize_t size = ::recv(channel, message.data(), message.size(), 0);
   if (size <= 0) ::_exit(1);
-  if (size > 1) {
+  if (size > 1 && gate::is_readable(&message[1]) && gate::can_preload_into_found(argv[0], ::getenv("PATH"))) {
     preload.append(kPreload)
         .append(&message[1], size - 1)
         .append(preloaded.empty() ? "" : ":")

@@ -12,7 +12,7 @@ namespace allocprof {
 uint8_t Catalog::allocator_number(const std::string& name) {
   const auto known = std::ranges::find(allocator_names_, name);
   if (known != allocator_names_.end()) return static_cast<uint8_t>(known - allocator_names_.begin());
-  if (allocator_names_.size() > UINT8_MAX) return 0;
+  if (allocator_names_.size() >= AP_GATE_ALLOCATOR) return 0;
   allocator_names_.push_back(name);
   return static_cast<uint8_t>(allocator_names_.size() - 1);
 }

@@ -12,6 +12,7 @@ Policy Policy::of(const wire::AttachRequest& request, uint64_t now) {
   policy.everywhere = request.targets().all();
   policy.follow_children = policy.everywhere || !request.targets().no_children();
   policy.fast = capture.has_fast() ? capture.fast() : request.launch() && !capture.exact();
+  policy.preloads = policy.fast && request.launch();
   if (capture.has_sample_bytes()) policy.interval = capture.sample_bytes();
   if (capture.exact()) policy.interval = 0;
 

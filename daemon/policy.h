@@ -17,6 +17,7 @@ struct Policy {
   std::optional<uint64_t> interval;  // None follows the rate; 0 takes every allocation.
   bool follow_children = true;
   bool fast = false;
+  bool preloads = false;  // Its programs start with the gate in them.
   bool everywhere = false;
   double budget = 0;     // A share of one core; 0 is no limit.
   uint64_t ends_at = 0;  // 0 is never.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/clock.h"
 #include "base/files.h"
@@ -149,7 +150,7 @@ Result<Prober::Shared> Prober::ensure_probes(Target& target, const SetPointer& s
 void Prober::cover(Target& target, const std::shared_ptr<const process::Module>& module, uint64_t mapped_at) {
   const Catalog::Entry entry = catalog_.look_up(module);
   for (const std::string& gap : entry.gaps) add_gap(*target.image, gap);
-  if (!entry.set) return;
+  if (!entry.set || target.gate.stands_in_for(*module)) return;
   const auto attachment = ensure_probes(target, entry.set, target.awaits_launch);
   if (!attachment) {
     return add_gap(*target.image, fmt::format("The allocator in {} is not probed: {}.", module->path,
@@ -167,14 +168,41 @@ void Prober::on_mapping(Target& target, const process::Mapping& mapping, uint64_
   const process::Mapping* old = target.space->find(mapping.start);
   const bool is_known = old != nullptr && old->module->id == mapping.module->id;
   target.space->map(mapping);
+  if (mapping.module->is_profiler_code && target.policy->preloads && !target.gate.was_tried) {
+    target.gate = {.phase = GateStanding::Phase::kAwaited, .is_preloaded = true};
+  }
   if (!is_known) cover(target, mapping.module, mapped_at);
 }
 
 bool Prober::on_held_open(Target& target, const std::shared_ptr<const process::Module>& module) {
   const SetPointer set = catalog_.look_up(module).set;
   // A failure is reported if the file is then mapped.
-  if (set) (void)ensure_probes(target, set, true);
+  if (set && (target.awaits_launch || !target.gate.will_stand_in_for(*module)))
+    (void)ensure_probes(target, set, true);
   return set != nullptr;
+}
+
+void Prober::cover_all(Target& target, uint64_t mapped_at) {
+  for (const process::Mapping& mapping : target.space->mappings()) cover(target, mapping.module, mapped_at);
+}
+
+void Prober::leave_to_gate(Target& target) {
+  target.gate.disarmed_at = monotonic_nanos();
+  std::set<capture::FileIdentity> files;
+  for (const process::Mapping& mapping : target.space->mappings()) {
+    const SetPointer set = catalog_.look_up(mapping.module).set;
+    if (set && target.gate.stands_in_for(*mapping.module)) files.insert(set->identity);
+  }
+  const auto is_replaced = [&](const Shared& attachment) {
+    return attachment->set && files.contains(attachment->set->identity);
+  };
+  // Probes that relatives need cannot be closed, so the process is disarmed instead.
+  std::erase_if(target.attachments,
+                [&](const Shared& one) { return is_replaced(one) && one.use_count() == 1; });
+  auto sites = breakpoint_sites(target);
+  std::erase_if(sites,
+                [&](const capture::BreakpointSite& site) { return !files.contains(site.set->identity); });
+  if (!sites.empty()) (void)capture::Breakpoints().disarm(process::live_thread(target.pid), sites);
 }
 
 void Prober::rescan(Target& target, uint64_t since) {

@@ -34,6 +34,11 @@ class Prober {
   // Reads its mappings from /proc, taking new ones to date from `since`; 0 means from before the attach.
   void rescan(Target& target, uint64_t since);
 
+  // Probes every allocator that it has mapped, but for those that its gate stands in for.
+  void cover_all(Target& target, uint64_t mapped_at);
+  // Takes the uprobes off those.
+  void leave_to_gate(Target& target);
+
   // While this is on, files are probed for every process at once.
   Result<> set_everywhere(bool enabled);
   bool is_everywhere() const { return is_everywhere_; }

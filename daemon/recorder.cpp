@@ -55,8 +55,10 @@ class Recorder::Parts {
         images_(ledger_, {}),
         targets_(images_, ledger_, !options.only_files.empty()),
         throttle_(*kernel_, targets_, prober_, ledger_),
-        tracker_(*kernel_, modules_, targets_, prober_, throttle_, stacks_, ledger_),
-        targeting_(*kernel_, modules_, targets_, tracker_, prober_, throttle_, [this] { mailbox_.ring(); }),
+        gate_(*kernel_, targets_, prober_, throttle_, catalog_, ledger_, [this] { tracker_.catch_up(); }),
+        tracker_(*kernel_, modules_, targets_, prober_, throttle_, gate_, stacks_, ledger_),
+        targeting_(*kernel_, modules_, targets_, tracker_, prober_, throttle_, gate_,
+                   [this] { mailbox_.ring(); }),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
   Parts(const Parts&) = delete;
   Parts& operator=(const Parts&) = delete;
@@ -113,6 +115,7 @@ class Recorder::Parts {
       mailbox_.run_jobs();
       targeting_.serve_held_opens();
       targeting_.match_changed_processes();
+      gate_.place_requested();
       const uint64_t now = monotonic_nanos();
       if (now >= next_tick) {
         tick(now);
@@ -160,6 +163,7 @@ class Recorder::Parts {
       count(kReasons[kind], kernel_->programs().globals().losses[kind]);
     count("batches of mappings (buffer full)", tracker_.lost_mapping_batches());
     count("outer frames of stacks (table full)", stacks_.overflowed_stacks());
+    count("allocations (the gate's table full)", gate_.dropped_samples());
     count("processes (could not attach)", targeting_.failed_attaches());
     health.set_live_table_threshold_bytes(ledger_.thinning_bytes());
     return health;
@@ -240,6 +244,7 @@ class Recorder::Parts {
   Images images_;
   Targets targets_;
   Throttle throttle_;
+  GateKeeper gate_;
   Tracker tracker_;
   Targeting targeting_;
   ProfileBuilder builder_;

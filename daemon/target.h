@@ -7,6 +7,7 @@
 #include "daemon/capture/breakpoints.h"
 #include "daemon/capture/budget.h"
 #include "daemon/capture/placer.h"
+#include "daemon/gate_standing.h"
 #include "daemon/policy.h"
 #include "daemon/process/address_space.h"
 #include "daemon/process/procfs.h"
@@ -60,6 +61,7 @@ struct Target {
   std::vector<std::shared_ptr<const Attachment>> attachments;
   uint64_t configured_at = 0;  // When the kernel last got new settings for it.
   Allowance allowance;
+  GateStanding gate;
 
   bool shares_heap() const { return heap != image->id(); }
 };

@@ -48,13 +48,14 @@ std::vector<Pid> own_children() {
 }  // namespace
 
 Targeting::Targeting(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Tracker& tracker,
-                     Prober& prober, Throttle& throttle, std::function<void()> wake)
+                     Prober& prober, Throttle& throttle, GateKeeper& gate, std::function<void()> wake)
     : kernel_(kernel),
       modules_(modules),
       targets_(targets),
       tracker_(tracker),
       prober_(prober),
       throttle_(throttle),
+      gate_(gate),
       wake_(std::move(wake)) {}
 
 bool Targeting::Selector::matches(Pid pid) const {
@@ -162,8 +163,12 @@ void Targeting::take_matching(const std::vector<Pid>& pids, std::set<Pid>& taken
 
 void Targeting::activate(const std::set<Pid>& taken) {
   for (const Pid pid : taken) {
-    if (Target* target = targets_.find(pid)) prober_.activate(*target);
+    Target* target = targets_.find(pid);
+    if (target == nullptr) continue;
+    prober_.activate(*target);
+    if (target->policy->fast) gate_.request(*target);
   }
+  gate_.place_requested();
 }
 
 Result<wire::AttachReply> Targeting::set_rules(const std::vector<wire::AttachRequest>& rules) {
@@ -248,6 +253,12 @@ Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, 
 
   wire::AttachReply reply;
   if (request.launch() && pids.size() == 1) {
+    if (Target* command = targets_.find(pids[0]); command != nullptr && policy->preloads) {
+      const auto library = gate_.prepare_launch(*command);
+      reply.set_preload(library.value_or(""));
+      if (!library)
+        reply.add_warnings(fmt::format("Uprobes stand in for the gate: {}.", library.error().message));
+    }
     if (auto hold = inject::ExecHold::start(pids[0], wake_)) {
       holds_.push_back(std::move(*hold));
     } else {
@@ -262,6 +273,10 @@ Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, 
     if (target->awaits_launch || std::ranges::count(pids, pid) == 0) continue;
     for (const std::string& gap : target->image->gaps())
       reply.add_warnings(fmt::format("Process {}: {}", pid, gap));
+    if (policy->fast && !target->gate.is_active()) {
+      for (const std::string& note : target->image->notes())
+        reply.add_warnings(fmt::format("Process {}: {}", pid, note));
+    }
     if (target->image->allocators().empty())
       reply.add_warnings(fmt::format("Process {} uses no allocator that is covered.", pid));
   }

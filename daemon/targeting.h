@@ -15,7 +15,7 @@ class Targeting {
  public:
   // `wake` may be called from any thread, to have serve_held_opens() called soon.
   Targeting(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Tracker& tracker,
-            Prober& prober, Throttle& throttle, std::function<void()> wake);
+            Prober& prober, Throttle& throttle, GateKeeper& gate, std::function<void()> wake);
 
   Result<wire::AttachReply> attach(const wire::AttachRequest& request);
   Result<wire::DetachReply> detach(const wire::DetachRequest& request);
@@ -60,6 +60,7 @@ class Targeting {
   Tracker& tracker_;
   Prober& prober_;
   Throttle& throttle_;
+  GateKeeper& gate_;
   std::function<void()> wake_;
 
   std::vector<Selector> selectors_;  // A later one overrides an earlier one, and any overrides --all.

@@ -114,6 +114,7 @@ void Targets::exec(Target& target, uint32_t generation, uint64_t time) {
   target.heap = image.id();
   target.space = std::make_shared<process::AddressSpace>();
   target.awaits_launch = false;
+  target.gate = {};
 }
 
 void Targets::end(Target& target, wire::Image::End how, uint64_t time) {

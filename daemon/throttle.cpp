@@ -95,7 +95,8 @@ void Throttle::charge_now(Target& target) {
   const auto process = kernel_.programs().process(target.pid);
   if (!process || process->generation != target.generation) return;
   charge(target, process->usage, monotonic_nanos());
-  target.image->set_sample_bytes(target.policy->interval.value_or(process->pace.interval));
+  if (!target.gate.is_active())
+    target.image->set_sample_bytes(target.policy->interval.value_or(process->pace.interval));
 }
 
 void Throttle::update_image(Target& target, uint64_t now) {
@@ -106,6 +107,7 @@ void Throttle::update_image(Target& target, uint64_t now) {
   image.set_mode(image.allocators().empty()              ? "none"
                  : allowance.phase == Phase::kContinuous ? "uprobes"
                                                          : "windows");
+  target.gate.describe(image, target.policy->fast);
 
   const double current = nanos_between(allowance.phase_began, now);
   const double represented = allowance.time_represented + current + static_cast<double>(allowance.last_gap);
@@ -136,10 +138,22 @@ void Throttle::on_report(Target& target, const ap_report& report) {
       // Any new registration on the file puts the breakpoints back.
       (void)allowance.breakpoints.disarm(process::live_thread(target.pid), prober_.breakpoint_sites(target));
     } else if (allowance.phase == Phase::kContinuous && allowance.budget.share() > 0 &&
-               !target.shares_heap() && (allowance.budget.is_overdrawn() || machine_.is_overdrawn())) {
+               !target.shares_heap() && !target.gate.is_active() &&
+               (allowance.budget.is_overdrawn() || machine_.is_overdrawn())) {
       schedule(target, 0);
     }
   }
+}
+
+void Throttle::end_windows(Target& target) {
+  Allowance& allowance = target.allowance;
+  const uint64_t now = monotonic_nanos();
+  if (allowance.phase == Phase::kWindow) ledger_.close_window(target.heap, 1);
+  if (allowance.phase == Phase::kOff) (void)kernel_.programs().set_paused(target.pid, false);
+  const double length = nanos_between(allowance.phase_began, now);
+  allowance.time_seen += allowance.phase == Phase::kOff ? 0 : length;
+  allowance.time_represented += length;
+  begin_phase(target, Phase::kContinuous, now);
 }
 
 void Throttle::schedule(const Target& target, uint64_t at) {

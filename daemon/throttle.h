@@ -27,6 +27,8 @@ class Throttle {
   void settle(Target& target, const ap_usage& usage, uint64_t time);
   void on_exec(Target& target, uint64_t time);
   void on_report(Target& target, const ap_report& report);
+  // For a target that now has the gate, which keeps its own pace.
+  void end_windows(Target& target);
   // Brings the image's figures about its capture up to date.
   void describe(Target& target);
 

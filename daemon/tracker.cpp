@@ -22,14 +22,21 @@ std::span<const std::byte> part_of(std::span<const std::byte> bytes, size_t offs
   return bytes.first(std::min(length, bytes.size()));
 }
 
+double chance_of(const ap_block& block) {
+  if (block.size != 0 && block.weighted_size > block.size)
+    return static_cast<double>(block.size) / static_cast<double>(block.weighted_size);
+  return static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN;
+}
+
 }  // namespace
 
 Tracker::Tracker(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Prober& prober,
-                 Throttle& throttle, stacks::Stacks& stacks, heap::Ledger& ledger)
+                 Throttle& throttle, GateKeeper& gate, stacks::Stacks& stacks, heap::Ledger& ledger)
     : kernel_(kernel),
       targets_(targets),
       prober_(prober),
       throttle_(throttle),
+      gate_(gate),
       stacks_(stacks),
       ledger_(ledger),
       mappings_(modules, prober, targets) {}
@@ -81,7 +88,8 @@ void Tracker::handle(std::span<const std::byte> record) {
       break;
     case AP_FREE:
       if (const auto* event = record_as<ap_free>(record))
-        ledger_.free(target->heap, header->allocator, event->address, event->born_before);
+        ledger_.free(target->heap, gate_.allocator_of(*target, *header).value_or(0), event->address,
+                     event->born_before);
       break;
     case AP_FORK:
       if (const auto* event = record_as<ap_fork>(record)) on_fork(*target, *event);
@@ -92,7 +100,14 @@ void Tracker::handle(std::span<const std::byte> record) {
     case AP_USAGE:
     case AP_PAUSED:
     case AP_RESUMED:
-      if (const auto* event = record_as<ap_report>(record)) throttle_.on_report(*target, *event);
+      if (const auto* event = record_as<ap_report>(record)) {
+        throttle_.on_report(*target, *event);
+        gate_.on_usage(*target, event->usage);
+      }
+      break;
+    case AP_GATE_NOTICE:
+      mappings_.advance(*target, header->time);
+      if (const auto* event = record_as<ap_gate_notice>(record)) gate_.on_notice(*target, *event);
       break;
     case AP_LEADER_EXIT:
       prober_.on_leader_exit(*target);
@@ -122,15 +137,16 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
   std::ranges::copy(stack.registers, captured.registers.begin());
 
   const ap_block& block = event.block;
+  const auto allocator = gate_.allocator_of(target, event.header);
   if (block.old_address != 0)
-    ledger_.free(target.heap, event.header.allocator, block.old_address, block.started);
-  ledger_.allocate(
-      target.heap,
-      {.site = {.stack = stacks_.intern(captured, *target.space), .allocator = event.header.allocator},
-       .address = block.address,
-       .size = block.size,
-       .chance = static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN,
-       .time = event.header.time});
+    ledger_.free(target.heap, allocator.value_or(event.header.allocator), block.old_address, block.started);
+  if (!allocator) return;
+  ledger_.allocate(target.heap,
+                   {.site = {.stack = stacks_.intern(captured, *target.space), .allocator = *allocator},
+                    .address = block.address,
+                    .size = block.size,
+                    .chance = chance_of(block),
+                    .time = event.header.time});
   target.image->set_sample_bytes(block.interval);
 }
 
@@ -148,6 +164,7 @@ void Tracker::on_fork(Target& parent, const ap_fork& event) {
   mappings_.discard_before(event.child_pid, time);
   Target& child = targets_.fork(parent, event.child_pid, event.child_generation,
                                 (event.header.flags & AP_SHARES_MEMORY) != 0, time);
+  gate_.on_fork(parent, child);
   prober_.on_fork(parent, child, event.header.tid, time);
   // It has the settings that its parent had at the fork.
   if (time < parent.configured_at) prober_.activate(child);
@@ -279,6 +296,7 @@ Result<Target*> Tracker::adopt(Pid pid, const std::shared_ptr<const Policy>& pol
   mappings_.discard_before(pid, monotonic_nanos());
   Target& target = targets_.adopt(pid, *generation, policy);
   target.awaits_launch = awaits_launch;
+  if (policy->fast) target.gate.phase = GateStanding::Phase::kAwaited;
   targets_.link_to_parent(target, status->parent);
   Targets::describe_from_proc(target);
   throttle_.start(target, monotonic_nanos());
@@ -295,6 +313,7 @@ void Tracker::detach(std::span<const Pid> pids) {
   for (const Pid pid : pids) {
     leaving.push_back(targets_.find(pid));
     throttle_.describe(*leaving.back());
+    gate_.remove(*leaving.back());
     kernel_.programs().untrack(pid);
   }
   prober_.detach(leaving);

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "daemon/gate_keeper.h"
 #include "daemon/mapping_queue.h"
 #include "daemon/stacks/stacks.h"
 #include "daemon/throttle.h"
@@ -13,7 +14,7 @@ namespace allocprof {
 class Tracker {
  public:
   Tracker(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Prober& prober,
-          Throttle& throttle, stacks::Stacks& stacks, heap::Ledger& ledger);
+          Throttle& throttle, GateKeeper& gate, stacks::Stacks& stacks, heap::Ledger& ledger);
 
   // Reads a bounded batch. True if there is more to read at once.
   bool read_some();
@@ -46,6 +47,7 @@ class Tracker {
   Targets& targets_;
   Prober& prober_;
   Throttle& throttle_;
+  GateKeeper& gate_;
   stacks::Stacks& stacks_;
   heap::Ledger& ledger_;
   MappingQueue mappings_;

@@ -44,12 +44,12 @@ class AddressTable {
   int64_t size() const { return load(size_); }
 
  private:
-  // Each level takes what overflows the one before, so a small table touches few pages.
-  static constexpr unsigned kLevels = 3;
-  static constexpr unsigned kFirstLevelBits = 8;
-  static constexpr unsigned kBitsPerLevel = 4;
+  // Each level takes what overflows the one before, so a small table touches few pages. The last is
+  // for the few buckets of the largest that fill early.
+  static constexpr unsigned kLevels = 4;
+  static constexpr unsigned kLevelBits[kLevels] = {8, 12, 16, 12};
   static constexpr size_t kBucketCells = 16;
-  static constexpr size_t kBuckets = (1 << 8) + (1 << 12) + (1 << 16);
+  static constexpr size_t kBuckets = (1 << 8) + (1 << 12) + (1 << 16) + (1 << 12);
   static constexpr uint8_t kSaturated = 255;
 
   template <class T>
@@ -77,11 +77,10 @@ class AddressTable {
 
   uint64_t* bucket(unsigned level, uint64_t address) {
     size_t first = 0;
-    for (unsigned before = 0; before < level; ++before)
-      first += 1 << (kFirstLevelBits + kBitsPerLevel * before);
+    for (unsigned before = 0; before < level; ++before) first += 1 << kLevelBits[before];
     uint64_t hash = address * 0x9e3779b97f4a7c15;
     hash = (hash ^ (hash >> 32)) * 0xd6e8feb86659fd93;
-    return cells_[first + (hash >> (64 - kFirstLevelBits - kBitsPerLevel * level))];
+    return cells_[first + (hash >> (64 - kLevelBits[level]))];
   }
 
   uint64_t* find(uint64_t address) {

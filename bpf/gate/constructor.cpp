@@ -123,6 +123,7 @@ Refusal stand_in_front(State& state) {
   system_call(SYS_madvise, &state, sizeof state, MADV_NOHUGEPAGE);
   redirector.for_each_allocator(
       [](const Range& code) { allocprof_gate_noticed(Notice::kCovers, code.start); });
+  allocprof_gate_noticed(Notice::kStarted, 0);
   state.switches = {.sampling = 1, .interval = allocprof_gate_interval};
   return Refusal::kNone;
 }

@@ -119,7 +119,7 @@ constexpr char* append_without(char* out, const char* list, const char* gate) {
   return append_text(out, list, list_end);
 }
 
-// Calls use(environment) with a copy that has the gate last in LD_PRELOAD, or not at all.
+// Calls use(environment) with a copy that has the gate first in LD_PRELOAD, or not at all.
 template <class Use>
 int with_gate_preloaded(bool wanted, const char* gate, char* const* environment, Use use) {
   char* const* old = find_variable(environment, kPreloadPrefix);
@@ -129,10 +129,11 @@ int with_gate_preloaded(bool wanted, const char* gate, char* const* environment,
   char* variable =
       static_cast<char*>(__builtin_alloca(sizeof kPreloadPrefix + text_length(old_list) + gate_length + 1));
   char* list = append_text(variable, kPreloadPrefix, kPreloadPrefix + sizeof kPreloadPrefix - 1);
-  char* end = append_without(list, old_list, gate);
+  // First, so that the daemon sees it mapped before any allocator is opened.
+  char* others = wanted ? append_text(list, gate, gate + gate_length) + 1 : list;
+  char* end = append_without(others, old_list, gate);
+  if (wanted && end != others) others[-1] = ':';
   if (!wanted && static_cast<size_t>(end - list) == text_length(old_list)) return use(environment);
-  if (wanted && end != list) *end++ = ':';
-  if (wanted) end = append_text(end, gate, gate + gate_length);
 
   size_t count = 0;
   while (environment != nullptr && environment[count] != nullptr) ++count;

@@ -10,6 +10,7 @@ enum class Notice : uint64_t {
   kDeclined = 2,    // A preloaded gate stays out of this program, for this Refusal.
   kDropped = 3,     // A sample of this size was lost because the address table is full.
   kMissedFree = 4,  // This address came back while still tracked: its free went around the gate.
+  kStarted = 5,     // A preloaded gate has named all that it covers, and begins to sample.
 };
 
 enum class Refusal : uint64_t {

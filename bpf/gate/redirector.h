@@ -73,7 +73,9 @@ class Redirector {
   void redirect(const Object& object, Direction direction, Write write) const {
     const auto redirect_slot = [&](uint64_t slot) {
       const uint64_t value = word(slot);
-      const uint64_t wanted = direction == Direction::kToGate ? stub_for(value) : function_behind(value);
+      const uint64_t function = function_behind(value);
+      if (row_of_function(function) == kRows) return;
+      const uint64_t wanted = direction == Direction::kToGate ? stub_for(function) : function;
       if (wanted != value) write(slot, wanted);
     };
     if (is_allocator_only(object)) {

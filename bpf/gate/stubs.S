@@ -129,6 +129,8 @@ function allocprof_gate_detour
 end_function allocprof_gate_detour
 
 // One-byte nops, which the kernel emulates. It would rewrite a five-byte one into a call.
+// gate.bpf.h tells them apart by their place in this line.
+.balign 64
 .irp name, allocprof_gate_allocated, allocprof_gate_resizing, allocprof_gate_freed, allocprof_gate_noticed
   .balign 16
   function \name

@@ -57,11 +57,11 @@ Result<Fd> link_perf_event(int program, const Fd& event, uint64_t cookie) {
 }
 
 Result<Fd> link_perf_uprobe(int program, const std::string& path, uint64_t offset, bool at_return,
-                            uint64_t cookie, uint32_t thread) {
+                            uint64_t cookie, uint32_t thread, uint64_t semaphore) {
   const auto type = read_file("/sys/bus/event_source/devices/uprobe/type");
   if (!type) return fail("the kernel has no uprobe events; boot one built with CONFIG_UPROBE_EVENTS");
   perf_event_attr attributes{.type = static_cast<uint32_t>(std::stoul(*type)), .size = sizeof attributes};
-  attributes.config = at_return ? 1 : 0;
+  attributes.config = semaphore << 32 | (at_return ? 1 : 0);
   attributes.uprobe_path = reinterpret_cast<uint64_t>(path.c_str());
   attributes.probe_offset = offset;
   const auto event = thread == 0 ? open_perf_event(attributes, -1, 0)
@@ -71,12 +71,14 @@ Result<Fd> link_perf_uprobe(int program, const std::string& path, uint64_t offse
 }
 
 Result<Fd> link_uprobes(int program, uint32_t attach_type, const std::string& path,
-                        const std::vector<uint64_t>& offsets, uint64_t cookie, uint32_t pid) {
+                        const std::vector<uint64_t>& offsets, uint64_t cookie, uint32_t pid,
+                        const std::vector<uint64_t>& semaphores) {
   const std::vector<uint64_t> cookies(offsets.size(), cookie);
   return create_link({.program = static_cast<uint32_t>(program),
                       .attach_type = attach_type,
                       .path_or_cookie = reinterpret_cast<uint64_t>(path.c_str()),
                       .offsets = reinterpret_cast<uint64_t>(offsets.data()),
+                      .semaphores = semaphores.empty() ? 0 : reinterpret_cast<uint64_t>(semaphores.data()),
                       .cookies = reinterpret_cast<uint64_t>(cookies.data()),
                       .count = static_cast<uint32_t>(offsets.size()),
                       .pid = pid});

@@ -26,9 +26,10 @@ Result<Fd> link_perf_event(int program, const Fd& event, uint64_t cookie);
 
 // One perf uprobe, for the address space of `thread` or with 0 for everyone.
 Result<Fd> link_perf_uprobe(int program, const std::string& path, uint64_t offset, bool at_return,
-                            uint64_t cookie, uint32_t thread);
+                            uint64_t cookie, uint32_t thread, uint64_t semaphore = 0);
 // A multi-link or session, for one process or with 0 for everyone.
 Result<Fd> link_uprobes(int program, uint32_t attach_type, const std::string& path,
-                        const std::vector<uint64_t>& offsets, uint64_t cookie, uint32_t pid);
+                        const std::vector<uint64_t>& offsets, uint64_t cookie, uint32_t pid,
+                        const std::vector<uint64_t>& semaphores = {});
 
 }  // namespace allocprof::capture

@@ -99,7 +99,8 @@ Result<> Placer::define_events(Prepared& prepared, const std::vector<uint64_t>& 
   if (!tracefs_) return fail(tracefs_problem_);
   prepared.tracefs = tracefs_;
   const auto lock = tracefs_->lock();
-  auto event = tracefs_->define(prepared.set->file->fd(), offsets, at_return);
+  auto event =
+      tracefs_->define(prepared.set->file->fd(), offsets, prepared.set->semaphores(offsets), at_return);
   if (!event) return fail(event.error());
   prepared.events.push_back(*event);
   const auto holder = open_perf_event(tracefs_event(event->id), static_cast<int>(anchor_.pid()), -1);
@@ -146,7 +147,8 @@ Result<> Placer::place_links(const Prepared& prepared, Pid pid, Placement& place
       const std::vector<uint64_t>& offsets = session ? group.returning : group.entry_only;
       if (offsets.empty()) continue;
       auto link = link_uprobes(session ? programs_.session_program() : programs_.linked_entry_program(),
-                               session ? kUprobeSession : kUprobeMulti, path, offsets, group.cookie, pid);
+                               session ? kUprobeSession : kUprobeMulti, path, offsets, group.cookie, pid,
+                               prepared.set->semaphores(offsets));
       if (auto kept = keep(std::move(link), placement.descriptors); !kept) return kept;
     }
   }
@@ -159,7 +161,8 @@ Result<> Placer::place_perf(const Prepared& prepared, Pid thread, Placement& pla
     const int program = at_return ? programs_.return_program() : programs_.entry_program();
     for (const Group& group : prepared.groups) {
       for (const uint64_t offset : at_return ? group.returning : group.all) {
-        auto link = link_perf_uprobe(program, path, offset, at_return, group.cookie, thread);
+        auto link = link_perf_uprobe(program, path, offset, at_return, group.cookie, thread,
+                                     prepared.set->semaphores({offset})[0]);
         if (auto kept = keep(std::move(link), placement.descriptors); !kept) return kept;
       }
     }
@@ -212,7 +215,7 @@ void Placer::sweep_breakpoints(const std::shared_ptr<const ProbeSet>& set) {
         std::vector<uint64_t> offsets;
         for (const Probe& probe : prepared->set->probes) offsets.push_back(probe.file_offset);
         const auto link = link_uprobes(program, kUprobeMulti, path_of_descriptor(prepared->set->file->fd()),
-                                       offsets, 0, anchor);
+                                       offsets, 0, anchor, prepared->set->semaphores(offsets));
         prepared->sweep_is_due = false;
       });
 }

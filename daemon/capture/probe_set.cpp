@@ -11,6 +11,10 @@ ap_role kernel_role(runtimes::Role role) {
       return AP_ROLE_ALLOCATE;
     case runtimes::Role::kResize:
       return AP_ROLE_RESIZE;
+    case runtimes::Role::kReportAllocation:
+      return AP_ROLE_REPORT_ALLOCATION;
+    case runtimes::Role::kReportFree:
+      return AP_ROLE_REPORT_FREE;
     case runtimes::Role::kFree:
       break;
   }
@@ -25,6 +29,10 @@ Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point,
   const uint64_t address = file.address_of_code_offset(point.file_offset).value_or(code.start);
   const int flags = (signature.is_leaf ? 0 : AP_CALLS_OTHERS) | (signature.whole_pages ? AP_WHOLE_PAGES : 0) |
                     (point.emulated ? 0 : AP_SINGLE_STEPPED);
+  const auto operand = [&](size_t number) {
+    const runtimes::Operand& one = point.operands[number];
+    return ap_operand{static_cast<uint8_t>(one.kind), one.bytes, one.register_offset, one.value};
+  };
   return {point.file_offset,
           {.role = static_cast<uint8_t>(kernel_role(signature.role)),
            .allocator = allocator,
@@ -34,7 +42,18 @@ Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point,
            .address_argument = signature.address,
            .result_argument = signature.result,
            .code_before = static_cast<uint32_t>(address - code.start),
-           .code_after = static_cast<uint32_t>(code.end - address)}};
+           .code_after = static_cast<uint32_t>(code.end - address),
+           .operands = {operand(0), operand(1), operand(2)}},
+          point.semaphore_offset};
+}
+
+std::vector<uint64_t> ProbeSet::semaphores(const std::vector<uint64_t>& offsets) const {
+  std::vector<uint64_t> found;
+  for (const uint64_t offset : offsets) {
+    const auto probe = std::ranges::find(probes, offset, &Probe::file_offset);
+    found.push_back(probe == probes.end() ? 0 : probe->semaphore_offset);
+  }
+  return found;
 }
 
 std::vector<std::vector<Probe>> group_by_cookie(const std::vector<Probe>& probes) {

@@ -14,6 +14,7 @@ namespace allocprof::capture {
 struct Probe {
   uint64_t file_offset = 0;
   ap_probe meaning{};
+  uint64_t semaphore_offset = 0;
 
   bool awaits_return() const { return meaning.role == AP_ROLE_ALLOCATE || meaning.role == AP_ROLE_RESIZE; }
 };
@@ -23,6 +24,9 @@ struct ProbeSet {
   FileIdentity identity;
   std::vector<std::string> allocators;
   std::vector<Probe> probes;
+
+  // The file offset of the semaphore of the probe at each of these offsets, or 0.
+  std::vector<uint64_t> semaphores(const std::vector<uint64_t>& offsets) const;
 };
 
 Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point, uint8_t allocator);

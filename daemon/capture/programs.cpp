@@ -51,6 +51,9 @@ Result<std::unique_ptr<Programs>> Programs::load(size_t ring_bytes) {
                                         static_cast<bpf_attach_type>(kUprobeSession));
   bpf_program__set_expected_attach_type(skeleton->progs.on_linked_entry,
                                         static_cast<bpf_attach_type>(kUprobeMulti));
+  if (has_sessions)
+    bpf_program__set_expected_attach_type(skeleton->progs.on_gate,
+                                          static_cast<bpf_attach_type>(kUprobeMulti));
   bpf_program__set_autoload(skeleton->progs.on_session, has_sessions);
   bpf_program__set_autoload(skeleton->progs.on_linked_entry, has_sessions);
   bpf_map__set_max_entries(skeleton->maps.ring, static_cast<uint32_t>(ring_bytes));
@@ -81,6 +84,7 @@ int Programs::entry_program() const { return bpf_program__fd(skeleton_->progs.on
 int Programs::return_program() const { return bpf_program__fd(skeleton_->progs.on_return); }
 int Programs::linked_entry_program() const { return bpf_program__fd(skeleton_->progs.on_linked_entry); }
 int Programs::session_program() const { return bpf_program__fd(skeleton_->progs.on_session); }
+int Programs::gate_program() const { return bpf_program__fd(skeleton_->progs.on_gate); }
 int Programs::ring_fd() const { return bpf_map__fd(skeleton_->maps.ring); }
 int Programs::map_fd(const char* name) const { return bpf_object__find_map_fd_by_name(skeleton_->obj, name); }
 

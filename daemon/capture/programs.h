@@ -33,6 +33,7 @@ class Programs {
   int return_program() const;
   int linked_entry_program() const;
   int session_program() const;
+  int gate_program() const;  // For multi-links if there are sessions, else for perf events.
   int ring_fd() const;
   ap_globals& globals() const { return globals_.as<ap_globals>(); }
   // For sharing maps with further kernel programs.

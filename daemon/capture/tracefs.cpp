@@ -58,11 +58,14 @@ Result<> Tracefs::command(const std::string& lines) const {
   return write_all(events->get(), lines);
 }
 
-Result<Tracefs::Event> Tracefs::define(int file, const std::vector<uint64_t>& offsets, bool at_return) {
+Result<Tracefs::Event> Tracefs::define(int file, const std::vector<uint64_t>& offsets,
+                                       const std::vector<uint64_t>& semaphores, bool at_return) {
   const std::string name = fmt::format("{}/probes{}", group_, ++last_event_);
   std::string lines;
-  for (const uint64_t offset : offsets) {
-    lines += fmt::format("{}:{} {}:{:#x}\n", at_return ? 'r' : 'p', name, path_of_descriptor(file), offset);
+  for (size_t i = 0; i < offsets.size(); i++) {
+    const std::string semaphore = semaphores[i] != 0 ? fmt::format("({:#x})", semaphores[i]) : "";
+    lines += fmt::format("{}:{} {}:{:#x}{}\n", at_return ? 'r' : 'p', name, path_of_descriptor(file),
+                         offsets[i], semaphore);
   }
   const auto id = command(lines)
                       .and_then([&] { return open_entry("events/" + name + "/id", O_RDONLY); })

@@ -23,7 +23,8 @@ class Tracefs {
     std::string name;
     uint64_t id = 0;
   };
-  Result<Event> define(int file, const std::vector<uint64_t>& offsets, bool at_return);
+  Result<Event> define(int file, const std::vector<uint64_t>& offsets,
+                       const std::vector<uint64_t>& semaphores, bool at_return);
   void remove(const std::string& name) const;
 
  private:

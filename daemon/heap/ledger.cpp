@@ -183,6 +183,18 @@ void Ledger::close_window(ImageId image, double scale) {
   }
 }
 
+std::vector<uint64_t> Ledger::live_addresses(ImageId image, const std::set<uint8_t>& allocators) const {
+  std::vector<uint64_t> addresses;
+  const auto account = accounts_.find(image);
+  if (account == accounts_.end()) return addresses;
+  BlockTable::for_each(account->second.blocks.root(), [&](const Block& block) {
+    const uint8_t allocator = sites_[block.site].allocator;
+    if (allocators.contains(allocator))
+      addresses.push_back(block_key(allocator, block.key));  // Its own inverse.
+  });
+  return addresses;
+}
+
 void Ledger::lose_track(ImageId image) {
   Account* account = find(image);
   if (account == nullptr) return;

@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "daemon/heap/block_table.h"
@@ -102,6 +103,7 @@ class Ledger {
   // Frees are about to be missed: what the image holds becomes unknown.
   void lose_track(ImageId image);
 
+  std::vector<uint64_t> live_addresses(ImageId image, const std::set<uint8_t>& allocators) const;
   Snapshot snapshot() const;
   uint64_t thinning_bytes() const { return thinning_bytes_; }
   size_t tally_count(ImageId image) const;

@@ -1,5 +1,6 @@
 #include "daemon/inject/borrowed_thread.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -110,7 +111,10 @@ SavedWords way_back(const StoppedThread& thread, uint64_t signal_mask) {
 }
 
 Result<> send_descriptor(pid_t pid, pid_t thread, int their_socket, int fd) {
-  const Fd process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  // Before Linux 6.9 only the main thread can be named, and it may have exited.
+  constexpr int kOneThread = O_EXCL;
+  Fd process(static_cast<int>(syscall(SYS_pidfd_open, thread, kOneThread)));
+  if (!process) process.reset(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
   const Fd socket(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), their_socket, 0)));
   if (!socket) return fail_errno("cannot share a socket with the process");
   struct stat ours{};

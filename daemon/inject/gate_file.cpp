@@ -11,7 +11,6 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "bpf/gate/exec_environment.h"
 #include "bpf/gate/state.h"
 #include "daemon/binary/elf_file.h"
 
@@ -147,25 +146,6 @@ bool GateFile::has_same_code(std::string code) const {
   }
   own.copy(&code[layout_.interval], sizeof(uint64_t), layout_.interval);
   return code == own;
-}
-
-std::vector<std::string> GateFile::environment_for(const std::string& command,
-                                                   std::vector<std::string> environment) const {
-  std::vector<char*> pointers;
-  pointers.reserve(environment.size() + 1);
-  for (std::string& variable : environment) pointers.push_back(variable.data());
-  pointers.push_back(nullptr);
-  char** folders = gate::find_variable(pointers.data(), "PATH=");
-  if (path_.empty() || !gate::can_preload_into_found(
-                           command.c_str(), folders ? gate::after_prefix(*folders, "PATH=") : nullptr)) {
-    return environment;
-  }
-  std::vector<std::string> result;
-  gate::with_gate_preloaded(true, path_.c_str(), pointers.data(), [&](char* const* chosen) {
-    for (; *chosen != nullptr; ++chosen) result.emplace_back(*chosen);
-    return 0;
-  });
-  return result;
 }
 
 }  // namespace allocprof::inject

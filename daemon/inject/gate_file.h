@@ -53,10 +53,6 @@ class GateFile {
   // Whether the first `code_bytes` of a mapped gate are this build's, whatever its interval and breakpoints.
   bool has_same_code(std::string code) const;
 
-  // The environment with the gate in LD_PRELOAD, if the command, found as execvp would, can load it.
-  std::vector<std::string> environment_for(const std::string& command,
-                                           std::vector<std::string> environment) const;
-
  private:
   Result<> fill(int fd, GateInterval interval);
   Result<> create_in(const std::string& folder, GateInterval interval);

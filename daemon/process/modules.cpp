@@ -121,6 +121,11 @@ Result<Fd> Modules::open_mapped(Pid pid, const MappedRange& range) {
       handle && is_mapped_file(handle->get(), range)) {
     return reopen(*handle);
   }
+  // A main thread that has exited shows no mappings.
+  if (const Pid thread = live_thread(pid); thread != pid) {
+    const auto handle = open_file(proc_path(thread, name), O_PATH);
+    if (handle && is_mapped_file(handle->get(), range)) return reopen(*handle);
+  }
   // The process may be gone; then a relative's root, or ours, may lead to the same file.
   std::vector<std::shared_ptr<const Fd>> roots{root_of(pid), own_root_};
   for (const auto& known : roots_) roots.push_back(known.second.lock());

@@ -1,6 +1,7 @@
 #include "daemon/runtimes/runtime.h"
 
 #include "daemon/runtimes/glibc/glibc.h"
+#include "daemon/runtimes/otel/otel.h"
 #include "daemon/runtimes/uncovered/uncovered.h"
 
 namespace allocprof::runtimes {
@@ -8,6 +9,7 @@ namespace allocprof::runtimes {
 Findings recognise(const binary::ElfFile& file) {
   constexpr Recogniser kRuntimes[] = {
       recognise_glibc,
+      recognise_otel,
       recognise_uncovered,
   };
   Findings findings;

@@ -1,6 +1,7 @@
 // What allocprof knows about an allocator: how to recognise its file, and where to probe it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -10,7 +11,7 @@
 
 namespace allocprof::runtimes {
 
-enum class Role { kAllocate, kResize, kFree };
+enum class Role { kAllocate, kResize, kFree, kReportAllocation, kReportFree };
 
 // How a function takes and gives blocks. Arguments are numbered from 1; 0 is none.
 struct Signature {
@@ -24,11 +25,24 @@ struct Signature {
   bool is_leaf = false;
 };
 
+// Where a USDT probe keeps an argument.
+struct Operand {
+  enum class Kind : uint8_t { kConstant, kRegister, kMemory };
+  Kind kind = Kind::kConstant;
+  uint8_t bytes = 8;
+  uint8_t register_offset = 0;  // Among a thread's saved registers.
+  int32_t value = 0;            // The constant, or the displacement.
+
+  bool operator==(const Operand&) const = default;
+};
+
 struct ProbePoint {
   std::string function;
   Signature signature;
   uint64_t file_offset = 0;
   bool emulated = false;
+  uint64_t semaphore_offset = 0;      // Of a counter in the file that is raised while the point is probed.
+  std::array<Operand, 3> operands{};  // For the roles that report: address, size and weighted size.
 };
 
 struct Allocator {

@@ -1,11 +1,7 @@
 #include "tests/bench/instruments.h"
 
-#include <dlfcn.h>
 #include <fmt/core.h>
-#include <linux/perf_event.h>
-#include <sys/syscall.h>
 
-#include "base/result.h"
 #include "tests/system/support/usage.h"
 
 namespace allocprof::test {
@@ -30,21 +26,6 @@ std::string read_until(Child& child, const std::string& part) {
   while (true) {
     if (std::string line = child.read_line(); line.find(part) != std::string::npos) return line;
   }
-}
-
-Fd empty_uprobe(pid_t pid) {
-  void* const address = dlsym(RTLD_NEXT, "malloc");
-  Dl_info libc{};
-  dladdr(address, &libc);
-  perf_event_attr event{};
-  event.size = sizeof event;
-  event.type = std::stoi(contents("/sys/bus/event_source/devices/uprobe/type"));
-  event.uprobe_path = reinterpret_cast<uintptr_t>(libc.dli_fname);
-  // In glibc, code has the same offset in the file as in memory.
-  event.probe_offset = static_cast<char*>(address) - static_cast<char*>(libc.dli_fbase);
-  Fd probe(static_cast<int>(syscall(SYS_perf_event_open, &event, pid, -1, -1, PERF_FLAG_FD_CLOEXEC)));
-  if (!probe) throw std::runtime_error(fail_errno("cannot place a uprobe").value().message);
-  return probe;
 }
 
 double milliseconds_of(const std::function<void()>& action) {

@@ -3,6 +3,7 @@
 
 #include "tests/bench/suite.h"
 #include "tests/system/support/daemon.h"
+#include "tests/system/support/uprobe.h"
 
 namespace allocprof::test {
 
@@ -30,9 +31,6 @@ class Job {
 
 // Reads past other lines, such as a profiler's chatter.
 std::string read_until(Child& child, const std::string& part);
-
-// A uprobe with no program on malloc's first instruction, in this process alone.
-Fd empty_uprobe(pid_t pid);
 
 double milliseconds_of(const std::function<void()>& action);
 

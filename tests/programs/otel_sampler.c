@@ -19,7 +19,7 @@ SITE void site_pool(char* block, unsigned long size) {
   if (otel_memory_alloc_semaphore) DTRACE_PROBE3(otel_memory, alloc, block, size, weighted);
 }
 
-SITE void site_constant(char* block) { DTRACE_PROBE3(otel_memory, alloc, block, 100, 250); }
+SITE void site_constant(char* block) { DTRACE_PROBE3(otel_memory, alloc, block, 100, 300); }
 
 SITE void release(char* block) {
   if (otel_memory_free_semaphore) DTRACE_PROBE1(otel_memory, free, block);

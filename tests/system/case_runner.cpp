@@ -22,6 +22,7 @@ struct Capture {
 std::vector<Capture> captures() {
   return {
       {"auto", {"--exact"}, true},
+      {"gate", {"--exact", "--fast"}, true},
       {"sessions", {"--exact", "--mechanism", "sessions"}, false, 13},
       {"perf", {"--exact", "--mechanism", "perf"}},
   };

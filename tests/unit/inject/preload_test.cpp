@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "bpf/gate/exec_environment.h"
 #include "daemon/inject/gate_file.h"
 #include "tests/system/support/child.h"
 
@@ -10,7 +11,6 @@ namespace allocprof::inject {
 namespace {
 
 using test::Args;
-using testing::ElementsAre;
 using testing::HasSubstr;
 
 class Preload : public testing::Test {
@@ -37,18 +37,18 @@ MATCHER_P(PrintsOnly, text, "") {
   return arg.status == 0 && arg.err.empty() && arg.out == text + std::string("\n");
 }
 
-TEST_F(Preload, JoinsTheEnvironmentOfADynamicProgramLast) {
-  EXPECT_THAT(file_->environment_for("sh", {"A=1"}), ElementsAre("A=1", preload()));
-  EXPECT_THAT(file_->environment_for("/bin/sh", {"LD_PRELOAD=x.so"}),
-              ElementsAre("LD_PRELOAD=x.so:" + file_->path()));
-  EXPECT_THAT(file_->environment_for("no-such-program", {"A=1"}), ElementsAre("A=1"));
+TEST_F(Preload, FindsAProgramAsExecvpWould) {
+  EXPECT_TRUE(gate::can_preload_into_found("sh", nullptr));
+  EXPECT_TRUE(gate::can_preload_into_found("sh", "/missing::/bin"));
+  EXPECT_TRUE(gate::can_preload_into_found("/bin/sh", "/missing"));
+  EXPECT_FALSE(gate::can_preload_into_found("sh", "/missing"));
 }
 
 TEST_F(Preload, SurvivesAClearedEnvironmentAndScripts) {
   build("");
   EXPECT_THAT(shell("env -i ./show"), PrintsOnly(file_->path()));
   EXPECT_THAT(shell("printf '#! /bin/sh\\n./show' >s; chmod +x s; env -i ./s"), PrintsOnly(file_->path()));
-  EXPECT_THAT(shell("LD_PRELOAD=libm.so.6 ./show"), PrintsOnly("libm.so.6:" + file_->path()));
+  EXPECT_THAT(shell("LD_PRELOAD=libm.so.6 ./show"), PrintsOnly(file_->path() + ":libm.so.6"));
 }
 
 TEST_F(Preload, IsKeptFromStaticAndSetuidPrograms) {
@@ -64,7 +64,7 @@ TEST_F(Preload, IsKeptFromA32BitProgram) {
   program[4] = 1;  // ELFCLASS32
   test::write_file(folder_ / "small", program);
   std::filesystem::permissions(folder_ / "small", std::filesystem::perms::owner_all);
-  EXPECT_THAT(file_->environment_for(folder_ / "small", {}), testing::IsEmpty());
+  EXPECT_FALSE(gate::can_preload_into(AT_FDCWD, (folder_ / "small").c_str()));
 }
 
 TEST_F(Preload, CausesNoErrorOnceTheFileIsGone) {

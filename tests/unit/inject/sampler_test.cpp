@@ -117,7 +117,7 @@ TEST(GateTable, SaysWhenItIsFull) {
   const auto table = std::make_unique<AddressTable>();
   uint64_t address = 16;
   while (table->insert(address) == AddressTable::Insertion::kAdded) address += 16;
-  EXPECT_GT(table->size(), 250000);
+  EXPECT_GT(table->size(), 600000);
   EXPECT_FALSE(table->remove(address));
 }
 

@@ -1,0 +1,61 @@
+// The probes in the gate, which has already chosen what to report; see gate/symbols.h for their arguments.
+#pragma once
+
+#include "bpf/stack.bpf.h"
+
+// When this thread's resize of a tracked block began.
+struct {
+  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __type(key, int);
+  __type(value, __u64);
+} gate_resizes SEC(".maps");
+
+static __always_inline __u64* resize_start(void) {
+  return bpf_task_storage_get(&gate_resizes, bpf_get_current_task_btf(), NULL,
+                              BPF_LOCAL_STORAGE_GET_F_CREATE);
+}
+
+static __always_inline void on_gate_allocated(struct pt_regs* regs, const struct caller* caller) {
+  struct ap_block block = {
+      .address = regs->di, .size = regs->si, .interval = regs->dx, .old_address = regs->cx};
+  if (block.old_address) {
+    const __u64* started = resize_start();
+    block.started = started && *started ? *started : bpf_ktime_get_ns();
+  }
+  if (block.address) {
+    emit_allocation(regs, &block, AP_GATE_ALLOCATOR);
+  } else {
+    emit_free(caller, AP_GATE_ALLOCATOR, block.old_address, block.started);
+  }
+}
+
+static __always_inline void on_gate_noticed(const struct pt_regs* regs, const struct caller* caller) {
+  struct ap_gate_notice* event = bpf_ringbuf_reserve(&ring, sizeof *event, 0);
+  if (!event) return count_loss(caller, AP_LOST_LINEAGE);
+  fill_header(&event->header, caller, AP_GATE_NOTICE, AP_GATE_ALLOCATOR);
+  event->notice = regs->di;
+  event->value = regs->si;
+  submit(caller->globals, event, false);
+}
+
+SEC("uprobe")
+int on_gate(struct pt_regs* regs) {
+  // The four probed functions fill a 64-byte line, in this order.
+  enum { ALLOCATED, RESIZING, FREED, NOTICED };
+  struct caller caller = {};
+  if (!find_caller(&caller)) return 0;
+  count_traps(&caller, 1);
+  const __u64 probe = regs->ip / 16 % 4;
+  if (probe == ALLOCATED) {
+    on_gate_allocated(regs, &caller);
+  } else if (probe == RESIZING) {
+    __u64* started = resize_start();
+    if (started) *started = bpf_ktime_get_ns();
+  } else if (probe == FREED) {
+    emit_free(&caller, AP_GATE_ALLOCATOR, regs->di, ~0ULL);
+  } else {
+    on_gate_noticed(regs, &caller);
+  }
+  return 0;
+}
