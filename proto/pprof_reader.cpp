@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "proto/evidence_file.h"
 #include "proto/fields.h"
 #include "proto/gzip.h"
 #include "proto/pprof.pb.h"
@@ -66,6 +67,8 @@ class PprofReader {
       if (profile_.stacks.size() > kMaxStackNodes)
         return fail("it has more than the limit of 64 million frames");
     }
+    const std::string& evidence = file_.extras().evidence();
+    damaged_ = damaged_ || (!evidence.empty() && !unpack_evidence(evidence, profile_));
     if (damaged_) return fail("it is damaged: its tables do not agree");
     profile_.time_unix_nanos = std::max<int64_t>(file_.time_nanos(), 0);
     profile_.sample_bytes = file_.period() > 1 ? file_.period() : 0;
@@ -189,6 +192,9 @@ class PprofReader {
     losses.clear();
     for (const auto& [reason, count] : extras.health().losses()) losses[printable(reason)] = count;
     profile_.start_unix_nanos = extras.start_unix_nanos();
+    damaged_ |= static_cast<size_t>(extras.timeline_size()) > kMaxTimelinePoints;
+    for (const auto& point : extras.timeline())
+      profile_.timeline.push_back({point.unix_nanos(), point.live_bytes(), point.rss_bytes()});
   }
 
   uint32_t read_stack(const pprof::Sample& sample) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "proto/evidence_file.h"
 #include "proto/exports.h"
 #include "proto/gzip.h"
 #include "proto/pprof.pb.h"
@@ -107,6 +108,7 @@ class PprofWriter {
     bytes_.append(reinterpret_cast<const char*>(header.data()), end - header.data());
     sample_.AppendToString(&bytes_);
 
+    if (profile_.evidence) sample_of_stack_.try_emplace(sample.stack, extras_.image_size());
     extras_.add_image(sample.image);
     extras_.add_holders(with_held ? holder_set(sample.holders) : 0);
     extras_.add_ended(with_held && sample.ended);
@@ -203,6 +205,15 @@ class PprofWriter {
     for (const wire::Image* image : scope_.images()) *extras_.add_images() = *image;
     *extras_.mutable_health() = profile_.health;
     extras_.set_start_unix_nanos(profile_.start_unix_nanos);
+    if (profile_.evidence) extras_.set_evidence(pack_evidence(scope_, sample_of_stack_));
+    // The timeline is of all processes, and would mislead beside a part of them.
+    if (scope_.images().size() != profile_.images.size()) return;
+    for (const TimelinePoint& point : profile_.timeline) {
+      auto& written = *extras_.add_timeline();
+      written.set_unix_nanos(point.unix_nanos);
+      written.set_live_bytes(point.live_bytes);
+      written.set_rss_bytes(point.rss_bytes);
+    }
   }
 
   const Scope& scope_;
@@ -215,6 +226,7 @@ class PprofWriter {
   absl::flat_hash_map<std::string, int64_t> strings_;
   absl::flat_hash_map<std::tuple<uint32_t, uint32_t, uint32_t, bool, bool>, Labels> labels_;
   absl::flat_hash_map<uint32_t, uint32_t> holder_sets_;
+  absl::flat_hash_map<uint32_t, uint32_t> sample_of_stack_;
   std::vector<uint32_t> location_ids_;
   std::vector<uint32_t> used_locations_;  // In the order of their ids, as are the addresses.
   std::vector<uint64_t> addresses_;

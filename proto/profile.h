@@ -9,6 +9,10 @@
 
 #include "proto/control.pb.h"
 
+namespace allocprof::wire {
+class Evidence;
+}
+
 namespace allocprof::proto {
 
 struct Mapping {
@@ -79,6 +83,14 @@ struct Sample {
   Amount unknown;  // Blocks whose free may have been missed; not part of `live`.
 };
 
+// All running processes together, each live block once.
+struct TimelinePoint {
+  int64_t unix_nanos = 0;
+  uint64_t live_bytes = 0;
+  uint64_t rss_bytes = 0;
+};
+constexpr size_t kMaxTimelinePoints = 1024;
+
 struct Profile {
   std::shared_ptr<const Symbols> symbols = std::make_shared<Symbols>();
   std::vector<StackNode> stacks{StackNode{}};
@@ -86,6 +98,8 @@ struct Profile {
   std::vector<std::string> labels{""};
   std::vector<std::vector<uint32_t>> holder_sets{{}};  // Sorted image ids.
   std::vector<wire::Image> images;                     // By id.
+  std::vector<TimelinePoint> timeline;                 // Oldest first; sparser as the capture goes on.
+  std::shared_ptr<const wire::Evidence> evidence;      // Peaks and ages; null unless asked for.
   wire::Health health;
   int64_t time_unix_nanos = 0;
   int64_t start_unix_nanos = 0;  // When capture began.

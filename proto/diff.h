@@ -1,0 +1,20 @@
+// What changed between two profiles. Figures are signed: after minus before.
+#pragma once
+
+#include "proto/scope.h"
+
+namespace allocprof::proto {
+
+// A function's name without what differs from build to build: an offset, or a compiler's suffix.
+std::string_view stable_name(std::string_view function);
+
+// Matches stacks by the stable names of their functions and the base names of their files, so that two builds
+// compare. Each stack has one sample, with no image, and none if it did not change. A location is one
+// function, with a line that `after` has for it if it has any. Variances add.
+Profile diff(const Scope& before, const Scope& after);
+
+// For two profiles of one daemon. Keeps lines, labels and images, so any selection applies to the result;
+// a stack may have several samples, which add up to its change.
+Profile change_since(const Profile& baseline, Profile now);
+
+}  // namespace allocprof::proto

@@ -1,0 +1,84 @@
+#include "proto/evidence_file.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "proto/buckets.h"
+#include "proto/evidence.pb.h"
+#include "proto/fields.h"
+
+namespace allocprof::proto {
+namespace {
+
+bool is_sound(const wire::Evidence::Watch& watch) {
+  return watch.window_nanos() > 0 && watch.nanos() / watch.window_nanos() < kWindows;
+}
+
+bool is_sound(const wire::Evidence::Peak& peak) {
+  const auto fits = [&](const auto& column) {
+    return column.size() == peak.stacks_size() &&
+           std::ranges::all_of(column, [](double value) { return std::isfinite(value) && value >= 0; });
+  };
+  return fits(peak.images()) && fits(peak.objects()) && fits(peak.bytes()) && fits(peak.variances());
+}
+
+}  // namespace
+
+std::string pack_evidence(const Scope& scope,
+                          const absl::flat_hash_map<uint32_t, uint32_t>& sample_of_stack) {
+  const Profile& profile = scope.profile();
+  const auto renumber = [&](uint32_t& stack) {
+    const auto found = sample_of_stack.find(stack);
+    if (found != sample_of_stack.end()) stack = found->second;
+    return found != sample_of_stack.end();
+  };
+  // Serialized messages add up, so each record can go out alone.
+  std::string bytes;
+  wire::Evidence part;
+  for (const auto& record : profile.evidence->records()) {
+    uint32_t stack = record.stack();
+    if (!scope.member(record.image()).holds || !renumber(stack)) continue;
+    (*part.add_records() = record).set_stack(stack);
+    part.AppendToString(&bytes);
+    part.Clear();
+  }
+  for (const auto& watch : profile.evidence->watches()) {
+    if (scope.member(watch.image()).holds) *part.add_watches() = watch;
+  }
+  const auto is_selected = [&](uint32_t image) { return scope.member(image).selected; };
+  const bool has_all = scope.images().size() == profile.images.size();
+  for (wire::Evidence::Peak peak : profile.evidence->peaks()) {
+    const bool belongs = has_all || (peak.of() != wire::Evidence::Peak::ALL && is_selected(peak.image()) &&
+                                     std::ranges::all_of(peak.images(), is_selected));
+    if (belongs && std::ranges::all_of(*peak.mutable_stacks(), renumber)) *part.add_peaks() = std::move(peak);
+  }
+  part.AppendToString(&bytes);
+  return bytes;
+}
+
+bool unpack_evidence(std::string_view bytes, Profile& profile) {
+  // An empty entry is two bytes in the file, and far more in memory.
+  size_t room = 3 * (profile.samples.size() + profile.images.size()) + 1;
+  auto evidence = std::make_shared<wire::Evidence>();
+  if (!for_each_field(bytes, [&room](const RawField&) { return room-- > 0; }) ||
+      !evidence->ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    return false;
+  }
+  const auto renumber = [&](uint32_t& stack) {
+    if (stack >= profile.samples.size()) return false;
+    stack = profile.samples[stack].stack;
+    return true;
+  };
+  for (auto& record : *evidence->mutable_records()) {
+    uint32_t stack = record.stack();
+    if (!renumber(stack)) return false;
+    record.set_stack(stack);
+  }
+  for (auto& peak : *evidence->mutable_peaks()) {
+    if (!is_sound(peak) || !std::ranges::all_of(*peak.mutable_stacks(), renumber)) return false;
+  }
+  profile.evidence = evidence;
+  return std::ranges::all_of(evidence->watches(), [](const auto& watch) { return is_sound(watch); });
+}
+
+}  // namespace allocprof::proto

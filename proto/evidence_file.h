@@ -1,0 +1,16 @@
+// Moves a profile's evidence into a file and out of it.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "proto/scope.h"
+
+namespace allocprof::proto {
+
+// The part that is about `scope`. `sample_of_stack` numbers the file's samples.
+std::string pack_evidence(const Scope& scope, const absl::flat_hash_map<uint32_t, uint32_t>& sample_of_stack);
+
+// Call once the samples are read. False if the bytes are damaged.
+bool unpack_evidence(std::string_view bytes, Profile& profile);
+
+}  // namespace allocprof::proto
