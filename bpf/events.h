@@ -61,6 +61,8 @@ struct ap_block {
   __u64 weighted_size;  // If not 0, the bytes that it stands for, as a program that samples itself says.
   __u64 old_address;    // The block that a resize released, or 0.
   __u64 started;        // When that resize began.
+  __u64 alignment;      // As requested, or 0.
+  __u64 word_before;    // Where some allocators keep the block's real size.
 };
 
 struct ap_allocation {
@@ -174,6 +176,8 @@ struct ap_process {
 };
 
 enum ap_role {
+  AP_ROLE_RETURN = 32,  // A `ret` of a function that has AP_RETURNS_PROBED.
+  AP_ROLE_BACK_POOL,    // Gets memory for a pool, and hands none out.
   AP_ROLE_ALLOCATE = 1,
   AP_ROLE_RESIZE,
   AP_ROLE_FREE,
@@ -185,6 +189,10 @@ enum ap_probe_flags {
   AP_CALLS_OTHERS = 1,  // May reach another probed function, so its return is awaited even if unsampled.
   AP_WHOLE_PAGES = 2,
   AP_SINGLE_STEPPED = 4,
+  AP_RETURNS_PROBED = 8,  // It may throw, so its `ret` instructions are probed instead.
+  AP_POOL = 16,           // What it allocates from other allocators is its backing, and is not counted.
+  AP_LOG_ALIGNMENT = 32,  // The alignment is a logarithm, in the low six bits of its argument.
+  AP_RETURNS_SIZE = 64,   // Resizes in place, and returns the size that the block has now.
 };
 
 enum ap_operand_kind { AP_OPERAND_CONSTANT, AP_OPERAND_REGISTER, AP_OPERAND_MEMORY };
@@ -206,7 +214,9 @@ struct ap_probe {
   __u8 size_argument;
   __u8 count_argument;
   __u8 address_argument;
-  __u8 result_argument;  // Points to where the block is stored; the function then returns 0 for success.
+  __u8 result_argument;     // Points to where the block is stored; the function then returns 0 for success.
+  __u8 alignment_argument;  // 7 stands for a page.
+  __u32 fixed_size;         // Of each block, if no argument gives it.
   // The allocator's file has code this far before and after the probe.
   __u32 code_before;
   __u32 code_after;

@@ -167,6 +167,7 @@ __noinline int emit_allocation(struct pt_regs* regs, const struct ap_block* bloc
   }
   fill_header(&event->header, &caller, AP_ALLOCATION, how);
   event->block = *block;
+  event->block.word_before = read_user_word(block->address - 8);
   event->stack.ip_is_return_address = (how & AT_RETURN) != 0;
   note_registers(&event->stack, regs);
   note_diverted_returns(&event->stack, regs->sp);

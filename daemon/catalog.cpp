@@ -40,6 +40,7 @@ Catalog::Entry Catalog::examine(const process::Module& module) {
   capture::ProbeSet set{module.file, *identity};
   for (const runtimes::Allocator& allocator : findings.allocators) {
     set.allocators.push_back(allocator.name);
+    size_rules_[allocator_number(allocator.name)] = allocator.real_size;
     for (const runtimes::ProbePoint& point : allocator.points) {
       set.probes.push_back(capture::make_probe(*module.file, point, allocator_number(allocator.name)));
     }

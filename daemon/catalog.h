@@ -3,6 +3,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
@@ -28,6 +29,8 @@ class Catalog {
   // The number that events carry for this value of the `allocator` label.
   uint8_t allocator_number(const std::string& name);
   const std::vector<std::string>& allocator_names() const { return allocator_names_; }
+  // Null if the allocator's blocks are as large as was asked.
+  runtimes::SizeRule size_rule(uint8_t allocator) const { return size_rules_[allocator]; }
   void forget_closed_files();
 
  private:
@@ -37,6 +40,7 @@ class Catalog {
   capture::Programs& programs_;
   std::vector<std::string> only_files_;
   std::vector<std::string> allocator_names_{""};
+  std::array<runtimes::SizeRule, 256> size_rules_{};
   absl::flat_hash_map<uint32_t, std::pair<std::weak_ptr<const process::Module>, Entry>> entries_;
 };
 

@@ -11,7 +11,9 @@ namespace {
 // Each module gets a range of its own, so an address means the same in every process and every profile.
 constexpr unsigned kModuleAddressBits = 36;
 
-proto::Amount exported(const heap::Amount& amount) { return {amount.objects, amount.bytes, amount.variance}; }
+proto::Amount exported(const heap::Amount& amount) {
+  return {amount.objects, amount.bytes, amount.variance, amount.waste};
+}
 
 }  // namespace
 

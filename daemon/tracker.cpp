@@ -138,6 +138,7 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
 
   const ap_block& block = event.block;
   const auto allocator = gate_.allocator_of(target, event.header);
+  const uint64_t real_size = allocator ? real_size_of(target, *allocator, block) : 0;
   if (block.old_address != 0)
     ledger_.free(target.heap, allocator.value_or(event.header.allocator), block.old_address, block.started);
   if (!allocator) return;
@@ -145,9 +146,23 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
                    {.site = {.stack = stacks_.intern(captured, *target.space), .allocator = *allocator},
                     .address = block.address,
                     .size = block.size,
+                    .real_size = real_size,
                     .chance = chance_of(block),
                     .time = event.header.time});
   target.image->set_sample_bytes(block.interval);
+}
+
+uint64_t Tracker::real_size_of(const Target& target, uint8_t allocator, const ap_block& block) const {
+  const runtimes::SizeRule rule = prober_.catalog().size_rule(allocator);
+  if (rule == nullptr) return 0;
+  return rule({.address = block.address,
+               .size = block.size,
+               .alignment = block.alignment,
+               .word_before = block.word_before,
+               .old_address = block.old_address,
+               .old_real_size = block.old_address == 0
+                                    ? 0
+                                    : ledger_.real_size(target.heap, allocator, block.old_address)});
 }
 
 void Tracker::on_fork(Target& parent, const ap_fork& event) {

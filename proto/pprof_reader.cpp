@@ -248,6 +248,11 @@ class PprofReader {
     sample.ended = extras.ended(index);
     sample.allocated.variance = sane(extras.allocated_variance(index));
     sample.live.variance = sane(extras.live_variance(index));
+    if (index < extras.allocated_waste_size()) sample.allocated.waste = sane(extras.allocated_waste(index));
+    if (index < extras.live_waste_size()) sample.live.waste = sane(extras.live_waste(index));
+    for (Amount* amount : {&sample.allocated, &sample.live}) {
+      if (extras.real_sizes()) *amount = amount->plus_bytes(-std::min(amount->waste, amount->bytes));
+    }
     sample.unknown = {sane(extras.unknown_objects(index)), sane(extras.unknown_bytes(index)),
                       sane(extras.unknown_variance(index))};
   }

@@ -84,8 +84,8 @@ class PprofWriter {
       key = combine_keys(key, addresses_[location_ids_[location] - 1]);
     }
 
-    const Amount allocated = with_allocated ? sample.allocated : Amount{};
-    const Amount live = with_held ? sample.live : Amount{};
+    const Amount allocated = with_allocated ? scope_.sized(sample.allocated) : Amount{};
+    const Amount live = with_held ? scope_.sized(sample.live) : Amount{};
     const Amount unknown = with_held ? sample.unknown : Amount{};
     for (const double value : {allocated.objects, allocated.bytes, live.objects, live.bytes}) {
       sample_.add_value(round_unbiased(value, key));
@@ -114,6 +114,8 @@ class PprofWriter {
     extras_.add_ended(with_held && sample.ended);
     extras_.add_allocated_variance(static_cast<float>(allocated.variance));
     extras_.add_live_variance(static_cast<float>(live.variance));
+    extras_.add_allocated_waste(allocated.waste);
+    extras_.add_live_waste(live.waste);
     extras_.add_unknown_objects(unknown.objects);
     extras_.add_unknown_bytes(unknown.bytes);
     extras_.add_unknown_variance(static_cast<float>(unknown.variance));
@@ -203,6 +205,7 @@ class PprofWriter {
     for (const std::string& note : summary.notes()) file_.add_comment(intern("note: " + note));
 
     for (const wire::Image* image : scope_.images()) *extras_.add_images() = *image;
+    extras_.set_real_sizes(scope_.has_real_sizes());
     *extras_.mutable_health() = profile_.health;
     extras_.set_start_unix_nanos(profile_.start_unix_nanos);
     if (profile_.evidence) extras_.set_evidence(pack_evidence(scope_, sample_of_stack_));

@@ -60,12 +60,19 @@ struct Amount {
   double objects = 0;
   double bytes = 0;
   double variance = 0;
+  double waste = 0;  // What the allocator gave beyond `bytes`: the two add up to the real size.
 
   bool empty() const { return objects == 0 && bytes == 0; }
+  // With `bytes` raised by `extra`, and the error in proportion.
+  Amount plus_bytes(double extra) const {
+    const double scale = bytes > 0 ? (bytes + extra) / bytes : 1;
+    return {objects, bytes + extra, variance * scale * scale, waste};
+  }
   Amount& operator+=(const Amount& other) {
     objects += other.objects;
     bytes += other.bytes;
     variance += other.variance;
+    waste += other.waste;
     return *this;
   }
 };

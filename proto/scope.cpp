@@ -11,6 +11,7 @@ Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selec
   scope.profile_ = &profile;
   const bool whole = selection.pids().empty() && selection.trees().empty() && selection.images().empty();
   scope.with_ended_ = selection.with_ended();
+  scope.real_sizes_ = selection.real_sizes();
   scope.unlisted_ = {nullptr, whole, whole};
   for (const wire::Image& image : profile.images) scope.members_[image.id()] = {&image, whole, false};
 

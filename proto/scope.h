@@ -32,6 +32,9 @@ class Scope {
   static Result<Scope> create(const Profile& profile, const wire::Selection& selection);
 
   Share share(const Sample& sample) const;
+  // In requested or real bytes, as the selection asks.
+  Amount sized(const Amount& amount) const { return real_sizes_ ? amount.plus_bytes(amount.waste) : amount; }
+  bool has_real_sizes() const { return real_sizes_; }
   const Member& member(uint32_t image_id) const;
   const Profile& profile() const { return *profile_; }
   // The selected images, in the profile's order.
@@ -48,6 +51,7 @@ class Scope {
   std::vector<const wire::Image*> images_;
   std::vector<uint32_t> first_holders_;  // For each holder set, the image to show it under; 0 for none.
   bool with_ended_ = false;
+  bool real_sizes_ = false;
 };
 
 }  // namespace allocprof::proto

@@ -165,6 +165,7 @@ wire::Figure to_figure(const Amount& amount, bool windowed) {
   wire::Figure figure;
   figure.set_objects(amount.objects);
   figure.set_bytes(amount.bytes);
+  figure.set_waste_bytes(amount.waste);
   figure.set_error_bytes(1.96 * std::sqrt(std::max(amount.variance, 0.0)));
   // Weights so near 1 that they move no figure by a byte are not worth a mark.
   figure.set_estimated(figure.error_bytes() >= 1 || (windowed && amount.objects > 0));

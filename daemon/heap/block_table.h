@@ -23,7 +23,8 @@ struct Block {
   uint64_t key = 0;
   uint64_t born = 0;  // With `key`, the block's identity across forks.
   uint64_t size = 0;
-  double chance = 1;  // Of having been sampled.
+  uint64_t real_size = 0;  // What the allocator gave; 0 if that is `size`.
+  double chance = 1;       // Of having been sampled.
   SiteId site = 0;
   ImageId origin = 0;
 };

@@ -24,23 +24,26 @@ Tally& tally_of(Account& account, SiteId site) {
 
 }  // namespace
 
-Amount Amount::of(uint64_t size, double chance) {
+Amount Amount::of(uint64_t size, double chance, uint64_t real_size) {
   const double bytes = static_cast<double>(size) / chance;
-  return {1 / chance, bytes, bytes * bytes * (1 - chance)};
+  return {1 / chance, bytes, bytes * bytes * (1 - chance),
+          static_cast<double>(std::max(real_size, size) - size) / chance};
 }
 
 Amount& Amount::operator+=(const Amount& other) {
   objects += other.objects;
   bytes += other.bytes;
   variance += other.variance;
+  waste += other.waste;
   return *this;
 }
 
 Amount live_amount(const Block& block, uint64_t thinning_bytes) {
   const double stands_for = static_cast<double>(std::max<uint64_t>(block.size, 1)) / block.chance;
-  if (stands_for >= static_cast<double>(thinning_bytes)) return Amount::of(block.size, block.chance);
+  if (stands_for >= static_cast<double>(thinning_bytes))
+    return Amount::of(block.size, block.chance, block.real_size);
   const double kept = stands_for / static_cast<double>(thinning_bytes);
-  return lot_of(block) < kept ? Amount::of(block.size, block.chance * kept) : Amount{};
+  return lot_of(block) < kept ? Amount::of(block.size, block.chance * kept, block.real_size) : Amount{};
 }
 
 Account* Ledger::find(ImageId image) {
@@ -129,12 +132,13 @@ void Ledger::allocate(ImageId image, const Allocation& allocation) {
   const Block block{.key = block_key(allocation.site.allocator, allocation.address),
                     .born = allocation.time,
                     .size = allocation.size,
+                    .real_size = allocation.real_size,
                     .chance = allocation.chance,
                     .site = intern(allocation.site),
                     .origin = image};
   const auto window = windows_.find(image);
   (window == windows_.end() ? tally_of(*account, block.site).allocated : window->second[block.site]) +=
-      Amount::of(block.size, block.chance);
+      Amount::of(block.size, block.chance, block.real_size);
 
   if (thinning_bytes_ != 0 && live_amount(block, thinning_bytes_).objects == 0) {
     free(image, allocation.site.allocator, allocation.address);
@@ -179,7 +183,8 @@ void Ledger::close_window(ImageId image, double scale) {
   for (const auto& [site, seen] : window.mapped()) {
     // The window is itself a sample, of one part in `scale`.
     const double variance = scale * scale * seen.variance + scale * (scale - 1) * seen.bytes * seen.bytes;
-    tally_of(*account, site).allocated += {seen.objects * scale, seen.bytes * scale, variance};
+    tally_of(*account, site).allocated +=
+        {seen.objects * scale, seen.bytes * scale, variance, seen.waste * scale};
   }
 }
 
@@ -205,6 +210,13 @@ void Ledger::lose_track(ImageId image) {
 size_t Ledger::tally_count(ImageId image) const {
   const auto found = accounts_.find(image);
   return found != accounts_.end() && found->second.tallies ? found->second.tallies->size() : 0;
+}
+
+uint64_t Ledger::real_size(ImageId image, uint8_t allocator, uint64_t address) const {
+  const auto found = accounts_.find(image);
+  if (found == accounts_.end()) return 0;
+  const Block* block = found->second.blocks.find(block_key(allocator, address));
+  return block == nullptr ? 0 : std::max(block->size, block->real_size);
 }
 
 Snapshot Ledger::snapshot() const {

@@ -25,9 +25,10 @@ struct Amount {
   double objects = 0;
   double bytes = 0;
   double variance = 0;
+  double waste = 0;  // What the allocator gave beyond `bytes`.
 
   // What one block stands for, if it had this chance of being seen.
-  static Amount of(uint64_t size, double chance);
+  static Amount of(uint64_t size, double chance, uint64_t real_size = 0);
   Amount& operator+=(const Amount& other);
 };
 
@@ -47,6 +48,7 @@ struct Allocation {
   Site site;
   uint64_t address = 0;
   uint64_t size = 0;
+  uint64_t real_size = 0;  // As malloc_usable_size gives it; 0 if that is `size`.
   double chance = 1;
   uint64_t time = 0;
 };
@@ -104,6 +106,8 @@ class Ledger {
   void lose_track(ImageId image);
 
   std::vector<uint64_t> live_addresses(ImageId image, const std::set<uint8_t>& allocators) const;
+  // 0 if the image does not hold such a block.
+  uint64_t real_size(ImageId image, uint8_t allocator, uint64_t address) const;
   Snapshot snapshot() const;
   uint64_t thinning_bytes() const { return thinning_bytes_; }
   size_t tally_count(ImageId image) const;

@@ -27,12 +27,12 @@ Result<ProbePoint> probe_point(const binary::ElfFile& file, const binary::Symbol
 }  // namespace
 
 void add_allocator(const binary::ElfFile& file, std::string_view name, std::span<const EntryPoint> entries,
-                   Findings& findings) {
+                   SizeRule real_size, Findings& findings) {
   std::vector<std::string_view> names;
   for (const EntryPoint& entry : entries) names.push_back(entry.symbol);
   const auto symbols = file.find_symbols(names);
 
-  Allocator allocator{std::string(name), {}};
+  Allocator allocator{.name = std::string(name), .real_size = real_size};
   std::set<uint64_t> probed;
   for (const EntryPoint& entry : entries) {
     const auto symbol = std::ranges::find(symbols, entry.symbol, &binary::Symbol::name);

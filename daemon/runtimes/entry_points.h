@@ -16,6 +16,6 @@ struct EntryPoint {
 // Adds the allocator to `findings`, or a gap if one of its functions cannot be probed. Functions that the
 // file lacks are left out, and aliases get one probe.
 void add_allocator(const binary::ElfFile& file, std::string_view name, std::span<const EntryPoint> entries,
-                   Findings& findings);
+                   SizeRule real_size, Findings& findings);
 
 }  // namespace allocprof::runtimes

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/binary/elf_file.h"
+#include "daemon/runtimes/size_rule.h"
 
 namespace allocprof::runtimes {
 
@@ -23,6 +24,11 @@ struct Signature {
   bool whole_pages = false;
   // Never reaches another probed function, so an unsampled call needs no return probe.
   bool is_leaf = false;
+  uint8_t alignment = 0;
+  bool log_alignment = false;  // The alignment is a logarithm, in the low six bits of its argument.
+  bool returns_size = false;   // Resizes in place, and returns the size that the block has now.
+  bool may_throw = false;      // So its `ret` instructions are probed, in place of its return address.
+  bool is_pool = false;        // What it allocates from other allocators is not counted.
 };
 
 // Where a USDT probe keeps an argument.
@@ -48,6 +54,7 @@ struct ProbePoint {
 struct Allocator {
   std::string name;  // The value of the `allocator` label.
   std::vector<ProbePoint> points;
+  SizeRule real_size = nullptr;  // Null if the sizes that its probes report are the real ones.
 };
 
 // What the runtimes make of one file.

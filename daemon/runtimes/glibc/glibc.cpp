@@ -20,6 +20,13 @@ constexpr EntryPoint kGlibcEntries[] = {
     {"__libc_pvalloc", {.size = 1, .whole_pages = true}},
 };
 
+// The chunk's size precedes the block. A chunk in a heap also has the use of the next one's first word.
+uint64_t glibc_real_size(const GivenBlock& block) {
+  constexpr uint64_t kFlags = 7, kIsMapped = 2, kLargestExcess = uint64_t{1} << 30;
+  const uint64_t usable = (block.word_before & ~kFlags) - ((block.word_before & kIsMapped) != 0 ? 16 : 8);
+  return usable >= block.size && usable - block.size < kLargestExcess ? usable : block.size;
+}
+
 }  // namespace
 
 void recognise_glibc(const binary::ElfFile& file, Findings& findings) {
@@ -30,7 +37,7 @@ void recognise_glibc(const binary::ElfFile& file, Findings& findings) {
     return std::ranges::find(symbols, name, &binary::Symbol::name) != symbols.end();
   };
   if (has("__libc_malloc") && has("__libc_free") && (has("__default_morecore") || has("_int_malloc"))) {
-    add_allocator(file, "glibc", kGlibcEntries, findings);
+    add_allocator(file, "glibc", kGlibcEntries, glibc_real_size, findings);
   }
 }
 
