@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bpf/reports.bpf.h"
-#include "bpf/sampling.h"
+#include "bpf/sample.bpf.h"
 #include "bpf/stack.bpf.h"
 
 struct {
@@ -79,16 +79,6 @@ static __always_inline bool requested_size(const struct pt_regs* regs, const str
     *size *= count;
   }
   if (probe->flags & AP_WHOLE_PAGES) *size = (*size + PAGE_BYTES - 1) & ~(__u64)(PAGE_BYTES - 1);
-  return true;
-}
-
-// Decides whether this block is taken, and notes the interval that decided.
-static __always_inline bool sample(struct ap_process* process, struct ap_block* block) {
-  const bool adaptive = process->settings.flags & AP_ADAPTIVE;
-  block->interval = process->settings.interval;
-  if (adaptive) block->interval = ap_paced_interval(&process->pace, block->size, bpf_ktime_get_ns());
-  if (block->interval && bpf_get_prandom_u32() >= ap_chance(block->size, block->interval)) return false;
-  if (adaptive) process->pace.samples++;
   return true;
 }
 

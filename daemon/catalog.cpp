@@ -26,10 +26,28 @@ bool Catalog::is_allowed(const capture::FileIdentity& identity) {
          });
 }
 
+Result<> Catalog::add_collector(const runtimes::Collector& collector, capture::ProbeSet& set) {
+  const auto [programs, is_new] = collector_programs_.try_emplace(collector.object.data());
+  if (is_new) programs->second = capture::CollectorPrograms::load(programs_, collector.object);
+  if (!programs->second) return fail(programs->second.error());
+  const auto probes =
+      capture::make_probes(*set.file, collector, *programs->second, allocator_number(collector.name));
+  if (!probes) return fail(probes.error());
+  set.allocators.push_back(collector.name);
+  set.probes.insert(set.probes.end(), probes->begin(), probes->end());
+  return {};
+}
+
+void Catalog::forget_ended_images() {
+  for (const auto& [object, programs] : collector_programs_) {
+    if (programs) (*programs)->forget_ended_images(programs_);
+  }
+}
+
 Catalog::Entry Catalog::examine(const process::Module& module) {
   runtimes::Findings findings = runtimes::recognise(*module.file);
   Entry entry{nullptr, std::move(findings.gaps)};
-  if (findings.allocators.empty()) return entry;
+  if (findings.allocators.empty() && findings.collectors.empty()) return entry;
 
   const auto identity = programs_.identify(module.file->fd());
   if (!identity || !is_allowed(*identity)) {
@@ -45,6 +63,15 @@ Catalog::Entry Catalog::examine(const process::Module& module) {
       set.probes.push_back(capture::make_probe(*module.file, point, allocator_number(allocator.name)));
     }
   }
+  std::erase_if(findings.collectors, [&](const runtimes::Collector& collector) {
+    const auto added = add_collector(collector, set);
+    if (!added)
+      entry.gaps.push_back(
+          fmt::format("The {} heap is not covered: {}.", collector.name, added.error().message));
+    return !added;
+  });
+  if (set.allocators.empty()) return entry;
+  entry.collectors = std::make_shared<const std::vector<runtimes::Collector>>(std::move(findings.collectors));
   entry.set = std::make_shared<const capture::ProbeSet>(std::move(set));
   return entry;
 }

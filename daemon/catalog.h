@@ -18,6 +18,7 @@ class Catalog {
   struct Entry {
     std::shared_ptr<const capture::ProbeSet> set;  // Null if there is nothing to probe.
     std::vector<std::string> gaps;
+    std::shared_ptr<const std::vector<runtimes::Collector>> collectors;  // Those in `set`; may be null.
   };
 
   // If `only_files` is not empty, no other file is probed.
@@ -32,13 +33,20 @@ class Catalog {
   // Null if the allocator's blocks are as large as was asked.
   runtimes::SizeRule size_rule(uint8_t allocator) const { return size_rules_[allocator]; }
   void forget_closed_files();
+  // Whether any file so far had a garbage collector.
+  bool has_collectors() const { return !collector_programs_.empty(); }
+  void forget_ended_images();
 
  private:
   Entry examine(const process::Module& module);
+  Result<> add_collector(const runtimes::Collector& collector, capture::ProbeSet& set);
   bool is_allowed(const capture::FileIdentity& identity);
 
   capture::Programs& programs_;
   std::vector<std::string> only_files_;
+  // By object, loaded when first needed.
+  absl::flat_hash_map<const std::byte*, Result<std::shared_ptr<capture::CollectorPrograms>>>
+      collector_programs_;
   std::vector<std::string> allocator_names_{""};
   std::array<runtimes::SizeRule, 256> size_rules_{};
   absl::flat_hash_map<uint32_t, std::pair<std::weak_ptr<const process::Module>, Entry>> entries_;

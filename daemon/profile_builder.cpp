@@ -61,6 +61,8 @@ proto::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Na
   std::ranges::transform(snapshot.stacks, profile.stacks.begin(),
                          [](const stacks::Node& node) { return proto::StackNode{node.frame, node.caller}; });
   profile.labels = std::move(snapshot.allocators);
+  const auto first_type = static_cast<uint32_t>(profile.labels.size());
+  profile.labels.insert(profile.labels.end(), snapshot.types.begin(), snapshot.types.end());
   profile.images = std::move(snapshot.images);
   profile.health = std::move(snapshot.health);
   profile.start_unix_nanos = snapshot.start_unix_nanos;
@@ -84,6 +86,7 @@ proto::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Na
                                .image = image,
                                .holders = row.holders,
                                .allocator = site.allocator,
+                               .type = site.type == 0 ? 0 : first_type + site.type,
                                .ended = row.folded,
                                .allocated = exported(row.allocated),
                                .live = exported(row.live),

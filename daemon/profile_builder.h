@@ -16,6 +16,7 @@ struct RecorderSnapshot {
   std::vector<stacks::Node> stacks;
   std::vector<wire::Image> images;
   std::vector<std::string> allocators;  // By number.
+  std::vector<std::string> types;       // By number; the first is none.
   wire::Health health;
   int64_t start_unix_nanos = 0;
   int64_t time_unix_nanos = 0;

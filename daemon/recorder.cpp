@@ -55,8 +55,9 @@ class Recorder::Parts {
         images_(ledger_, {}),
         targets_(images_, ledger_, !options.only_files.empty()),
         throttle_(*kernel_, targets_, prober_, ledger_),
+        collectors_(catalog_, stacks_, ledger_),
         gate_(*kernel_, targets_, prober_, throttle_, catalog_, ledger_, [this] { tracker_.catch_up(); }),
-        tracker_(*kernel_, modules_, targets_, prober_, throttle_, gate_, stacks_, ledger_),
+        tracker_(*kernel_, modules_, targets_, prober_, throttle_, gate_, collectors_, ledger_),
         targeting_(*kernel_, modules_, targets_, tracker_, prober_, throttle_, gate_,
                    [this] { mailbox_.ring(); }),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -147,12 +148,14 @@ class Recorder::Parts {
     prober_.release_unused(now);
     modules_.release_unused(now);
     catalog_.forget_closed_files();
+    collectors_.forget_ended_images(targets_);
   }
 
   wire::Health health() {
     constexpr std::array<const char*, AP_LOSS_KINDS> kReasons{
-        "allocations (ring full)",         "frees (ring full)",      "forks, execs and exits (ring full)",
-        "allocations (thread table full)", "processes (table full)", "outer frames of stacks (ring full)"};
+        "allocations (ring full)",           "frees (ring full)",      "forks, execs and exits (ring full)",
+        "allocations (thread table full)",   "processes (table full)", "blocks of collectors (table full)",
+        "outer frames of stacks (ring full)"};
     wire::Health health;
     const auto count = [&](const char* reason, uint64_t events) {
       if (events == 0) return;
@@ -187,13 +190,8 @@ class Recorder::Parts {
   RecorderSnapshot take_snapshot() {
     auto images = visible_images();
     stacks_.flush();
-    return {ledger_.snapshot(),
-            stacks_.nodes(),
-            std::move(images),
-            catalog_.allocator_names(),
-            health(),
-            started_at_,
-            to_unix_nanos(monotonic_nanos())};
+    return {ledger_.snapshot(),       stacks_.nodes(), std::move(images), catalog_.allocator_names(),
+            collectors_.type_names(), health(),        started_at_,       to_unix_nanos(monotonic_nanos())};
   }
 
   wire::Status take_status() {
@@ -244,6 +242,7 @@ class Recorder::Parts {
   Images images_;
   Targets targets_;
   Throttle throttle_;
+  Collectors collectors_;
   GateKeeper gate_;
   Tracker tracker_;
   Targeting targeting_;

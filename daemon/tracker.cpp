@@ -31,13 +31,13 @@ double chance_of(const ap_block& block) {
 }  // namespace
 
 Tracker::Tracker(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Prober& prober,
-                 Throttle& throttle, GateKeeper& gate, stacks::Stacks& stacks, heap::Ledger& ledger)
+                 Throttle& throttle, GateKeeper& gate, Collectors& collectors, heap::Ledger& ledger)
     : kernel_(kernel),
       targets_(targets),
       prober_(prober),
       throttle_(throttle),
       gate_(gate),
-      stacks_(stacks),
+      collectors_(collectors),
       ledger_(ledger),
       mappings_(modules, prober, targets) {}
 
@@ -113,6 +113,8 @@ void Tracker::handle(std::span<const std::byte> record) {
       prober_.on_leader_exit(*target);
       break;
     default:
+      mappings_.advance(*target, header->time);
+      collectors_.handle(*target, *header, record);
       break;
   }
 }
@@ -142,13 +144,14 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
   if (block.old_address != 0)
     ledger_.free(target.heap, allocator.value_or(event.header.allocator), block.old_address, block.started);
   if (!allocator) return;
-  ledger_.allocate(target.heap,
-                   {.site = {.stack = stacks_.intern(captured, *target.space), .allocator = *allocator},
-                    .address = block.address,
-                    .size = block.size,
-                    .real_size = real_size,
-                    .chance = chance_of(block),
-                    .time = event.header.time});
+  heap::Allocation allocation{.site = {.allocator = *allocator},
+                              .address = block.address,
+                              .size = block.size,
+                              .real_size = real_size,
+                              .chance = chance_of(block),
+                              .time = event.header.time};
+  if (collectors_.describe(target, event.header, &captured, allocation))
+    ledger_.allocate(target.heap, allocation);
   target.image->set_sample_bytes(block.interval);
 }
 
@@ -180,6 +183,7 @@ void Tracker::on_fork(Target& parent, const ap_fork& event) {
   Target& child = targets_.fork(parent, event.child_pid, event.child_generation,
                                 (event.header.flags & AP_SHARES_MEMORY) != 0, time);
   gate_.on_fork(parent, child);
+  collectors_.on_fork(parent, child);
   prober_.on_fork(parent, child, event.header.tid, time);
   // It has the settings that its parent had at the fork.
   if (time < parent.configured_at) prober_.activate(child);

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "daemon/collectors.h"
 #include "daemon/gate_keeper.h"
 #include "daemon/mapping_queue.h"
 #include "daemon/stacks/stacks.h"
@@ -14,7 +15,7 @@ namespace allocprof {
 class Tracker {
  public:
   Tracker(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Prober& prober,
-          Throttle& throttle, GateKeeper& gate, stacks::Stacks& stacks, heap::Ledger& ledger);
+          Throttle& throttle, GateKeeper& gate, Collectors& collectors, heap::Ledger& ledger);
 
   // Reads a bounded batch. True if there is more to read at once.
   bool read_some();
@@ -49,7 +50,7 @@ class Tracker {
   Prober& prober_;
   Throttle& throttle_;
   GateKeeper& gate_;
-  stacks::Stacks& stacks_;
+  Collectors& collectors_;
   heap::Ledger& ledger_;
   MappingQueue mappings_;
 

@@ -55,13 +55,14 @@ struct Placer::Prepared {
   Prepared& operator=(const Prepared&) = delete;
   ~Prepared() {
     for (const Tracefs::Event& event : events) tracefs->remove(event.name);
-    for (const uint64_t key : keys) programs.remove_probe(key);
+    for (const auto& [key, collector] : keys)
+      collector ? collector->remove_probe(key) : programs.remove_probe(key);
   }
 
   Programs& programs;
   std::shared_ptr<const ProbeSet> set;
   std::vector<Group> groups;
-  std::vector<uint64_t> keys;
+  std::vector<std::pair<uint64_t, std::shared_ptr<CollectorPrograms>>> keys;
   uint64_t used_at = 0;
   std::atomic<bool> sweep_is_due = false;
 
@@ -94,7 +95,7 @@ std::shared_ptr<Placement> Placer::new_placement() {
 }
 
 Result<> Placer::define_events(Prepared& prepared, const std::vector<uint64_t>& offsets, bool at_return,
-                               uint64_t cookie) {
+                               int program, uint64_t cookie) {
   if (offsets.empty()) return {};
   if (!tracefs_) return fail(tracefs_problem_);
   prepared.tracefs = tracefs_;
@@ -105,7 +106,6 @@ Result<> Placer::define_events(Prepared& prepared, const std::vector<uint64_t>& 
   prepared.events.push_back(*event);
   const auto holder = open_perf_event(tracefs_event(event->id), static_cast<int>(anchor_.pid()), -1);
   if (!holder) return fail(holder.error());
-  const int program = at_return ? programs_.return_program() : programs_.entry_program();
   return keep(link_perf_event(program, *holder, cookie), prepared.program_links);
 }
 
@@ -118,23 +118,31 @@ Result<std::shared_ptr<Placer::Prepared>> Placer::prepare(const std::shared_ptr<
     close_later(background_, std::move(prepared->program_links), prepared);
     return fail(error);
   };
-  std::vector<uint64_t> returning;
+  std::map<int, std::vector<uint64_t>> returning;  // By program.
   for (const std::vector<Probe>& probes : group_by_cookie(set->probes)) {
-    Group& group = prepared->groups.emplace_back(Group{++last_cookie_});
+    const auto& collector = probes.front().collector;
+    Group& group = prepared->groups.emplace_back(
+        Group{++last_cookie_, collector ? collector->probe_programs() : programs_.probe_programs()});
     for (Probe probe : probes) {
-      probe.meaning.route = static_cast<uint8_t>(mechanism);
-      prepared->keys.push_back(ap_probe_key(group.cookie, probe.file_offset));
-      if (auto added = programs_.add_probe(prepared->keys.back(), probe.meaning); !added)
-        return give_up(added.error());
+      probe.meaning.route = probe.for_collector.route = static_cast<uint8_t>(mechanism);
+      const uint64_t key = ap_probe_key(group.cookie, probe.file_offset);
+      prepared->keys.emplace_back(key, collector);
+      const auto added = collector ? collector->add_probe(key, probe.for_collector)
+                                   : programs_.add_probe(key, probe.meaning);
+      if (!added) return give_up(added.error());
       group.all.push_back(probe.file_offset);
       (probe.awaits_return() ? group.returning : group.entry_only).push_back(probe.file_offset);
     }
     if (mechanism != Mechanism::kInherit) continue;
-    returning.insert(returning.end(), group.returning.begin(), group.returning.end());
-    if (auto defined = define_events(*prepared, group.all, false, group.cookie); !defined)
+    std::ranges::copy(group.returning, std::back_inserter(returning[group.programs.exit]));
+    if (auto defined = define_events(*prepared, group.all, false, group.programs.entry, group.cookie);
+        !defined)
       return give_up(defined.error());
   }
-  if (auto defined = define_events(*prepared, returning, true, 0); !defined) return give_up(defined.error());
+  for (const auto& [program, offsets] : returning) {
+    if (auto defined = define_events(*prepared, offsets, true, program, 0); !defined)
+      return give_up(defined.error());
+  }
   prepared_[{set.get(), mechanism}] = prepared;
   return prepared;
 }
@@ -146,7 +154,7 @@ Result<> Placer::place_links(const Prepared& prepared, Pid pid, Placement& place
     for (const Group& group : prepared.groups) {
       const std::vector<uint64_t>& offsets = session ? group.returning : group.entry_only;
       if (offsets.empty()) continue;
-      auto link = link_uprobes(session ? programs_.session_program() : programs_.linked_entry_program(),
+      auto link = link_uprobes(session ? group.programs.session : group.programs.linked_entry,
                                session ? kUprobeSession : kUprobeMulti, path, offsets, group.cookie, pid,
                                prepared.set->semaphores(offsets));
       if (auto kept = keep(std::move(link), placement.descriptors); !kept) return kept;
@@ -158,8 +166,8 @@ Result<> Placer::place_links(const Prepared& prepared, Pid pid, Placement& place
 Result<> Placer::place_perf(const Prepared& prepared, Pid thread, Placement& placement) {
   const std::string path = path_of_descriptor(prepared.set->file->fd());
   for (const bool at_return : {false, true}) {
-    const int program = at_return ? programs_.return_program() : programs_.entry_program();
     for (const Group& group : prepared.groups) {
+      const int program = at_return ? group.programs.exit : group.programs.entry;
       for (const uint64_t offset : at_return ? group.returning : group.all) {
         auto link = link_perf_uprobe(program, path, offset, at_return, group.cookie, thread,
                                      prepared.set->semaphores({offset})[0]);

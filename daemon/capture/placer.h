@@ -51,13 +51,14 @@ class Placer {
  private:
   struct Group {
     uint64_t cookie = 0;
+    ProbePrograms programs;
     std::vector<uint64_t> all, returning, entry_only;  // File offsets.
   };
   struct Prepared;
 
   Result<std::shared_ptr<Prepared>> prepare(const std::shared_ptr<const ProbeSet>& set, Mechanism mechanism);
   Result<> define_events(Prepared& prepared, const std::vector<uint64_t>& offsets, bool at_return,
-                         uint64_t cookie);
+                         int program, uint64_t cookie);
   Result<> place_links(const Prepared& prepared, Pid pid, Placement& placement);
   Result<> place_perf(const Prepared& prepared, Pid thread, Placement& placement);
   Result<> place_inherited(const Prepared& prepared, Pid thread, bool children, Placement& placement) const;

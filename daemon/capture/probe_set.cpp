@@ -47,6 +47,27 @@ Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point,
           point.semaphore_offset};
 }
 
+Result<std::vector<Probe>> make_probes(const binary::ElfFile& file, const runtimes::Collector& collector,
+                                       const std::shared_ptr<CollectorPrograms>& programs,
+                                       uint8_t allocator) {
+  std::vector<Probe> probes;
+  for (const runtimes::CollectorPoint& point : collector.points) {
+    const auto offset = file.offset_of_address(point.address);
+    if (!offset) return fail("a probe point lies outside the file");
+    Probe probe{.file_offset = *offset,
+                .collector = programs,
+                .for_collector = {.role = point.role,
+                                  .allocator = allocator,
+                                  .traps = static_cast<uint8_t>(point.emulated ? 1 : 2),
+                                  .wants_return = point.wants_return,
+                                  .address = point.address}};
+    std::ranges::copy(point.parameters, probe.for_collector.own);
+    std::ranges::copy(collector.parameters, probe.for_collector.file);
+    probes.push_back(std::move(probe));
+  }
+  return probes;
+}
+
 std::vector<uint64_t> ProbeSet::semaphores(const std::vector<uint64_t>& offsets) const {
   std::vector<uint64_t> found;
   for (const uint64_t offset : offsets) {
@@ -60,7 +81,8 @@ std::vector<std::vector<Probe>> group_by_cookie(const std::vector<Probe>& probes
   std::vector<std::vector<Probe>> groups;
   for (const Probe& probe : probes) {
     const auto clashes = [&](const Probe& other) {
-      return ap_probe_key(0, other.file_offset) == ap_probe_key(0, probe.file_offset);
+      return other.collector != probe.collector ||
+             ap_probe_key(0, other.file_offset) == ap_probe_key(0, probe.file_offset);
     };
     auto group =
         std::ranges::find_if(groups, [&](const auto& some) { return std::ranges::none_of(some, clashes); });

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "daemon/binary/elf_file.h"
-#include "daemon/capture/programs.h"
+#include "daemon/capture/collector_programs.h"
 #include "daemon/runtimes/runtime.h"
 
 namespace allocprof::capture {
@@ -15,8 +15,14 @@ struct Probe {
   uint64_t file_offset = 0;
   ap_probe meaning{};
   uint64_t semaphore_offset = 0;
+  // If this is set, these programs serve the probe, and `for_collector` is what it means.
+  std::shared_ptr<CollectorPrograms> collector;
+  ap_collector_probe for_collector{};
 
-  bool awaits_return() const { return meaning.role == AP_ROLE_ALLOCATE || meaning.role == AP_ROLE_RESIZE; }
+  bool awaits_return() const {
+    return for_collector.wants_return != 0 || meaning.role == AP_ROLE_ALLOCATE ||
+           meaning.role == AP_ROLE_RESIZE;
+  }
 };
 
 struct ProbeSet {
@@ -31,7 +37,10 @@ struct ProbeSet {
 
 Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point, uint8_t allocator);
 
-// Splits probes so that, in each group, the address within the page tells them apart.
+Result<std::vector<Probe>> make_probes(const binary::ElfFile& file, const runtimes::Collector& collector,
+                                       const std::shared_ptr<CollectorPrograms>& programs, uint8_t allocator);
+
+// Splits probes so that each group has the same programs, and the address within the page tells them apart.
 std::vector<std::vector<Probe>> group_by_cookie(const std::vector<Probe>& probes);
 
 }  // namespace allocprof::capture

@@ -25,7 +25,9 @@ uint32_t own_pid_namespace() {
   return pid_namespace.st_ino == kInitialNamespace ? 0 : static_cast<uint32_t>(pid_namespace.st_ino);
 }
 
-Result<std::vector<Fd>> attach_tracepoints(std::initializer_list<const bpf_program*> programs) {
+}  // namespace
+
+Result<std::vector<Fd>> attach_tracepoints(const std::vector<const bpf_program*>& programs) {
   std::vector<Fd> links;
   for (const bpf_program* program : programs) {
     const std::string section = bpf_program__section_name(program);
@@ -36,8 +38,6 @@ Result<std::vector<Fd>> attach_tracepoints(std::initializer_list<const bpf_progr
   }
   return links;
 }
-
-}  // namespace
 
 Result<std::unique_ptr<Programs>> Programs::load(size_t ring_bytes) {
   if (auto usable = check_privileges().and_then(check_btf).and_then(check_proc); !usable)

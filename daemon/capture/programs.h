@@ -12,6 +12,7 @@
 #include "base/result.h"
 #include "bpf/events.h"
 
+struct bpf_program;
 struct core_bpf;
 
 namespace allocprof::capture {
@@ -24,11 +25,24 @@ using FileIdentity = std::pair<uint64_t, uint64_t>;
 constexpr uint32_t kUprobeMulti = 48;
 constexpr uint32_t kUprobeSession = 57;
 
+// The descriptors of the programs that serve one kind of probe.
+struct ProbePrograms {
+  int entry = -1;
+  int exit = -1;
+  int linked_entry = -1;
+  int session = -1;
+};
+
+Result<std::vector<Fd>> attach_tracepoints(const std::vector<const bpf_program*>& programs);
+
 class Programs {
  public:
   static Result<std::unique_ptr<Programs>> load(size_t ring_bytes);
 
   bool has_sessions() const { return has_sessions_; }
+  ProbePrograms probe_programs() const {
+    return {entry_program(), return_program(), linked_entry_program(), session_program()};
+  }
   int entry_program() const;
   int return_program() const;
   int linked_entry_program() const;

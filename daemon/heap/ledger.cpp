@@ -137,8 +137,10 @@ void Ledger::allocate(ImageId image, const Allocation& allocation) {
                     .site = intern(allocation.site),
                     .origin = image};
   const auto window = windows_.find(image);
-  (window == windows_.end() ? tally_of(*account, block.site).allocated : window->second[block.site]) +=
-      Amount::of(block.size, block.chance, block.real_size);
+  if (allocation.kept_bytes == 0 || allocation.kept_bytes < block.size) {
+    (window == windows_.end() ? tally_of(*account, block.site).allocated : window->second[block.site]) +=
+        Amount::of(block.size - allocation.kept_bytes, block.chance, block.real_size);
+  }
 
   if (thinning_bytes_ != 0 && live_amount(block, thinning_bytes_).objects == 0) {
     free(image, allocation.site.allocator, allocation.address);
@@ -157,6 +159,19 @@ void Ledger::free(ImageId image, uint8_t allocator, uint64_t address, uint64_t b
   if (const auto freed = account->blocks.erase(block_key(allocator, address), born_before)) {
     drop(*account, image, *freed);
   }
+}
+
+void Ledger::move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to) {
+  Account* account = find(image);
+  auto block =
+      account != nullptr ? account->blocks.erase(block_key(allocator, from), UINT64_MAX) : std::nullopt;
+  if (!block) return;
+  // Thinning draws its lot by address, so the verdict on the old one is made final.
+  const double objects = live_amount(*block, thinning_bytes_).objects;
+  if (objects == 0) return drop(*account, image, *block);
+  if (thinning_bytes_ != 0) block->chance = 1 / objects;
+  block->key = block_key(allocator, to);
+  if (const auto replaced = account->blocks.insert(*block)) drop(*account, image, *replaced);
 }
 
 void Ledger::thin() {

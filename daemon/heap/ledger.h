@@ -51,6 +51,7 @@ struct Allocation {
   uint64_t real_size = 0;  // As malloc_usable_size gives it; 0 if that is `size`.
   double chance = 1;
   uint64_t time = 0;
+  uint64_t kept_bytes = 0;  // Its size before it was resized in place. Only what was added is charged.
 };
 
 struct Tally {
@@ -98,6 +99,8 @@ class Ledger {
 
   void allocate(ImageId image, const Allocation& allocation);
   void free(ImageId image, uint8_t allocator, uint64_t address, uint64_t born_before = UINT64_MAX);
+  // The block keeps its site and its age.
+  void move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to);
 
   // Allocations inside a window count once it closes, each standing for `scale` like it.
   void open_window(ImageId image);

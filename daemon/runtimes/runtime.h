@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/binary/elf_file.h"
+#include "daemon/runtimes/collector.h"
 #include "daemon/runtimes/size_rule.h"
 
 namespace allocprof::runtimes {
@@ -61,6 +62,7 @@ struct Allocator {
 struct Findings {
   std::vector<Allocator> allocators;
   std::vector<std::string> gaps;  // Heaps in it that cannot be profiled, one sentence each.
+  std::vector<Collector> collectors;
 };
 
 // Adds to `findings`, which holds what the runtimes before it in the list have found.

@@ -1,0 +1,15 @@
+// Sampling in the kernel, for every kind of allocator.
+#pragma once
+
+#include "bpf/sampling.h"
+#include "bpf/shared.bpf.h"
+
+// Decides whether this block is taken, and notes the interval that decided.
+static __always_inline bool sample(struct ap_process* process, struct ap_block* block) {
+  const bool adaptive = process->settings.flags & AP_ADAPTIVE;
+  block->interval = process->settings.interval;
+  if (adaptive) block->interval = ap_paced_interval(&process->pace, block->size, bpf_ktime_get_ns());
+  if (block->interval && bpf_get_prandom_u32() >= ap_chance(block->size, block->interval)) return false;
+  if (adaptive) process->pace.samples++;
+  return true;
+}

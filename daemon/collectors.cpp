@@ -1,0 +1,183 @@
+#include "daemon/collectors.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/text.h"
+#include "bpf/sampling.h"
+
+namespace allocprof {
+namespace {
+
+void pass_on_remarks(const runtimes::ProcessView& process, wire::Image& image) {
+  for (const std::string& gap : process.gaps) add_gap(image, gap);
+  for (const std::string& note : process.notes) add_note(image, note);
+}
+
+bool passes_through(std::span<const stacks::UnwoundFrame> frames,
+                    std::span<const binary::AddressRange> functions) {
+  return std::ranges::any_of(functions, [&](const binary::AddressRange& function) {
+    return std::ranges::any_of(frames, [&](const stacks::UnwoundFrame& frame) {
+      return frame.address >= function.start && frame.address < function.end;
+    });
+  });
+}
+
+}  // namespace
+
+Collectors::ImageRuntimes& Collectors::runtimes_of(const Target& target) {
+  ImageRuntimes& image = images_[target.image->id()];
+  const int allocators = target.image->allocators_size();
+  if (std::exchange(image.allocators_seen, allocators) == allocators) return image;
+  for (const process::Mapping& mapping : target.space->mappings()) {
+    const auto collectors = catalog_.look_up(mapping.module).collectors;
+    const auto bias = runtimes::bias_of(mapping);
+    if (!collectors || !bias || std::ranges::count(image.runtimes, mapping.module->id, &Runtime::module) != 0)
+      continue;
+    for (const runtimes::Collector& collector : *collectors) {
+      Runtime runtime{mapping.module->id, catalog_.allocator_number(collector.name)};
+      for (const auto& [start, end] : collector.carvers)
+        runtime.carvers.push_back({start + *bias, end + *bias});
+      if (collector.make_decoder) runtime.decoder = collector.make_decoder({mapping.module, *bias});
+      image.runtimes.push_back(std::move(runtime));
+    }
+  }
+  return image;
+}
+
+void Collectors::handle(Target& target, const ap_header& header, std::span<const std::byte> record) {
+  if (target.awaits_launch) return;
+  const auto* detail = reinterpret_cast<const ap_detail*>(record.data());
+  if (header.kind == AP_DETAIL && record.size() >= sizeof *detail) {
+    on_detail(target, *detail, record);
+  } else if (header.kind == AP_MESSAGE && record.size() >= sizeof *detail) {
+    on_message(target, *detail, record.subspan(sizeof *detail));
+  } else if (header.kind == AP_FATES) {
+    const auto words = record.subspan(sizeof header);
+    on_fates(target, header.allocator,
+             {reinterpret_cast<const uint64_t*>(words.data()), words.size() / sizeof(uint64_t)});
+  } else if (header.kind == AP_PAUSE_TIME && record.size() >= sizeof(ap_pause_time)) {
+    on_pause(target, *reinterpret_cast<const ap_pause_time*>(record.data()));
+  }
+}
+
+void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<const std::byte> record) {
+  const ap_header& header = detail.header;
+  runtimes_of(target).details[header.tid].assign(record.begin(), record.end());
+  if ((header.flags & AP_STACK_FOLLOWS) != 0) return;
+  const ap_block& block = detail.block;
+  heap::Allocation allocation{
+      .site = {.allocator = header.allocator},
+      .address = block.address,
+      .size = block.size,
+      .chance = static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN,
+      .time = header.time};
+  if (describe(target, header, nullptr, allocation)) ledger_.allocate(target.heap, allocation);
+  target.image->set_sample_bytes(block.interval);
+}
+
+bool Collectors::describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
+                          heap::Allocation& allocation) {
+  if (!catalog_.has_collectors()) {
+    if (captured != nullptr) allocation.site.stack = stacks_.intern(*captured, *target.space);
+    return true;
+  }
+  ImageRuntimes& image = runtimes_of(target);
+  runtimes::ProcessView process{target.pid, header.tid, *target.space, stacks_};
+  runtimes::Sighting sighting{.process = process,
+                              .address = allocation.address,
+                              .size = allocation.size,
+                              .captured = captured,
+                              .frames = frames_};
+  const auto sent = image.details.extract(header.tid);
+  if (sent) {
+    ap_detail detail{};
+    std::memcpy(&detail, sent.mapped().data(), sizeof detail);
+    // The allocation that it was sent for may have been lost.
+    if (detail.block.address == allocation.address) {
+      sighting.type_word = detail.type;
+      sighting.extra = std::span(sent.mapped()).subspan(sizeof detail);
+      allocation.kept_bytes = detail.kept_bytes;
+    }
+  }
+  if (captured != nullptr) sighting.unwound = stacks_.unwind(*captured, *target.space);
+  frames_.clear();
+  for (const stacks::UnwoundFrame& frame : sighting.unwound) frames_.push_back(frame.frame);
+
+  for (const Runtime& runtime : image.runtimes) {
+    sighting.is_own = runtime.allocator == header.allocator;
+    if (!sighting.is_own && passes_through(sighting.unwound, runtime.carvers)) return false;
+    if (runtime.decoder) runtime.decoder->describe(sighting);
+  }
+  pass_on_remarks(process, *target.image);
+  if (!sighting.is_counted) return false;
+  if (frames_.size() > stacks::kMaxStackDepth) {
+    frames_.resize(stacks::kMaxStackDepth);
+    frames_.push_back(stacks::kTruncatedFrame);
+  }
+  allocation.site.stack = stacks_.intern(frames_);
+  allocation.site.type = intern_type(sighting.type);
+  return true;
+}
+
+uint32_t Collectors::intern_type(const std::string& name) {
+  constexpr size_t kMaxTypes = size_t{1} << 18, kMaxNameBytes = 1024;
+  if (name.empty()) return 0;
+  if (name.size() > kMaxNameBytes) return intern_type(name.substr(0, kMaxNameBytes));
+  if (const auto known = type_numbers_.find(name); known != type_numbers_.end()) return known->second;
+  const std::string rest = "[too many types]";
+  if (type_names_.size() >= kMaxTypes && name != rest) return intern_type(rest);
+  type_names_.push_back(printable(name));
+  return type_numbers_[name] = static_cast<uint32_t>(type_names_.size() - 1);
+}
+
+void Collectors::on_message(Target& target, const ap_detail& detail, std::span<const std::byte> bytes) {
+  runtimes::ProcessView process{target.pid, detail.header.tid, *target.space, stacks_};
+  runtimes::Message message{process, detail.type, bytes};
+  for (const Runtime& runtime : runtimes_of(target).runtimes) {
+    if (runtime.decoder && runtime.allocator == detail.header.allocator) runtime.decoder->on_message(message);
+  }
+  pass_on_remarks(process, *target.image);
+}
+
+void Collectors::on_fates(const Target& target, uint8_t allocator, std::span<const uint64_t> words) {
+  for (size_t at = 0; at < words.size(); at++) {
+    const uint64_t address = words[at] & ~uint64_t{AP_MOVED};
+    if (address == words[at]) {
+      ledger_.free(target.heap, allocator, address);
+    } else if (++at < words.size()) {
+      ledger_.move(target.heap, allocator, address, words[at]);
+    }
+  }
+}
+
+void Collectors::on_pause(Target& target, const ap_pause_time& pause) {
+  const std::string& name = catalog_.allocator_names().at(pause.header.allocator);
+  auto& all = *target.image->mutable_collections();
+  const auto known = std::ranges::find(all, name, &wire::Collections::allocator);
+  wire::Collections& figures = known != all.end() ? *known : *all.Add();
+  figures.set_allocator(name);
+  figures.set_count(figures.count() + pause.collections);
+  figures.set_pause_nanos(figures.pause_nanos() + pause.nanos);
+  figures.set_longest_pause_nanos(std::max<uint64_t>(figures.longest_pause_nanos(), pause.nanos));
+}
+
+void Collectors::on_fork(Target& parent, const Target& child) {
+  if (!catalog_.has_collectors()) return;
+  ImageRuntimes heir;
+  for (const Runtime& runtime : runtimes_of(parent).runtimes) {
+    heir.runtimes.push_back({runtime.module, runtime.allocator, runtime.carvers,
+                             runtime.decoder ? runtime.decoder->fork() : nullptr});
+  }
+  images_[child.image->id()] = std::move(heir);
+}
+
+void Collectors::forget_ended_images(Targets& targets) {
+  catalog_.forget_ended_images();
+  if (images_.empty()) return;
+  decltype(images_) running;
+  for (const auto& [pid, target] : targets.all()) running.insert(images_.extract(target.image->id()));
+  images_ = std::move(running);
+}
+
+}  // namespace allocprof
