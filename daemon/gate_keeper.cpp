@@ -1,7 +1,6 @@
 #include "daemon/gate_keeper.h"
 
 #include <fmt/format.h>
-#include <spdlog/spdlog.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -101,9 +100,9 @@ void GateKeeper::place(Pid pid) {
   if (target == nullptr || target->generation != generation) return;
   if (!placement) return give_up(*target, placement.error().message, 0);
 
-  spdlog::info("{} the gate in process {}, and paused it for {:.2f} ms",
-               placement->reused ? "reused" : "placed", pid,
-               static_cast<double>(placement->pause.count()) / 1000);
+  add_note(*target->image,
+           fmt::format("{} the gate paused it for {:.2f} ms.", placement->reused ? "Reusing" : "Placing",
+                       static_cast<double>(placement->pause.count()) / 1000));
   target->gate = {};
   for (const uint64_t allocator : placement->allocators) cover(*target, allocator);
   begin(*target);
@@ -156,8 +155,8 @@ void GateKeeper::remove(Target& target) {
   // A preloaded gate stays: its exec hooks keep the name of a file that is about to go from other programs.
   if (!target.gate.is_active() || target.gate.is_preloaded || target.shares_heap()) return;
   if (const auto removed = inject::remove_gate(static_cast<pid_t>(target.pid), *placed_.file); !removed) {
-    spdlog::warn("the gate stays in process {}, where it does no harm: {}", target.pid,
-                 removed.error().message);
+    add_note(*target.image, fmt::format("The gate stays in it, where it does no harm, because {}.",
+                                        removed.error().message));
   }
 }
 

@@ -77,7 +77,7 @@ struct alignas(64) Countdown {
 // All zero is the initial state.
 class Pace {
  public:
-  static constexpr uint64_t kPeriodCycles = 4'000'000;
+  static constexpr uint64_t kPeriodCycles = 8'000'000;
   static constexpr uint64_t kBurstSamples = 4096;
 
   // Accounts for one visit to the slow path.

@@ -91,10 +91,10 @@ Reading pause_at_attach(const Args& argv) {
   Child target(argv);
   target.read_line();
   Daemon daemon({"--pid", target.id(), "--fast"});
-  const std::string log = daemon.log();
+  const std::string notes = daemon.status_of(target.id()).at("notes").dump();
   std::smatch found;
-  if (!std::regex_search(log, found, std::regex(R"(paused it for ([0-9.]+) ms)")))
-    throw std::runtime_error(log);
+  if (!std::regex_search(notes, found, std::regex(R"(paused it for ([0-9.]+) ms)")))
+    throw std::runtime_error(notes);
   return {std::stod(found[1])};
 }
 
