@@ -193,10 +193,12 @@ class Redirector {
     const auto visit_words = [&](uint64_t start, uint64_t bytes) {
       for (uint64_t offset = 0; start % 8 == 0 && offset + 8 <= bytes; offset += 8) visit(start + offset);
     };
-    // glibc's dynamic linker keeps its allocator in read-only variables that have no relocation.
+    // glibc's dynamic linker keeps its allocator in variables that have no relocation.
     if (object.find("_rtld_global")) {
-      return visit_words(object.relro().start,
-                         std::min(object.relro().end - object.relro().start, kLargestLinkerData));
+      return object.for_each_segment([&](const Elf64_Phdr& segment, const Range& range) {
+        if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) return;
+        visit_words(range.start, std::min(segment.p_memsz, kLargestLinkerData));
+      });
     }
     object.for_each_relocation([&](const Elf64_Rela& relocation) {
       const uint64_t slot = object.bias() + relocation.r_offset;

@@ -53,15 +53,20 @@ Args placed(const Turns& turns) {
   return turns.one_core ? Args{"taskset", "-c", std::to_string(last)} : Args{};
 }
 
-double take_turns(Job& plain, Job& profiled, int count) {
+double median_ratio(const std::function<double()>& plain, const std::function<double()>& profiled,
+                    int count) {
   std::vector<double> ratios;
   for (int turn = 0; turn < count; ++turn) {
-    const double before = turn % 2 == 0 ? plain.work() : 0;
-    const double figure = profiled.work();
-    ratios.push_back(figure / (turn % 2 == 0 ? before : plain.work()));
+    const double before = turn % 2 == 0 ? plain() : 0;
+    const double figure = profiled();
+    ratios.push_back(figure / (turn % 2 == 0 ? before : plain()));
   }
   std::ranges::sort(ratios);
   return ratios[ratios.size() / 2];
+}
+
+double take_turns(Job& plain, Job& profiled, int count) {
+  return median_ratio([&] { return plain.work(); }, [&] { return profiled.work(); }, count);
 }
 
 // `base` is the environment of both processes, and `profiling` and `wrapper` are for one of them.
@@ -85,6 +90,26 @@ Reading beside_attached(const Turns& turns) {
   const double elapsed = milliseconds_of([&] { ratio = take_turns(plain, profiled, turns.count); });
   const double used = processor_milliseconds(daemon.process().pid()) - before;
   return {ratio, fmt::format("daemon {:.1f}% of a core", 100 * used / elapsed)};
+}
+
+// The server's processor time for the same requests, since its client competes with it for the cores.
+Reading redis_attached() {
+  const TempDir folder;
+  const auto server_on = [&](const std::string& socket) {
+    return Args{"redis-server", "--port", "0", "--unixsocket", folder / socket, "--save", ""};
+  };
+  const Args core = placed({});
+  Child plain(core + server_on("plain"));
+  Child profiled(core + server_on("profiled"));
+  for (Child* server : {&plain, &profiled}) read_until(*server, "eady to accept");
+  const Daemon daemon({"--pid", profiled.id(), "--fast"});
+  const auto serve = [&](const Child& server, const std::string& socket) {
+    const double before = processor_milliseconds(server.pid());
+    output_of({"redis-benchmark", "-s", folder / socket, "-q", "-n", "2000", "-r", "10000", "-t", "set,get"});
+    return processor_milliseconds(server.pid()) - before;
+  };
+  return {
+      median_ratio([&] { return serve(plain, "plain"); }, [&] { return serve(profiled, "profiled"); }, 21)};
 }
 
 Reading pause_at_attach(const Args& argv) {
@@ -118,6 +143,8 @@ void add_gate_suites(Suites& suites) {
   add("sqlite3", {{{"sqlite3", "-init", "/dev/null", ":memory:"}, kSqlTurn, "SELECT 'up';"}, 31});
   add("cpython", {{{"/usr/bin/python3", "-u", "-c", kPythonTurns}, "go", "", {"PYTHONMALLOC=malloc"}}, 31});
   add("clang", {{{"sh", "-c", kCompilerTurns}, "go"}, 1});
+
+  suites.push_back({"gate-redis", "times unprofiled", {{"attached, fast", redis_attached}}});
 
   const auto pausing = [](const std::string& name, const Args& argv) {
     return Contender{name, [=] { return pause_at_attach(argv); }};

@@ -87,7 +87,7 @@ TEST_F(Gate, IsPlacedAfterTheMainThreadHasGone) {
   EXPECT_EQ(daemon.profile().at("site_a"), kept(20, 100));
 }
 
-TEST_F(Gate, SeesEverySampledFreeAndEstimatesABusyProcess) {
+TEST_F(HostGate, SeesEverySampledFreeAndEstimatesABusyProcess) {
   Puppet target;
   const Daemon daemon(fast(target.id()));
   target.tell("a 50 24");
@@ -205,6 +205,7 @@ TEST_F(HostGate, CountsEachAllocatorsOwnEntryPointsOnceAndLetsNewThrow) {
     const Daemon daemon(fast(target.id()));
     target.tell("work");
     EXPECT_EQ(mode_of(daemon, target.id()), "gate");
+    EXPECT_THAT(daemon.status_of(target.id()).at("gaps").dump(), Not(HasSubstr("around the gate")));
     expect_operator_counts(daemon.profile());
   }
 }

@@ -112,6 +112,7 @@ INSTANTIATE_TEST_SUITE_P(, PlacingIn,
                                          Linking{"fixed", "_fixed", ""}, Linking{"musl", "_musl", ""},
                                          Linking{"jemalloc", "", "libjemalloc.so.2"},
                                          Linking{"tcmalloc", "", "libtcmalloc_minimal.so.4"},
+                                         Linking{"cpp", "", "libstdc++.so.6"},
                                          Linking{"mimalloc", "", "libmimalloc.so.2"}),
                          [](const auto& linking) { return linking.param.name; });
 
