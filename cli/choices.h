@@ -13,7 +13,8 @@ constexpr std::array<std::string_view, wire::Grouping_ARRAYSIZE> kGroupingNames{
     "site", "function", "file", "stack", "type", "process"};
 constexpr std::array<std::string_view, wire::Order_ARRAYSIZE> kOrderNames{"live",  "live-count",  "growth",
                                                                           "alloc", "alloc-count", "rate"};
-constexpr std::array<std::string_view, wire::ExportRequest::Format_ARRAYSIZE> kFormatNames{"pprof", "folded"};
+constexpr std::array<std::string_view, wire::ExportRequest::Format_ARRAYSIZE> kFormatNames{"pprof", "folded",
+                                                                                           "profilegc"};
 
 // Safe for a value that a newer daemon or a damaged file supplies.
 template <size_t N>
@@ -22,6 +23,7 @@ constexpr std::string_view name_of(const std::array<std::string_view, N>& names,
 }
 
 inline wire::ExportRequest::Format format_for(std::string_view path) {
+  if (path.ends_with("profilegc.log")) return wire::ExportRequest::PROFILEGC;
   const bool folded = path.ends_with(".folded") || path.ends_with(".collapsed");
   return folded ? wire::ExportRequest::FOLDED : wire::ExportRequest::PPROF;
 }

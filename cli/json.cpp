@@ -45,6 +45,13 @@ Json frame_json(const wire::Frame& frame) {
   return object;
 }
 
+Json collections_json(const wire::Collections& collections) {
+  return {{"allocator", collections.allocator()},
+          {"count", collections.count()},
+          {"pause_nanos", collections.pause_nanos()},
+          {"longest_pause_nanos", collections.longest_pause_nanos()}};
+}
+
 Json image_json(const wire::Image& image) {
   constexpr std::array<std::string_view, 3> kOrigins{"attach", "fork", "exec"};
   const int status = image.wait_status();
@@ -66,6 +73,7 @@ Json image_json(const wire::Image& image) {
   object["end_unix_nanos"] = image.end() == wire::Image::RUNNING ? Json() : Json(image.end_unix_nanos());
   object["folded_images"] = image.folded_images();
   object["allocators"] = array_of(image.allocators());
+  object["collections"] = array_of(image.collections(), collections_json);
   object["mode"] = image.mode();
   object["sample_bytes"] = image.sample_bytes();
   object["overhead_percent"] = image.overhead_percent();

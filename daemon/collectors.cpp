@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "bpf/sampling.h"
+#include "proto/collections.h"
 
 namespace allocprof {
 namespace {
@@ -40,6 +41,9 @@ Collectors::ImageRuntimes& Collectors::runtimes_of(const Target& target) {
         runtime.carvers.push_back({start + *bias, end + *bias});
       if (collector.make_decoder) runtime.decoder = collector.make_decoder({mapping.module, *bias});
       image.runtimes.push_back(std::move(runtime));
+      wire::Collections none;
+      none.set_allocator(collector.name);
+      proto::add_collections(*target.image->mutable_collections(), none);
     }
   }
   return image;
@@ -152,14 +156,12 @@ void Collectors::on_fates(const Target& target, uint8_t allocator, std::span<con
 }
 
 void Collectors::on_pause(Target& target, const ap_pause_time& pause) {
-  const std::string& name = catalog_.allocator_names().at(pause.header.allocator);
-  auto& all = *target.image->mutable_collections();
-  const auto known = std::ranges::find(all, name, &wire::Collections::allocator);
-  wire::Collections& figures = known != all.end() ? *known : *all.Add();
-  figures.set_allocator(name);
-  figures.set_count(figures.count() + pause.collections);
-  figures.set_pause_nanos(figures.pause_nanos() + pause.nanos);
-  figures.set_longest_pause_nanos(std::max<uint64_t>(figures.longest_pause_nanos(), pause.nanos));
+  wire::Collections more;
+  more.set_allocator(catalog_.allocator_names().at(pause.header.allocator));
+  more.set_count(pause.collections);
+  more.set_pause_nanos(pause.nanos);
+  more.set_longest_pause_nanos(pause.nanos);
+  proto::add_collections(*target.image->mutable_collections(), more);
 }
 
 void Collectors::on_fork(Target& parent, const Target& child) {

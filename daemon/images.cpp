@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "proto/collections.h"
 
 namespace allocprof {
 namespace {
@@ -72,6 +73,8 @@ void Images::fold(uint32_t id) {
   const wire::Image& image = images_.at(id);
   heir.set_folded_images(heir.folded_images() + image.folded_images() + 1);
   heir.set_lost_events(heir.lost_events() + image.lost_events());
+  for (const wire::Collections& more : image.collections())
+    proto::add_collections(*heir.mutable_collections(), more);
   if (image.gaps_size() > 0 || image.coverage() < 1) add_gap(heir, "Some of its ended descendants had gaps.");
 
   const bool heir_has_ended = heir.end() != wire::Image::RUNNING && heir.id() != orphans_;

@@ -5,6 +5,7 @@
 
 #include "proto/channel.h"
 #include "proto/profile_file.h"
+#include "proto/profilegc.h"
 #include "proto/summary.h"
 #include "proto/tally.h"
 
@@ -81,7 +82,8 @@ Result<wire::ExportReply> export_profile(const Profile& profile, const wire::Exp
   if (!scope) return fail(scope.error());
   const auto measure = measure_of(request.measure());
   if (!measure) return fail(measure.error());
-  auto contents = request.format() == wire::ExportRequest::FOLDED
+  auto contents = request.format() == wire::ExportRequest::PROFILEGC ? encode_profilegc(*scope)
+                  : request.format() == wire::ExportRequest::FOLDED
                       ? encode_folded(*scope, *measure)
                       : encode_pprof(*scope, request.has_measure() ? measure->sample_type : "");
   if (!contents) return fail(contents.error());

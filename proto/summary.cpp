@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/units.h"
+#include "proto/collections.h"
 
 namespace allocprof::proto {
 namespace {
@@ -90,6 +91,7 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
   Remarks warnings;
   Remarks notes;
   bool complete = true;
+  google::protobuf::RepeatedPtrField<wire::Collections> collections;
   for (const wire::Image* image : scope.images()) {
     const Scope::Member& member = scope.member(image->id());
     const auto warn = [&](const std::string& sentence) {
@@ -105,13 +107,17 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
     if (member.windowed()) {
       summary.set_coverage(std::min(summary.coverage(), image->coverage()));
       warn("probed only part of the time, so its totals are scaled estimates; use --fast to see it all");
+      if (image->collections_size() > 0)
+        notes.add("--fast does not reach a collected heap; --max-overhead off sees all of it", *image);
     }
+    for (const wire::Collections& more : image->collections()) add_collections(collections, more);
     for (const std::string& gap : image->gaps()) warn(gap);
     for (const std::string& note : image->notes()) notes.add(note, *image);
     summary.set_sample_bytes(std::max(summary.sample_bytes(), image->sample_bytes()));
     summary.set_lost_events(summary.lost_events() + image->lost_events());
   }
   warnings.append_to(*summary.mutable_warnings());
+  for (const wire::Collections& sum : collections) summary.add_notes(collections_text(sum));
   notes.append_to(*summary.mutable_notes());
   return complete;
 }

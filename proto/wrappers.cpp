@@ -19,7 +19,8 @@ constexpr Words kWrapperPrefixes = {
     // C libraries
     "__libc_", "__GI_", "_IO_", "_obstack_", "g_slice_", "g_strdup", "PyMem_", "_PyMem_",
     // D
-    "_d_", "core.internal.", "core.memory.", "core.lifetime.", "rt.lifetime.", "rt.aaA.", "_aa",
+    "_d_", "core.internal.", "core.memory.", "core.lifetime.", "core.thread.", "core.exception.", "core.gc.",
+    "rt.", "_aa", "object.", "std.", "_DThn16_4core", "_DTi16_D4core",
     // OCaml, Ruby and Go
     "caml_", "ruby_x", "objspace_x", "runtime.",
     // Stand-ins for frames
@@ -47,6 +48,7 @@ constexpr Words kWrapperNames = {"_start",
                                  "xzalloc",
                                  "zstrdup",
                                  "gc_qalloc",
+                                 "gc_extend",
                                  "sqlite3MemMalloc",
                                  "sqlite3MemRealloc",
                                  "dbMallocRawFinish",
@@ -70,11 +72,13 @@ constexpr Words kAllocatorFamilies = {"",    "x",   "z",      "ztry", "g_",     
 constexpr Words kAllocatorVerbs = {"malloc", "calloc", "realloc", "zalloc"};
 constexpr Words kAllocatorVariants = {"", "0", "64", "x", "z", "_n", "0_n", "_usable", "_usable_internal"};
 
-constexpr Words kLibrarySources = {"/include/c++/", "/library/alloc/", "/library/core/", "/library/std/"};
+constexpr Words kLibrarySources = {"/include/c++/", "/library/alloc/", "/library/core/", "/library/std/",
+                                   "/include/d/"};
 
-constexpr Words kSystemLibraries = {"libc.so",    "libc-2.",     "libc.musl",   "ld-linux",   "ld-musl",
-                                    "ld-2.",      "libstdc++.",  "libc++.",     "libc++abi.", "libgcc_s.",
-                                    "libpthread", "libjemalloc", "libtcmalloc", "libmimalloc"};
+constexpr Words kSystemLibraries = {"libc.so",    "libc-2.",     "libc.musl",   "ld-linux",    "ld-musl",
+                                    "ld-2.",      "libstdc++.",  "libc++.",     "libc++abi.",  "libgcc_s.",
+                                    "libpthread", "libjemalloc", "libtcmalloc", "libmimalloc", "libdruntime",
+                                    "libphobos2", "libgphobos",  "libgdruntime"};
 
 bool has_prefix(std::string_view text, Words prefixes) {
   return std::ranges::any_of(prefixes, [text](std::string_view prefix) { return text.starts_with(prefix); });

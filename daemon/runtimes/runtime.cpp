@@ -1,5 +1,6 @@
 #include "daemon/runtimes/runtime.h"
 
+#include "daemon/runtimes/d/d.h"
 #include "daemon/runtimes/glibc/glibc.h"
 #include "daemon/runtimes/otel/otel.h"
 #include "daemon/runtimes/uncovered/uncovered.h"
@@ -10,6 +11,7 @@ Findings recognise(const binary::ElfFile& file) {
   constexpr Recogniser kRuntimes[] = {
       recognise_glibc,
       recognise_otel,
+      recognise_d,
       recognise_uncovered,
   };
   Findings findings;

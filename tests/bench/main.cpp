@@ -13,6 +13,7 @@ Suites all_suites() {
   Suites suites;
   add_overhead_suites(suites);
   add_daemon_suites(suites);
+  add_d_suites(suites);
   add_lineage_suites(suites);
   add_gate_suites(suites);
   return suites;

@@ -34,6 +34,7 @@ bool run_suite(const Suite& suite, int rounds);
 
 void add_overhead_suites(Suites& suites);
 void add_daemon_suites(Suites& suites);
+void add_d_suites(Suites& suites);
 void add_lineage_suites(Suites& suites);
 void add_gate_suites(Suites& suites);
 

@@ -1,0 +1,18 @@
+// Where D's collector is probed, once its code has shown that it has the known layout.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "daemon/runtimes/collector.h"
+
+namespace allocprof::runtimes::d {
+
+constexpr std::string_view kCollectorPrefix = "_D4core8internal2gc4impl12conservativeQw";
+
+// Both take the symbols that have that prefix.
+bool has_collector(std::span<const binary::Symbol> symbols);
+// Gives its name, points and parameters.
+Result<Collector> describe_collector(const binary::ElfFile& file, std::span<const binary::Symbol> symbols);
+
+}  // namespace allocprof::runtimes::d

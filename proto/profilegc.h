@@ -1,0 +1,13 @@
+// The text that a D program built with -profile=gc writes to profilegc.log.
+#pragma once
+
+#include <string>
+
+#include "proto/scope.h"
+
+namespace allocprof::proto {
+
+// One row for each site and type, of the D heap alone.
+Result<std::string> encode_profilegc(const Scope& scope);
+
+}  // namespace allocprof::proto
