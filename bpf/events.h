@@ -234,13 +234,13 @@ enum ap_loss {
   AP_LOST_THREAD_TABLE,
   AP_LOST_PROCESS_TABLE,
   AP_LOST_TRACKED_TABLE,
-  AP_LOST_STACK_DEPTH,
   AP_LOSS_KINDS,
 };
 
 // One value, which the daemon maps into its memory.
 struct ap_globals {
   __u64 losses[AP_LOSS_KINDS];
+  __u64 shortened_stacks;
   __u64 ring_bytes;
   __u32 pid_namespace;  // Inode number; 0 for the initial one.
   __u32 daemon_pid;

@@ -139,6 +139,28 @@ static __always_inline struct ap_allocation* reserve_allocation(const struct sta
   return reserve_with_stack(plan, AP_MAX_STACK_BYTES + CHUNK_BYTES, 0);
 }
 
+struct wait_for_room {
+  const struct ap_globals* globals;
+  __u64 deadline;
+};
+
+static long has_waited_enough(__u32 step, struct wait_for_room* wait) {
+  (void)step;
+  return ring_is_below(wait->globals, WAIT_ABOVE) || bpf_ktime_get_ns() > wait->deadline;
+}
+
+// --exact would rather slow the target than lose an event. Each wait is short, and there are no more of them
+// once the ring is full, so a stopped daemon cannot hold a target up for long.
+static __always_inline void wait_for_daemon(const struct caller* caller) {
+  enum { LONGEST_WAIT_NANOS = 50000 };
+  const struct ap_settings* settings = &caller->process->settings;
+  if (settings->interval || settings->flags & AP_ADAPTIVE) return;
+  if (ring_is_below(caller->globals, WAIT_ABOVE) || !ring_is_below(caller->globals, FULL_STACKS_BELOW))
+    return;
+  struct wait_for_room wait = {caller->globals, bpf_ktime_get_ns() + LONGEST_WAIT_NANOS};
+  bpf_loop(1 << 16, has_waited_enough, &wait, 0);
+}
+
 enum allocation_flags { AT_RETURN = 256 };
 
 // Reports `block` with the stack that `regs` describes. `how` is the allocator, with AT_RETURN if the
@@ -147,6 +169,7 @@ __noinline int emit_allocation(struct pt_regs* regs, const struct ap_block* bloc
   struct caller caller = {};
   if (!block || !find_caller(&caller)) return 0;
 
+  wait_for_daemon(&caller);
   struct stack_plan plan = {};
   plan_stack(&plan, regs->sp);
   struct ap_allocation* event = NULL;
@@ -154,7 +177,7 @@ __noinline int emit_allocation(struct pt_regs* regs, const struct ap_block* bloc
   if (!ring_is_below(caller.globals, FULL_STACKS_BELOW)) {
     has_room = ring_is_below(caller.globals, ALLOCATIONS_BELOW);
     if (has_room && plan.length[0] > CROWDED_STACK_BYTES) {
-      count_loss(&caller, AP_LOST_STACK_DEPTH);
+      __sync_fetch_and_add(&caller.globals->shortened_stacks, 1);
       plan.length[0] = CROWDED_STACK_BYTES;
       plan.length[1] = 0;
     }

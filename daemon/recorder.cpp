@@ -154,8 +154,7 @@ class Recorder::Parts {
   wire::Health health() {
     constexpr std::array<const char*, AP_LOSS_KINDS> kReasons{
         "allocations (ring full)",           "frees (ring full)",      "forks, execs and exits (ring full)",
-        "allocations (thread table full)",   "processes (table full)", "blocks of collectors (table full)",
-        "outer frames of stacks (ring full)"};
+        "allocations (thread table full)",   "processes (table full)", "blocks of collectors (table full)"};
     wire::Health health;
     const auto count = [&](const char* reason, uint64_t events) {
       if (events == 0) return;
@@ -165,9 +164,16 @@ class Recorder::Parts {
     for (size_t kind = 0; kind < kReasons.size(); kind++)
       count(kReasons[kind], kernel_->programs().globals().losses[kind]);
     count("batches of mappings (buffer full)", tracker_.lost_mapping_batches());
-    count("outer frames of stacks (table full)", stacks_.overflowed_stacks());
     count("allocations (the gate's table full)", gate_.dropped_samples());
     count("processes (could not attach)", targeting_.failed_attaches());
+    if (const uint64_t stacks = kernel_->programs().globals().shortened_stacks) {
+      health.add_warnings(fmt::format(
+          "{} stacks were cut short because the ring was nearly full; raise --ring-size.", stacks));
+    }
+    if (const uint64_t stacks = stacks_.overflowed_stacks()) {
+      health.add_warnings(
+          fmt::format("{} stacks were cut short because the table of stacks is full.", stacks));
+    }
     health.set_live_table_threshold_bytes(ledger_.thinning_bytes());
     return health;
   }

@@ -73,9 +73,7 @@ TEST_F(Accuracy, AFullRingIsReportedInEveryView) {
   EXPECT_EQ(top.at("exact"), false);
   EXPECT_EQ(daemon.json({"status"}).at("lost_events"), lost);
   const Profile profile = daemon.profile();
-  // Each call is counted or lost, and one that is counted with its stack cut short is both.
-  EXPECT_GE(profile.at("site_a").alloc_objects + lost, 10000);
-  EXPECT_LE(lost, 10000);
+  EXPECT_EQ(profile.at("site_a").alloc_objects + lost, 10000);
   EXPECT_THAT(profile.comments, Contains(HasSubstr("lost")));
   for (const Args& view : {Args{"top", "--once"}, {"tree"}, {"export", "--format", "folded", "-o", "-"}}) {
     const Outcome shown = daemon.cli(view);
