@@ -46,6 +46,12 @@ const SiteFinder::LocationFacts& SiteFinder::location_facts(uint32_t location) {
     facts.lines_key = combine_keys(facts.lines_key, site_key);
     const bool first_own = facts.own_line == kAllWrappers && !in_system && !function.wrapper;
     if (first_own) facts.own_line = i;
+    if (i == 0) {
+      const std::string& name = symbols_.functions[line.function].name;
+      facts.unnamed = name.find("+0x") != std::string::npos;
+      facts.allocates =
+          function.wrapper && name.find("alloc") != std::string::npos && name.find("::") == std::string::npos;
+    }
     if (first_own || i == 0) {
       facts.site_key = site_key;
       facts.function_key = function_key;
@@ -55,10 +61,19 @@ const SiteFinder::LocationFacts& SiteFinder::location_facts(uint32_t location) {
   return facts;
 }
 
+// A stripped library exports its malloc wrapper, but not the static function through which that calls malloc.
+bool SiteFinder::is_inside_wrapper(uint32_t node) {
+  const StackNode& frame = profile_.stacks[node];
+  if (frame.caller == 0 || !location_facts(frame.location).unnamed) return false;
+  const uint32_t caller = profile_.stacks[frame.caller].location;
+  return location_facts(caller).allocates &&
+         symbols_.locations[caller].mapping == symbols_.locations[frame.location].mapping;
+}
+
 uint32_t SiteFinder::site_location(uint32_t stack) {
   for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
     const uint32_t location = profile_.stacks[node].location;
-    if (location_facts(location).own_line != kAllWrappers) return location;
+    if (location_facts(location).own_line != kAllWrappers && !is_inside_wrapper(node)) return location;
   }
   return profile_.stacks[stack].location;
 }
@@ -116,7 +131,7 @@ void SiteFinder::append_frames(uint32_t stack, google::protobuf::RepeatedPtrFiel
     const uint32_t location = profile_.stacks[node].location;
     const Location& place = symbols_.locations[location];
     for (uint32_t i = 0; i < place.lines.size(); ++i) {
-      before_site = before_site && i != location_facts(location).own_line;
+      before_site = before_site && (i != location_facts(location).own_line || is_inside_wrapper(node));
       frames.Add(frame(place, place.lines[i]));
       frames.rbegin()->set_wrapper(before_site);
     }

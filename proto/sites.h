@@ -35,6 +35,8 @@ class SiteFinder {
   };
   struct LocationFacts {
     bool known = false;
+    bool unnamed = false;
+    bool allocates = false;            // A wrapper that does nothing else.
     uint32_t own_line = kAllWrappers;  // Index of its first line that is no wrapper.
     // Of that line, or else the first.
     uint64_t site_key = 0;
@@ -45,6 +47,7 @@ class SiteFinder {
 
   const FunctionFacts& function_facts(uint32_t function);
   const LocationFacts& location_facts(uint32_t location);
+  bool is_inside_wrapper(uint32_t node);
   uint32_t site_location(uint32_t stack);
   uint64_t stack_key(uint32_t stack);
   std::string_view module_of(const Location& location) const;
