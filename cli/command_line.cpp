@@ -154,13 +154,18 @@ class CommandLine {
                       })
           ->group("The private daemon");
     };
-    pass_on("--mechanism", "NAME", "How to attach probes; see 'allocprofd --help'");
+    pass_on("--mechanism", "NAME", "How to attach probes: auto, sessions, inherit or perf")
+        ->check(CLI::IsMember({"auto", "sessions", "inherit", "perf"}, CLI::ignore_case).description(""));
     pass_on("--ring-size", "SIZE", "The kernel's buffer for events")->check([](const std::string& text) {
       const auto size = parse_size(text);
       return size ? "" : size.error().message;
     });
-    pass_on("--probe-only", "FILE", "Probe no other file; repeatable")->take_all();
-    pass_on("--log-level", "LEVEL", "Show the daemon's log from this level up");
+    pass_on("--probe-only", "FILE", "Probe no other file; repeatable")
+        ->take_all()
+        ->check(CLI::ExistingFile.description(""));
+    pass_on("--log-level", "LEVEL", "Show the daemon's log from this level up")
+        ->check(CLI::IsMember({"trace", "debug", "info", "warn", "warning", "error", "off"}, CLI::ignore_case)
+                    .description(""));
   }
 
   void add_run() {
