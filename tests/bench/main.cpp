@@ -16,6 +16,7 @@ Suites all_suites() {
   add_d_suites(suites);
   add_lineage_suites(suites);
   add_gate_suites(suites);
+  add_machine_suites(suites);
   return suites;
 }
 

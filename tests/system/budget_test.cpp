@@ -1,0 +1,77 @@
+// The overhead budget. How closely it is kept is a matter for the benchmarks.
+#include "tests/system/support/private_libc.h"
+#include "tests/system/support/system_test.h"
+
+namespace allocprof::test {
+namespace {
+
+class Budget : public SystemTest {
+ protected:
+  // Each round is a small part of the burst, so the process is over budget and not much more.
+  [[nodiscard]] static bool overspend(const Daemon& daemon, Puppet& target, const std::string& pid) {
+    return eventually([&] {
+      target.ask(guest_kernel().empty() ? "churn 50000 64" : "churn 2000 64");
+      return daemon.status_of(pid)["mode"] == "windows";
+    });
+  }
+};
+using HostBudget = Budget;
+
+TEST_F(Budget, AProcessOverItIsProbedInWindowsAndEveryViewSaysSo) {
+  Puppet target;
+  Daemon daemon({"--pid", target.id(), "--max-overhead", "0.01"});
+  target.tell("a 5 100");
+  ASSERT_TRUE(overspend(daemon, target, target.id()));
+
+  EXPECT_LT(daemon.status_of(target.id())["coverage"], 1);
+  EXPECT_EQ(daemon.profile().at("site_a"), (Totals{5, 500, 0, 0})) << "their frees may be missed from now on";
+  EXPECT_EQ(daemon.json({"top"})["exact"], false);
+  EXPECT_THAT(daemon.answer({"top", "--once"}), HasSubstr("--fast"));
+  EXPECT_TRUE(eventually([&] { return target.ask("breakpoints") == "0"; }));
+  EXPECT_EQ(daemon.stop(SIGKILL), -SIGKILL);
+  target.tell("a 5 100");
+}
+
+TEST_F(HostBudget, AProcessThatGoesQuietAndItsChildAreProbedInFullAgain) {
+  Puppet target;
+  const Daemon daemon({"--pid", target.id()});
+  ASSERT_TRUE(overspend(daemon, target, target.id()));
+  const std::string child = target.ask("fork");
+  ASSERT_TRUE(eventually([&] { return daemon.status_of(target.id())["mode"] == "uprobes"; }));
+  EXPECT_EQ(daemon.status_of(child)["mode"], "uprobes");
+  target.tell("b 5 1000000");
+  target.ask("exit 0");
+  target.tell("c 7 1000000");
+  EXPECT_EQ(daemon.profile({"--pid", child}).at("site_b"), kept(5, 1'000'000));
+  EXPECT_EQ(daemon.profile().at("site_c"), kept(7, 1'000'000));
+}
+
+TEST_F(HostBudget, KillingTheDaemonUnderAllHarmsNeitherArmedNorDisarmedProcesses) {
+  const PrivateLibc libc;
+  Puppet busy({program("puppet")}, libc.launch()), quiet({program("puppet")}, libc.launch());
+  Daemon daemon(libc.all());
+  ASSERT_TRUE(overspend(daemon, busy, busy.id()));
+  EXPECT_EQ(daemon.status_of(quiet.id())["coverage"], 1);
+  EXPECT_NE(quiet.ask("breakpoints"), "0");
+
+  busy.write_line("churn 20000000 64");
+  EXPECT_EQ(daemon.stop(SIGKILL), -SIGKILL);
+  busy.read_line();
+  for (Puppet* puppet : {&busy, &quiet}) {
+    puppet->tell("a 5 100");
+    EXPECT_EQ(puppet->ask("breakpoints"), "0");
+  }
+}
+
+TEST_F(HostBudget, ItBoundsTheSumOfProcessesThatAreEachWithinTheirBurst) {
+  const PrivateLibc libc;
+  const Daemon daemon(libc.all());
+  EXPECT_TRUE(eventually([&] {
+    Puppet one({program("puppet")}, libc.launch());
+    one.ask("churn 200000 64");
+    return daemon.status_of(one.id())["coverage"] < 1;
+  }));
+}
+
+}  // namespace
+}  // namespace allocprof::test

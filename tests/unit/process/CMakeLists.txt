@@ -1,0 +1,1 @@
+allocprof_unit_test(process allocprof_process)
