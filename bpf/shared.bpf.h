@@ -92,7 +92,14 @@ static __always_inline void fill_header(struct ap_header* header, const struct c
 }
 
 // Pressure drops allocations first, then frees, and lineage last. These are 64ths of the ring.
-enum { FULL_STACKS_BELOW = 48, ALLOCATIONS_BELOW = 56, FREES_BELOW = 62, WAIT_ABOVE = 24, WAKE_ABOVE = 1 };
+enum {
+  FULL_STACKS_BELOW = 48,
+  ALLOCATIONS_BELOW = 56,
+  FREES_BELOW = 62,
+  SAMPLE_ABOVE = 32,
+  WAIT_ABOVE = 24,
+  WAKE_ABOVE = 1
+};
 
 static __always_inline bool ring_is_below(const struct ap_globals* all, __u64 sixty_fourths) {
   return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < all->ring_bytes / 64 * sixty_fourths;
