@@ -117,6 +117,9 @@ void forgetful_child()
     _exit(0);
 }
 
+// Scanning is conservative: a stale pointer on the main stack would keep a whole list alive.
+void on_own_stack(void function() action) { new Thread(action).start().join(); }
+
 long nanos_for(void function() action)
 {
     const start = MonoTime.currTime;
@@ -139,12 +142,12 @@ void main()
         if (says("time-collect")) { printf("done %ld\n", nanos_for(() => GC.collect())); continue; }
         if (says("up")) { puts("up"); continue; }
         // The runtime's first lock takes a page of 48-byte blocks, which leaves 16 bytes over.
-        if (says("warm-up")) new Thread(() {}).start().join();
+        if (says("warm-up")) on_own_stack(() {});
         if (says("types")) types(1);
         if (says("threads")) threads();
         if (says("collecting-threads")) collecting_threads();
-        if (says("orders")) keep_orders(1000);
-        if (says("many-orders")) keep_orders(100_000);
+        if (says("orders")) on_own_stack(() => keep_orders(1000));
+        if (says("many-orders")) on_own_stack(() => keep_orders(100_000));
         if (says("fiber")) in_fiber();
         if (says("finalizer")) faulty_finalizer();
         if (says("fork")) forgetful_child();

@@ -32,6 +32,7 @@ TEST_F(DHeap, BlocksDieAtACollection) {
   target.tell("orders");
   EXPECT_EQ(orders(d_heap(daemon)), kept(2000, kOrderBytes));
   target.tell("collect");
+  ASSERT_LT(std::stoll(target.ask("used")), 1500 * kOrderBytes) << "the collector itself kept them";
   // Scanning is conservative, so a stale pointer may keep a few.
   EXPECT_THAT(orders(d_heap(daemon)).inuse_objects, testing::AllOf(testing::Ge(1000), testing::Le(1010)));
 }
