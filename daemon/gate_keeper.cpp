@@ -78,7 +78,6 @@ std::vector<uint64_t> GateKeeper::live_blocks(const Target& target) {
 
 void GateKeeper::place(Pid pid) {
   Target* target = targets_.find(pid);
-  if (target->mechanism == capture::Mechanism::kEverywhere) return give_up(*target, "--all is on", 0);
   if (!placed_.file) {
     auto probed = probe(inject::GateFile::create_in_memory());
     if (!probed) return give_up(*target, probed.error().message, 0);
@@ -169,7 +168,10 @@ void GateKeeper::on_fork(const Target& parent, Target& child) {
 void GateKeeper::on_usage(const Target& target, const ap_usage& usage) {
   const bool may_try =
       target.policy->fast && target.gate.phase == GatePhase::kAbsent && !target.gate.was_tried;
-  if (may_try && usage.entries >= 2 * gate::Pace::kBurstSamples) request(target);
+  // --all stops no process that is within its budget.
+  const bool is_due =
+      !target.policy->everywhere || target.policy->budget == 0 || throttle_.is_over_budget(target);
+  if (may_try && is_due && usage.entries >= 2 * gate::Pace::kBurstSamples) request(target);
 }
 
 void GateKeeper::on_notice(Target& target, const ap_gate_notice& event) {

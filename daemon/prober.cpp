@@ -205,6 +205,12 @@ void Prober::leave_to_gate(Target& target) {
   if (!sites.empty()) (void)capture::Breakpoints().disarm(process::live_thread(target.pid), sites);
 }
 
+bool Prober::has_probes_beside_gate(const Target& target) const {
+  return std::ranges::any_of(target.space->mappings(), [&](const process::Mapping& mapping) {
+    return catalog_.look_up(mapping.module).set && !target.gate.stands_in_for(*mapping.module);
+  });
+}
+
 void Prober::rescan(Target& target, uint64_t since) {
   const Pid thread = process::live_thread(target.pid);
   for (const process::MappedRange& range : process::read_executable_maps(target.pid)) {

@@ -46,6 +46,7 @@ class Prober {
   void exempt(Pid pid);
 
   std::vector<capture::BreakpointSite> breakpoint_sites(const Target& target) const;
+  bool has_probes_beside_gate(const Target& target) const;
   capture::Mechanism mechanism_for(const Policy& policy) const;
   const Catalog& catalog() const { return catalog_; }
   void release_unused(uint64_t now);

@@ -166,7 +166,7 @@ void Targeting::activate(const std::set<Pid>& taken) {
     Target* target = targets_.find(pid);
     if (target == nullptr) continue;
     prober_.activate(*target);
-    if (target->policy->fast) gate_.request(*target);
+    if (target->policy->fast && !target->policy->everywhere) gate_.request(*target);
   }
   gate_.place_requested();
 }

@@ -107,7 +107,9 @@ void Throttle::update_image(Target& target, uint64_t now) {
   image.set_mode(image.allocators().empty()              ? "none"
                  : allowance.phase == Phase::kContinuous ? "uprobes"
                                                          : "windows");
-  target.gate.describe(image, target.policy->fast);
+  if (allowance.phase == Phase::kContinuous) {
+    target.gate.describe(image, target.policy->fast && !target.policy->everywhere);
+  }
 
   const double current = nanos_between(allowance.phase_began, now);
   const double represented = allowance.time_represented + current + static_cast<double>(allowance.last_gap);
@@ -125,6 +127,17 @@ void Throttle::settle(Target& target, const ap_usage& usage, uint64_t time) {
   update_image(target, time);
 }
 
+bool Throttle::is_over_budget(const Target& target) const {
+  const capture::Budget& own = target.allowance.budget;
+  return own.share() > 0 && (own.is_overdrawn() || machine_.is_overdrawn());
+}
+
+// The gate's own probes cannot be paused; a collector's beside it can.
+bool Throttle::has_probes_to_pause(const Target& target) const {
+  if (target.shares_heap()) return false;
+  return !target.gate.is_active() || prober_.has_probes_beside_gate(target);
+}
+
 void Throttle::on_report(Target& target, const ap_report& report) {
   Allowance& allowance = target.allowance;
   if (report.header.kind == AP_PAUSED) {
@@ -137,9 +150,8 @@ void Throttle::on_report(Target& target, const ap_report& report) {
     if (allowance.phase == Phase::kOff && report.header.time > allowance.phase_began) {
       // Any new registration on the file puts the breakpoints back.
       (void)allowance.breakpoints.disarm(process::live_thread(target.pid), prober_.breakpoint_sites(target));
-    } else if (allowance.phase == Phase::kContinuous && allowance.budget.share() > 0 &&
-               !target.shares_heap() && !target.gate.is_active() &&
-               (allowance.budget.is_overdrawn() || machine_.is_overdrawn())) {
+    } else if (allowance.phase == Phase::kContinuous && is_over_budget(target) &&
+               has_probes_to_pause(target)) {
       schedule(target, 0);
     }
   }
@@ -149,7 +161,13 @@ void Throttle::end_windows(Target& target) {
   Allowance& allowance = target.allowance;
   const uint64_t now = monotonic_nanos();
   if (allowance.phase == Phase::kWindow) ledger_.close_window(target.heap, 1);
-  if (allowance.phase == Phase::kOff) (void)kernel_.programs().set_paused(target.pid, false);
+  if (allowance.phase == Phase::kOff) {
+    (void)allowance.breakpoints.arm(process::live_thread(target.pid));
+    (void)kernel_.programs().set_paused(target.pid, false);
+  }
+  allowance.breakpoints = {};
+  // Its debt was run up without the gate.
+  allowance.budget = {allowance.budget.share(), capture::Budget::kBurstNanos, now};
   const double length = nanos_between(allowance.phase_began, now);
   allowance.time_seen += allowance.phase == Phase::kOff ? 0 : length;
   allowance.time_represented += length;

@@ -29,6 +29,7 @@ class Throttle {
   void on_report(Target& target, const ap_report& report);
   // For a target that now has the gate, which keeps its own pace.
   void end_windows(Target& target);
+  bool is_over_budget(const Target& target) const;
   // Brings the image's figures about its capture up to date.
   void describe(Target& target);
 
@@ -38,6 +39,7 @@ class Throttle {
 
  private:
   void charge(Target& target, const ap_usage& usage, uint64_t time);
+  bool has_probes_to_pause(const Target& target) const;
   void charge_now(Target& target);
   void begin_phase(Target& target, Allowance::Phase phase, uint64_t now);
   void end_probed_time(Target& target);

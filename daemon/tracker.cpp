@@ -315,7 +315,7 @@ Result<Target*> Tracker::adopt(Pid pid, const std::shared_ptr<const Policy>& pol
   mappings_.discard_before(pid, monotonic_nanos());
   Target& target = targets_.adopt(pid, *generation, policy);
   target.awaits_launch = awaits_launch;
-  if (policy->fast) target.gate.phase = GateStanding::Phase::kAwaited;
+  if (policy->fast && !prober_.is_everywhere()) target.gate.phase = GateStanding::Phase::kAwaited;
   targets_.link_to_parent(target, status->parent);
   Targets::describe_from_proc(target);
   throttle_.start(target, monotonic_nanos());

@@ -63,6 +63,22 @@ TEST_F(HostBudget, KillingTheDaemonUnderAllHarmsNeitherArmedNorDisarmedProcesses
   }
 }
 
+TEST_F(HostBudget, WithFastAProcessOverItGetsTheGateAndKeepsItsLiveHeap) {
+  const PrivateLibc libc;
+  Puppet busy({program("puppet")}, libc.launch()), quiet({program("puppet")}, libc.launch());
+  const Daemon daemon(libc.all() + Args{"--fast"});
+  busy.tell("a 20 100");
+  ASSERT_TRUE(eventually([&] {
+    busy.ask("churn 50000 64");
+    return daemon.status_of(busy.id())["mode"] == "gate";
+  }));
+  busy.tell("free 5");
+  EXPECT_EQ(daemon.profile().at("site_a"), (Totals{20, 2000, 15, 1500}));
+  EXPECT_EQ(daemon.status_of(busy.id())["coverage"], 1);
+  EXPECT_EQ(busy.ask("breakpoints"), "0");
+  EXPECT_EQ(daemon.status_of(quiet.id())["mode"], "uprobes");
+}
+
 TEST_F(HostBudget, ItBoundsTheSumOfProcessesThatAreEachWithinTheirBurst) {
   const PrivateLibc libc;
   const Daemon daemon(libc.all());
