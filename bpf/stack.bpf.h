@@ -151,13 +151,14 @@ static long has_waited_enough(__u32 step, struct wait_for_room* wait) {
 
 // --exact would rather slow the target than lose an event. Each wait is short, and there are no more of them
 // once the ring is full, so a stopped daemon cannot hold a target up for long.
-static __always_inline void wait_for_daemon(const struct caller* caller) {
-  enum { LONGEST_WAIT_NANOS = 50000 };
+static __always_inline void wait_for_daemon(const struct caller* caller, __u64 stack_bytes) {
+  enum { WAIT_NANOS = 40000, WAIT_NANOS_PER_BYTE = 10 };
   const struct ap_settings* settings = &caller->process->settings;
   if (settings->interval || settings->flags & AP_ADAPTIVE) return;
   if (ring_is_below(caller->globals, WAIT_ABOVE) || !ring_is_below(caller->globals, FULL_STACKS_BELOW))
     return;
-  struct wait_for_room wait = {caller->globals, bpf_ktime_get_ns() + LONGEST_WAIT_NANOS};
+  struct wait_for_room wait = {caller->globals,
+                               bpf_ktime_get_ns() + WAIT_NANOS + WAIT_NANOS_PER_BYTE * stack_bytes};
   bpf_loop(1 << 16, has_waited_enough, &wait, 0);
 }
 
@@ -169,9 +170,9 @@ __noinline int emit_allocation(struct pt_regs* regs, const struct ap_block* bloc
   struct caller caller = {};
   if (!block || !find_caller(&caller)) return 0;
 
-  wait_for_daemon(&caller);
   struct stack_plan plan = {};
   plan_stack(&plan, regs->sp);
+  wait_for_daemon(&caller, plan.length[0]);
   struct ap_allocation* event = NULL;
   bool has_room = true;
   if (!ring_is_below(caller.globals, FULL_STACKS_BELOW)) {

@@ -103,7 +103,7 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
   const auto lacks = [&](std::string_view flag) {
     return std::ranges::find(arguments, flag) == arguments.end();
   };
-  if (capture.exact() && lacks("--ring-size")) arguments.insert(arguments.end(), {"--ring-size", "256MiB"});
+  if (capture.exact() && lacks("--ring-size")) arguments.insert(arguments.end(), {"--ring-size", "128MiB"});
   if (lacks("--log-level")) {
     arguments.insert(arguments.end(), {"--log-level", "warn"});
     daemon->log_ = scratch_file();

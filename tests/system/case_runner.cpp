@@ -22,7 +22,7 @@ struct Capture {
 std::vector<Capture> captures() {
   return {
       {"auto", {"--exact"}, true},
-      {"gate", {"--exact", "--fast"}, true},
+      {"gate", {"--exact", "--fast"}},
       {"sessions", {"--exact", "--mechanism", "sessions"}, false, 13},
       {"perf", {"--exact", "--mechanism", "perf"}},
   };
