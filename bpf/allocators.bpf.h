@@ -15,10 +15,12 @@ struct {
 
 // A call whose return is awaited.
 struct call {
-  __u64 sp;  // Where its return address is.
+  __u64 sp;              // Where its return address is.
+  __u64 return_address;  // Only with AP_RETURNS_PROBED, which leaves it in place.
   __u64 result_pointer;
   struct ap_block block;
   __u8 allocator;
+  __u8 flags;  // Its probe's.
   bool sampled;
 };
 
@@ -40,37 +42,60 @@ static __always_inline struct thread_calls* current_calls(void) {
   return bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
 
+static __always_inline struct thread_calls* existing_calls(void) {
+  return bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0);
+}
+
 static __always_inline struct call* call_at(struct thread_calls* thread, __u64 depth) {
   barrier_var(depth);
   return &thread->calls[depth & (MAX_CALLS - 1)];
 }
 
-// Whether the allocator itself made this call. Also forgets calls that longjmp abandoned: a live one still
-// has the kernel's trampoline for a return address.
+// False once longjmp or an exception has abandoned the call: until then, its return address is the kernel's
+// trampoline or, with AP_RETURNS_PROBED, what it was.
+static __always_inline bool is_under_way(const struct call* call, __u64 sp) {
+  const __u64 word = read_user_word(call->sp);
+  if (call->flags & AP_RETURNS_PROBED) {
+    if (sp > call->sp) return false;
+    if (word == call->return_address) return true;
+  }
+  const struct task_struct* task = (void*)bpf_get_current_task();
+  return word == BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
+}
+
+// The call that the thread is in, if any. Forgets those that have ended unseen.
+static __always_inline const struct call* innermost_call(struct thread_calls* thread, __u64 sp) {
+  for (int i = 0; i < MAX_CALLS && thread->depth; i++, thread->depth--) {
+    const struct call* call = call_at(thread, thread->depth - 1);
+    // After a throw or a tail jump alike, a new call in the same place takes over.
+    const bool is_replaced = call->flags & AP_RETURNS_PROBED && call->sp == sp;
+    if (!is_replaced && is_under_way(call, sp)) return call;
+  }
+  return NULL;
+}
+
+static __always_inline bool is_inside_pool(__u64 sp) {
+  struct thread_calls* thread = existing_calls();
+  const struct call* outer = thread ? innermost_call(thread, sp) : NULL;
+  return outer && outer->flags & AP_POOL;
+}
+
+// Whether the allocator itself, or a pool on top of it, made this call.
 static __always_inline bool is_nested(struct thread_calls* thread, const struct pt_regs* regs,
                                       const struct ap_probe* probe) {
   enum { SMALLEST_SIGNAL_FRAME = 1024 };
-  if (!thread->depth) return false;
-  const struct task_struct* task = (void*)bpf_get_current_task();
-  const __u64 trampoline = BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
-  for (int i = 0; i < MAX_CALLS && thread->depth; i++) {
-    const __u64 outer_sp = call_at(thread, thread->depth - 1)->sp;
-    if (read_user_word(outer_sp) != trampoline) {
-      thread->depth--;
-      continue;
-    }
-    if (outer_sp == regs->sp) return true;  // A tail jump.
-    const __u64 into_code = read_user_word(regs->sp) - (regs->ip - probe->code_before);
-    return outer_sp - regs->sp < SMALLEST_SIGNAL_FRAME &&
-           into_code < (__u64)probe->code_before + probe->code_after;
-  }
-  return false;
+  const struct call* outer = innermost_call(thread, regs->sp);
+  if (!outer) return false;
+  if (outer->flags & AP_POOL || outer->sp == regs->sp) return true;  // The second is a tail jump.
+  const __u64 into_code = read_user_word(regs->sp) - (regs->ip - probe->code_before);
+  return outer->sp - regs->sp < SMALLEST_SIGNAL_FRAME &&
+         into_code < (__u64)probe->code_before + probe->code_after;
 }
 
 // False if the size overflows, in which case the call fails.
 static __always_inline bool requested_size(const struct pt_regs* regs, const struct ap_probe* probe,
                                            __u64* size) {
-  *size = argument(regs, probe->size_argument);
+  *size = argument(regs, probe->size_argument) + probe->fixed_size;
   if (probe->count_argument) {
     const __u64 count = argument(regs, probe->count_argument);
     __u64 largest = ~0ULL;
@@ -80,6 +105,47 @@ static __always_inline bool requested_size(const struct pt_regs* regs, const str
   }
   if (probe->flags & AP_WHOLE_PAGES) *size = (*size + PAGE_BYTES - 1) & ~(__u64)(PAGE_BYTES - 1);
   return true;
+}
+
+static __always_inline __u64 requested_alignment(const struct pt_regs* regs, const struct ap_probe* probe) {
+  if (probe->alignment_argument == 7) return PAGE_BYTES;
+  const __u64 given = argument(regs, probe->alignment_argument);
+  return probe->flags & AP_LOG_ALIGNMENT ? 1ULL << (given & 63) : given;
+}
+
+static __always_inline void report_call(struct pt_regs* regs, const struct caller* caller,
+                                        const struct call* call, __u32 where) {
+  struct ap_block block = call->block;
+  block.address = regs->ax;
+  if (call->result_pointer) block.address = (int)regs->ax == 0 ? read_user_word(call->result_pointer) : 0;
+  if (call->flags & AP_RETURNS_SIZE) block.address = regs->ax >= block.size ? block.old_address : 0;
+  // Some allocators answer a resize to nothing with an empty block.
+  const bool only_frees = block.old_address && block.size == 0 && !(call->flags & AP_RETURNS_SIZE);
+  if (block.address && call->sampled && !only_frees) {
+    emit_allocation(regs, &block, call->allocator | where);
+  } else if (block.old_address && (block.address || only_frees)) {
+    emit_free(caller, call->allocator, block.old_address, block.started);
+  }
+}
+
+// The innermost call of this kind whose return address is at `sp`.
+static __always_inline struct call* take_returning_call(struct thread_calls* thread, __u64 sp, __u8 kind) {
+  for (__u64 depth = MAX_CALLS; depth > 0; depth--) {
+    struct call* call = &thread->calls[depth - 1];
+    if (depth <= thread->depth && call->sp == sp && (call->flags & AP_RETURNS_PROBED) == kind) {
+      thread->depth = depth - 1;
+      return call;
+    }
+  }
+  return NULL;
+}
+
+// Other functions may share this instruction, and a call that threw has left its record behind.
+static __always_inline void leave_by_instruction(struct pt_regs* regs, const struct caller* caller,
+                                                 bool returns) {
+  struct thread_calls* thread = current_calls();
+  const struct call* call = thread ? take_returning_call(thread, regs->sp, AP_RETURNS_PROBED) : NULL;
+  if (call && returns && is_under_way(call, regs->sp)) report_call(regs, caller, call, AT_RET_INSTRUCTION);
 }
 
 // Returns whether the call's return is wanted.
@@ -99,9 +165,17 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
   const __u64 address = argument(regs, probe->address_argument);
   if (probe->role == AP_ROLE_FREE) {
     if (address) emit_free(&caller, probe->allocator, address, ~0ULL);
+    // A catch frees its exception, and so clears away the calls that threw, however deep they were.
+    struct thread_calls* thread = existing_calls();
+    if (thread) innermost_call(thread, regs->sp);
     return false;
   }
-  if (!may_allocate) return false;
+  if (probe->role == AP_ROLE_RETURN || probe->role == AP_ROLE_HAND_OVER) {
+    leave_by_instruction(regs, &caller, probe->role == AP_ROLE_RETURN);
+    return false;
+  }
+  const bool keeps_return_address = probe->flags & AP_RETURNS_PROBED;
+  if (!may_allocate && !keeps_return_address) return false;
 
   struct thread_calls* thread = current_calls();
   if (thread && is_nested(thread, regs, probe)) return false;
@@ -111,26 +185,19 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
   }
   struct call* call = call_at(thread, thread->depth);
   if (!requested_size(regs, probe, &call->block.size)) return false;
-  call->sampled = sample(caller.process, &call->block);
+  call->sampled = probe->role != AP_ROLE_BACK_POOL && sample(caller.process, &call->block);
   if (!call->sampled && !address && !(probe->flags & AP_CALLS_OTHERS)) return false;
 
   call->sp = regs->sp;
   call->result_pointer = argument(regs, probe->result_argument);
+  call->return_address = keeps_return_address ? read_user_word(regs->sp) : 0;
   call->allocator = probe->allocator;
+  call->flags = probe->flags;
+  call->block.alignment = requested_alignment(regs, probe);
   call->block.old_address = address;
   call->block.started = address ? bpf_ktime_get_ns() : 0;
   thread->depth++;
-  return true;
-}
-
-static __always_inline struct call* take_returning_call(struct thread_calls* thread, __u64 sp) {
-  for (__u64 depth = MAX_CALLS; depth > 0; depth--) {
-    if (depth <= thread->depth && thread->calls[depth - 1].sp + 8 == sp) {
-      thread->depth = depth - 1;
-      return &thread->calls[depth - 1];
-    }
-  }
-  return NULL;
+  return !keeps_return_address;
 }
 
 static __always_inline void leave(struct pt_regs* regs) {
@@ -139,18 +206,8 @@ static __always_inline void leave(struct pt_regs* regs) {
   __sync_fetch_and_add(&caller.process->usage.returns, 1);
   struct thread_calls* thread = current_calls();
   if (!thread) return count_loss(&caller, AP_LOST_THREAD_TABLE);
-  const struct call* call = take_returning_call(thread, regs->sp);
-  if (!call || caller.process->paused) return;
-
-  struct ap_block block = call->block;
-  block.address = regs->ax;
-  if (call->result_pointer) block.address = (int)regs->ax == 0 ? read_user_word(call->result_pointer) : 0;
-  const bool only_frees = block.old_address && block.size == 0 && !block.address;
-  if (block.address && call->sampled) {
-    emit_allocation(regs, &block, call->allocator | AT_RETURN);
-  } else if (block.old_address && (block.address || only_frees)) {
-    emit_free(&caller, call->allocator, block.old_address, block.started);
-  }
+  const struct call* call = take_returning_call(thread, regs->sp - 8, 0);
+  if (call && !caller.process->paused) report_call(regs, &caller, call, AT_RETURN);
 }
 
 // For perf events. Returning 0 keeps the event from being recorded as well.

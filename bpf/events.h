@@ -177,6 +177,7 @@ struct ap_process {
 
 enum ap_role {
   AP_ROLE_RETURN = 32,  // A `ret` of a function that has AP_RETURNS_PROBED.
+  AP_ROLE_HAND_OVER,    // Its tail call into another file.
   AP_ROLE_BACK_POOL,    // Gets memory for a pool, and hands none out.
   AP_ROLE_ALLOCATE = 1,
   AP_ROLE_RESIZE,

@@ -1,7 +1,7 @@
 // The probes in the gate, which has already chosen what to report; see gate/symbols.h for their arguments.
 #pragma once
 
-#include "bpf/stack.bpf.h"
+#include "bpf/allocators.bpf.h"
 
 // When this thread's resize of a tracked block began.
 struct {
@@ -17,15 +17,18 @@ static __always_inline __u64* resize_start(void) {
 }
 
 static __always_inline void on_gate_allocated(struct pt_regs* regs, const struct caller* caller) {
-  struct ap_block block = {
-      .address = regs->di, .size = regs->si, .interval = regs->dx, .old_address = regs->cx};
+  struct ap_block block = {.address = regs->di,
+                           .size = regs->si,
+                           .interval = regs->dx,
+                           .old_address = regs->cx,
+                           .alignment = regs->r8};
   if (block.old_address) {
     const __u64* started = resize_start();
     block.started = started && *started ? *started : bpf_ktime_get_ns();
   }
-  if (block.address) {
+  if (block.address && !is_inside_pool(regs->sp)) {
     emit_allocation(regs, &block, AP_GATE_ALLOCATOR);
-  } else {
+  } else if (block.old_address) {
     emit_free(caller, AP_GATE_ALLOCATOR, block.old_address, block.started);
   }
 }

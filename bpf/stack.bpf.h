@@ -162,7 +162,15 @@ static __always_inline void wait_for_daemon(const struct caller* caller, __u64 s
   bpf_loop(1 << 16, has_waited_enough, &wait, 0);
 }
 
-enum allocation_flags { AT_RETURN = 256 };
+// Makes the registers at a `ret` instruction what they are about to be.
+static __always_inline void step_over_ret(struct ap_stack* stack, __u64 sp) {
+  const bool is_diverted = stack->diverted_count && stack->diverted[0].slot == sp;
+  stack->ip = is_diverted ? stack->diverted[0].address : read_user_word(sp);
+  stack->registers[7] = sp + 8;
+  stack->ip_is_return_address = true;
+}
+
+enum allocation_flags { AT_RETURN = 256, AT_RET_INSTRUCTION = 1 << 15 };
 
 // Reports `block` with the stack that `regs` describes. `how` is the allocator, with AT_RETURN if the
 // instruction pointer is a return address. Global, so that the verifier checks it once.
@@ -195,6 +203,7 @@ __noinline int emit_allocation(struct pt_regs* regs, const struct ap_block* bloc
   event->stack.ip_is_return_address = (how & AT_RETURN) != 0;
   note_registers(&event->stack, regs);
   note_diverted_returns(&event->stack, regs->sp);
+  if (how & AT_RET_INSTRUCTION) step_over_ret(&event->stack, regs->sp);
   submit(caller.globals, event, false);
   return 0;
 }

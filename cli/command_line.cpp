@@ -119,7 +119,19 @@ class CommandLine {
     app.add_flag_callback("--json", [this] { options_.json = true; }, "Print one JSON object");
   }
 
+  void add_size(CLI::App& app) {
+    add_text(app, "--size", "requested|real", "Count the bytes asked for, or those given, and show the waste",
+             [this](const std::string& text) {
+               const std::string word = lowercase(text);
+               if (word != "real" && word != "requested")
+                 throw CLI::ValidationError("--size",
+                                            fmt::format("'{}' is neither requested nor real", text));
+               options_.selection.set_real_sizes(word == "real");
+             });
+  }
+
   void add_source(CLI::App& app) {
+    add_size(app);
     add_path(app, "file", " ", "A saved heap profile, or - for stdin; without one, the daemon",
              options_.file);
     add_socket(app);

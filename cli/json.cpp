@@ -33,6 +33,7 @@ Json array_of(const Repeated& values, Convert convert) {
 void put_figure(Json& object, const std::string& name, const wire::Figure& figure) {
   object[name + "_bytes"] = std::llround(figure.bytes());
   object[name + "_objects"] = std::llround(figure.objects());
+  object[name + "_waste_bytes"] = std::llround(figure.waste_bytes());
   object[name + "_bytes_error"] = std::llround(figure.error_bytes());
 }
 

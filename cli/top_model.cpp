@@ -216,7 +216,9 @@ void TopModel::open_row() {
   if (by == wire::BY_PROCESS) {
     if (!row->has_process()) return;
     opened.title = fmt::format("{} ({})", row->process().comm(), row->process().pid());
-    opened.query.clear_selection();
+    opened.query.mutable_selection()->clear_pids();
+    opened.query.mutable_selection()->clear_trees();
+    opened.query.mutable_selection()->clear_images();
     opened.query.mutable_selection()->add_images(row->process().id());
     opened.query.set_by(opened.query.has_within() ? wire::BY_STACK : wire::BY_SITE);
   } else {

@@ -31,6 +31,13 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
     columns.push_back({title, [&view, cell](int row) { return cell(view.rows(row)); }, false, width,
                        dispensability, sorted});
   };
+  const auto add_waste = [&](const wire::Figure& (wire::Row::*column)() const) {
+    add("WASTE", 0, 1, false, [column](const wire::Row& row) {
+      const wire::Figure& figure = (row.*column)();
+      return figure_cell((figure.estimated() ? "~" : "") + format_size(figure.waste_bytes()),
+                         figure.waste_bytes());
+    });
+  };
   const auto any = [&](auto has) { return std::ranges::any_of(view.rows(), has); };
   const bool by_allocated = order == wire::ALLOC || order == wire::ALLOC_COUNT || order == wire::RATE;
   // A live screen keeps room for the widest figure, so that its columns stay still.
@@ -43,6 +50,7 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
       add("+-", 4, by_allocated || view.by() == wire::BY_PROCESS ? 4 : 1, false,
           [](auto& row) { return TextLine(error_text(row.live()), Style::kDim); });
     }
+    if (view.summary().real_sizes() && !by_allocated) add_waste(&wire::Row::live);
     if (table.over_time) {
       add("GROWTH/s", size_width + 1, 1, order == wire::GROWTH,
           [&view](auto& row) { return rate_cell(view, row.growth(), row.live(), true); });
@@ -71,6 +79,7 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
       add("+-", 4, order == wire::ALLOC ? 1 : 8, false,
           [](auto& row) { return TextLine(error_text(row.allocated()), Style::kDim); });
     }
+    if (view.summary().real_sizes() && by_allocated) add_waste(&wire::Row::allocated);
     add("ALLOCS", 0, table.over_time ? 10 : 3, order == wire::ALLOC_COUNT,
         [](auto& row) { return figure_cell(objects_text(row.allocated()), row.allocated().objects()); });
   }

@@ -9,10 +9,13 @@
 
 namespace allocprof {
 
-uint8_t Catalog::allocator_number(const std::string& name) {
-  const auto known = std::ranges::find(allocator_names_, name);
-  if (known != allocator_names_.end()) return static_cast<uint8_t>(known - allocator_names_.begin());
+uint8_t Catalog::allocator_number(const std::string& name, runtimes::SizeRule real_size) {
+  for (size_t number = 0; number < allocator_names_.size(); number++) {
+    if (allocator_names_[number] == name && (real_size == nullptr || size_rules_[number] == real_size))
+      return static_cast<uint8_t>(number);
+  }
   if (allocator_names_.size() >= AP_GATE_ALLOCATOR) return 0;
+  size_rules_[allocator_names_.size()] = real_size;
   allocator_names_.push_back(name);
   return static_cast<uint8_t>(allocator_names_.size() - 1);
 }
@@ -46,7 +49,8 @@ void Catalog::forget_ended_images() {
 
 Catalog::Entry Catalog::examine(const process::Module& module) {
   runtimes::Findings findings = runtimes::recognise(*module.file);
-  Entry entry{nullptr, std::move(findings.gaps)};
+  pools_.recognise(module, findings);
+  Entry entry{.gaps = std::move(findings.gaps), .pools = pools_.description_for(module)};
   if (findings.allocators.empty() && findings.collectors.empty()) return entry;
 
   const auto identity = programs_.identify(module.file->fd());
@@ -58,9 +62,9 @@ Catalog::Entry Catalog::examine(const process::Module& module) {
   capture::ProbeSet set{module.file, *identity};
   for (const runtimes::Allocator& allocator : findings.allocators) {
     set.allocators.push_back(allocator.name);
-    size_rules_[allocator_number(allocator.name)] = allocator.real_size;
+    const uint8_t number = allocator_number(allocator.name, allocator.real_size);
     for (const runtimes::ProbePoint& point : allocator.points) {
-      set.probes.push_back(capture::make_probe(*module.file, point, allocator_number(allocator.name)));
+      set.probes.push_back(capture::make_probe(*module.file, point, number));
     }
   }
   std::erase_if(findings.collectors, [&](const runtimes::Collector& collector) {
@@ -88,6 +92,18 @@ Catalog::Entry Catalog::look_up(const std::shared_ptr<const process::Module>& mo
   known->second.first = module;
   if (is_new) known->second.second = examine(*module);
   return known->second.second;
+}
+
+Result<std::vector<std::string>> Catalog::learn_pools(const wire::AttachRequest& request,
+                                                      const std::vector<process::Pid>& pids,
+                                                      process::Modules& modules) {
+  auto warnings = pools_.learn(request, pids, modules);
+  if (request.capture().probes().empty()) return warnings;
+  absl::erase_if(entries_, [&](const auto& entry) {
+    const auto module = entry.second.first.lock();
+    return !module || entry.second.second.pools != pools_.description_for(*module);
+  });
+  return warnings;
 }
 
 void Catalog::forget_closed_files() {

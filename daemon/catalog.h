@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "daemon/capture/probe_set.h"
+#include "daemon/pools.h"
 #include "daemon/process/address_space.h"
 
 namespace allocprof {
@@ -19,6 +20,7 @@ class Catalog {
     std::shared_ptr<const capture::ProbeSet> set;  // Null if there is nothing to probe.
     std::vector<std::string> gaps;
     std::shared_ptr<const std::vector<runtimes::Collector>> collectors;  // Those in `set`; may be null.
+    std::string pools;  // Those that were looked for in it.
   };
 
   // If `only_files` is not empty, no other file is probed.
@@ -28,7 +30,12 @@ class Catalog {
   Entry look_up(const std::shared_ptr<const process::Module>& module);
   const std::vector<std::string>& only_files() const { return only_files_; }
   // The number that events carry for this value of the `allocator` label.
-  uint8_t allocator_number(const std::string& name);
+  // Builds of one allocator that round differently get a number each.
+  uint8_t allocator_number(const std::string& name, runtimes::SizeRule real_size = nullptr);
+  // See Pools::learn. Files that a new pool is in are examined again.
+  Result<std::vector<std::string>> learn_pools(const wire::AttachRequest& request,
+                                               const std::vector<process::Pid>& pids,
+                                               process::Modules& modules);
   const std::vector<std::string>& allocator_names() const { return allocator_names_; }
   // Null if the allocator's blocks are as large as was asked.
   runtimes::SizeRule size_rule(uint8_t allocator) const { return size_rules_[allocator]; }
@@ -47,6 +54,7 @@ class Catalog {
   // By object, loaded when first needed.
   absl::flat_hash_map<const std::byte*, Result<std::shared_ptr<capture::CollectorPrograms>>>
       collector_programs_;
+  Pools pools_;
   std::vector<std::string> allocator_names_{""};
   std::array<runtimes::SizeRule, 256> size_rules_{};
   absl::flat_hash_map<uint32_t, std::pair<std::weak_ptr<const process::Module>, Entry>> entries_;

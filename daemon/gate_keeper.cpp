@@ -71,7 +71,7 @@ std::vector<uint64_t> GateKeeper::live_blocks(const Target& target) {
     if (!attachment->set ||
         !awaited.stands_in_for({.file = std::const_pointer_cast<binary::ElfFile>(attachment->set->file)}))
       continue;
-    allocators.insert(catalog_.allocator_number(attachment->set->allocators.front()));
+    allocators.insert(attachment->set->probes.front().meaning.allocator);
   }
   return ledger_.live_addresses(target.heap, allocators);
 }
@@ -127,7 +127,7 @@ void GateKeeper::cover(Target& target, uint64_t code_address) {
     const std::string name = set                  ? set->allocators.front()
                              : mapping != nullptr ? printable(base_name(mapping->module->path))
                                                   : "malloc";
-    gate.allocator = catalog_.allocator_number(name);
+    gate.allocator = set ? set->probes.front().meaning.allocator : catalog_.allocator_number(name);
     add_allocator(*target.image, name);
   }
   constexpr size_t kMostModules = 16;

@@ -9,6 +9,7 @@ namespace allocprof {
 Policy Policy::of(const wire::AttachRequest& request, uint64_t now) {
   const wire::CaptureSettings& capture = request.capture();
   Policy policy;
+  policy.pools.assign(capture.probes().begin(), capture.probes().end());
   policy.everywhere = request.targets().all();
   policy.follow_children = policy.everywhere || !request.targets().no_children();
   policy.fast = capture.has_fast() ? capture.fast() : request.launch() && !capture.exact();

@@ -15,6 +15,7 @@ struct Policy {
   ap_settings kernel_settings(uint32_t routes) const;
 
   std::optional<uint64_t> interval;  // None follows the rate; 0 takes every allocation.
+  std::vector<std::string> pools;    // As --probe gave them.
   bool follow_children = true;
   bool fast = false;
   bool preloads = false;  // Its programs start with the gate in them.

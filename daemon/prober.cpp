@@ -152,6 +152,8 @@ void Prober::cover(Target& target, const std::shared_ptr<const process::Module>&
   for (const std::string& gap : entry.gaps) add_gap(*target.image, gap);
   if (!entry.set || target.gate.stands_in_for(*module)) return;
   const auto attachment = ensure_probes(target, entry.set, target.awaits_launch);
+  // It has ended, and made no call that the probes were meant to see.
+  if (!attachment && attachment.error().code == ESRCH && mapped_at == 0) return;
   if (!attachment) {
     return add_gap(*target.image, fmt::format("The allocator in {} is not probed: {}.", module->path,
                                               attachment.error().message));

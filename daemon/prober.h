@@ -48,7 +48,7 @@ class Prober {
   std::vector<capture::BreakpointSite> breakpoint_sites(const Target& target) const;
   bool has_probes_beside_gate(const Target& target) const;
   capture::Mechanism mechanism_for(const Policy& policy) const;
-  const Catalog& catalog() const { return catalog_; }
+  Catalog& catalog() const { return catalog_; }
   void release_unused(uint64_t now);
 
  private:

@@ -104,9 +104,11 @@ Result<> Targeting::update_watching() {
 
 Result<> Targeting::take(Pid pid, const PolicyPointer& policy, bool awaits_launch, std::set<Pid>& taken) {
   Target* target = targets_.find(pid);
-  if (target != nullptr && target->policy->follow_children != policy->follow_children &&
+  if (target != nullptr &&
+      (target->policy->follow_children != policy->follow_children ||
+       (!policy->pools.empty() && target->policy->pools != policy->pools)) &&
       target->mechanism != capture::Mechanism::kEverywhere) {
-    // Whether children inherit probes is fixed when they are placed.
+    // Which functions get probes, and whether children inherit them, is fixed when they are placed.
     tracker_.detach({&pid, 1});
     target = nullptr;
   }
@@ -221,6 +223,8 @@ Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, 
     if (!pid) return fail(pid.error());
     pids.push_back(*pid);
   }
+  const auto pool_warnings = prober_.catalog().learn_pools(request, pids, modules_);
+  if (!pool_warnings) return fail(pool_warnings.error());
   tracker_.catch_up();
 
   std::set<Pid> taken;
@@ -252,6 +256,7 @@ Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, 
   if (policy->ends_at != 0) deadlines_.insert(policy->ends_at);
 
   wire::AttachReply reply;
+  for (const std::string& warning : *pool_warnings) reply.add_warnings(warning);
   if (request.launch() && pids.size() == 1) {
     if (Target* command = targets_.find(pids[0]); command != nullptr && policy->preloads) {
       const auto library = gate_.prepare_launch(*command);

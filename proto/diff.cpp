@@ -11,7 +11,7 @@ namespace allocprof::proto {
 namespace {
 
 Amount signed_amount(const Amount& amount, double sign) {
-  return {amount.objects * sign, amount.bytes * sign, amount.variance};
+  return {amount.objects * sign, amount.bytes * sign, amount.variance, amount.waste * sign};
 }
 
 bool is_no_change(const Amount& amount) {
@@ -146,7 +146,8 @@ Profile change_since(const Profile& baseline, Profile now) {
     }
     if (sample.holders != 0) sample.holders += first_set;
     // The later total holds the very samples of the earlier one.
-    sample.allocated = {-sample.allocated.objects, -sample.allocated.bytes, -sample.allocated.variance};
+    sample.allocated = {-sample.allocated.objects, -sample.allocated.bytes, -sample.allocated.variance,
+                        -sample.allocated.waste};
     sample.live = signed_amount(sample.live, -1);
     sample.unknown = {};
     now.samples.push_back(sample);

@@ -128,6 +128,7 @@ wire::Summary summarize(const Scope& scope) {
   const Profile& profile = scope.profile();
   wire::Summary summary;
   summary.set_coverage(1);
+  summary.set_real_sizes(scope.has_real_sizes());
   summary.set_time_unix_nanos(profile.time_unix_nanos);
   if (profile.start_unix_nanos > 0 && profile.time_unix_nanos > profile.start_unix_nanos) {
     summary.set_elapsed_seconds(static_cast<double>(profile.time_unix_nanos - profile.start_unix_nanos) /

@@ -45,6 +45,16 @@ uint64_t size_of(const Call& call, Shape shape) {
   }
 }
 
+// Only for the block's real size; 0 if the call asks for none.
+uint64_t alignment_of(const Call& call, Shape shape) {
+  constexpr uint64_t kPageBytes = 4096, kLogarithm = 63;
+  if (call.row == row_of("mallocx")) return uint64_t{1} << (call.arguments[1] & kLogarithm);
+  if (call.row == row_of("rallocx")) return uint64_t{1} << (call.arguments[2] & kLogarithm);
+  if (call.row == row_of("valloc") || call.row == row_of("pvalloc")) return kPageBytes;
+  if (shape == Shape::kAlignSize) return call.arguments[0];
+  return shape == Shape::kSizeAlign || shape == Shape::kOutAlignSize ? call.arguments[1] : 0;
+}
+
 uint64_t wanted_interval(const State& state) {
   const uint64_t fixed = state.switches.interval;
   return fixed == kAdaptive ? state.pace.interval(state.tracked.size()) : fixed;
@@ -111,7 +121,8 @@ Outcome allocate(State& state, const Call& call, Shape shape) {
     block = static_cast<int>(result) == 0 ? *reinterpret_cast<const uint64_t*>(call.arguments[0]) : 0;
   }
   if (block == 0) return fail(state.routes, call, result);
-  if (track(state, block, size)) allocprof_gate_allocated(block, size, decision.interval, 0);
+  if (track(state, block, size))
+    allocprof_gate_allocated(block, size, decision.interval, 0, alignment_of(call, shape));
   return {result, 0};
 }
 
@@ -129,9 +140,9 @@ Outcome resize(State& state, const Call& call, Shape shape) {
     return fail(state.routes, call, 0);
   }
   if (decision.sampled && block != 0 && track(state, block, size)) {
-    allocprof_gate_allocated(block, size, decision.interval, old_block);
+    allocprof_gate_allocated(block, size, decision.interval, old_block, alignment_of(call, shape));
   } else if (old_block != 0) {
-    allocprof_gate_allocated(0, 0, 0, old_block);
+    allocprof_gate_allocated(0, 0, 0, old_block, 0);
   }
   return {block, 0};
 }

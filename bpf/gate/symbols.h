@@ -10,7 +10,8 @@
 extern "C" {
 
 // The probed functions, each a nop and a return.
-void allocprof_gate_allocated(uint64_t address, uint64_t size, uint64_t interval, uint64_t old_address);
+void allocprof_gate_allocated(uint64_t address, uint64_t size, uint64_t interval, uint64_t old_address,
+                              uint64_t alignment);
 void allocprof_gate_resizing();
 void allocprof_gate_freed(uint64_t address);
 void allocprof_gate_noticed(allocprof::gate::Notice notice, uint64_t value);

@@ -111,6 +111,7 @@ class ElfFile {
   // Every defined symbol, those of .dynsym first.
   void for_each_symbol(const std::function<void(const Symbol&)>& visit) const;
 
+  // With no names, all of them.
   std::vector<Relocation> find_relocations(const std::vector<std::string_view>& names) const;
   std::vector<UsdtProbe> usdt_probes() const;
 

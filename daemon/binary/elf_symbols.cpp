@@ -228,7 +228,7 @@ std::vector<Relocation> ElfFile::find_relocations(const std::vector<std::string_
     ByteReader reader(symbols);
     reader.seek(ELF64_R_SYM(entry.r_info) * sizeof(Elf64_Sym));
     const std::string_view name = string_at(strings, reader.read<Elf64_Sym>().st_name);
-    if (std::ranges::find(names, name) == names.end()) continue;
+    if (!names.empty() && std::ranges::find(names, name) == names.end()) continue;
     found.push_back(
         {std::string(name), address, *relocation_kind(ELF64_R_TYPE(entry.r_info)), entry.r_addend});
   }

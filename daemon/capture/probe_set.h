@@ -20,8 +20,9 @@ struct Probe {
   ap_collector_probe for_collector{};
 
   bool awaits_return() const {
-    return for_collector.wants_return != 0 || meaning.role == AP_ROLE_ALLOCATE ||
-           meaning.role == AP_ROLE_RESIZE;
+    if (for_collector.wants_return != 0) return true;
+    return (meaning.role == AP_ROLE_ALLOCATE || meaning.role == AP_ROLE_RESIZE) &&
+           (meaning.flags & AP_RETURNS_PROBED) == 0;
   }
 };
 

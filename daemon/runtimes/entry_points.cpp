@@ -3,49 +3,142 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "daemon/binary/probe_site.h"
 
 namespace allocprof::runtimes {
 namespace {
 
-Result<ProbePoint> probe_point(const binary::ElfFile& file, const binary::Symbol& symbol,
-                               const Signature& signature) {
-  const bool frees = signature.role == Role::kFree;
-  const auto site = binary::choose_probe_site(
-      file, symbol,
-      {.arguments = std::max({signature.size, signature.count, signature.address, signature.result}),
-       .return_probe = !frees,
-       .may_miss_null = frees && signature.address == 1});
-  if (!site) return fail(site.error());
-  const auto offset = file.offset_of_address(site->address);
-  if (!offset) return fail("it lies outside the file");
-  return ProbePoint{symbol.name, signature, *offset, site->emulated};
+// Even the nothrow forms run the program's new-handler, which may throw.
+constexpr EntryPoint kCppOperators[] = {
+    {"_Znwm", kLikeNew},
+    {"_Znam", kLikeNew},
+    {"_ZnwmRKSt9nothrow_t", kLikeNew},
+    {"_ZnamRKSt9nothrow_t", kLikeNew},
+    {"_ZnwmSt11align_val_t", kLikeAlignedNew},
+    {"_ZnamSt11align_val_t", kLikeAlignedNew},
+    {"_ZnwmSt11align_val_tRKSt9nothrow_t", kLikeAlignedNew},
+    {"_ZnamSt11align_val_tRKSt9nothrow_t", kLikeAlignedNew},
+    {"_ZdlPv", kLikeFree},
+    {"_ZdaPv", kLikeFree},
+    {"_ZdlPvm", kLikeFree},
+    {"_ZdaPvm", kLikeFree},
+    {"_ZdlPvRKSt9nothrow_t", kLikeFree},
+    {"_ZdaPvRKSt9nothrow_t", kLikeFree},
+    {"_ZdlPvSt11align_val_t", kLikeFree},
+    {"_ZdaPvSt11align_val_t", kLikeFree},
+    {"_ZdlPvmSt11align_val_t", kLikeFree},
+    {"_ZdaPvmSt11align_val_t", kLikeFree},
+    {"_ZdlPvSt11align_val_tRKSt9nothrow_t", kLikeFree},
+    {"_ZdaPvSt11align_val_tRKSt9nothrow_t", kLikeFree},
+};
+
+bool could_be_of_malloc(std::string_view name) {
+  if (name.starts_with("_Z")) return name.starts_with("_Zn") || name.starts_with("_Zd");
+  constexpr std::string_view kParts[] = {"alloc",    "free",   "memalign", "morecore",
+                                         "size_tab", "mi_new", "__dls"};
+  return std::ranges::any_of(kParts, [name](std::string_view part) { return name.find(part) != name.npos; });
 }
 
 }  // namespace
 
-void add_allocator(const binary::ElfFile& file, std::string_view name, std::span<const EntryPoint> entries,
-                   SizeRule real_size, Findings& findings) {
-  std::vector<std::string_view> names;
-  for (const EntryPoint& entry : entries) names.push_back(entry.symbol);
-  const auto symbols = file.find_symbols(names);
+MallocSymbols::MallocSymbols(const binary::ElfFile& file) : file_(file) {
+  const auto rank = [](const binary::Symbol& symbol) {
+    return std::pair(!symbol.is_old_version, !symbol.is_local);
+  };
+  file.for_each_symbol([&](const binary::Symbol& symbol) {
+    if (!could_be_of_malloc(symbol.name)) return;
+    const auto [known, is_new] = symbols_.try_emplace(symbol.name, symbol);
+    if (!is_new && rank(symbol) > rank(known->second)) known->second = symbol;
+  });
+}
 
-  Allocator allocator{.name = std::string(name), .real_size = real_size};
-  std::set<uint64_t> probed;
+const binary::Symbol* MallocSymbols::find(std::string_view name) const {
+  const auto found = symbols_.find(name);
+  return found == symbols_.end() ? nullptr : &found->second;
+}
+
+AllocatorBuilder::AllocatorBuilder(const binary::ElfFile& file, std::string name, SizeRule real_size)
+    : file_(file), exit_finder_(file), allocator_{.name = std::move(name), .real_size = real_size} {}
+
+void AllocatorBuilder::add(const binary::Symbol& function, const Signature& signature) {
+  if (function.is_function) functions_.try_emplace(function.address, function, signature);
+}
+
+void AllocatorBuilder::add(const MallocSymbols& symbols, std::span<const EntryPoint> entries,
+                           std::string_view prefix) {
   for (const EntryPoint& entry : entries) {
-    const auto symbol = std::ranges::find(symbols, entry.symbol, &binary::Symbol::name);
-    if (symbol == symbols.end() || !symbol->is_function || !probed.insert(symbol->address).second) continue;
-    auto point = probe_point(file, *symbol, entry.signature);
-    if (!point) {
-      findings.gaps.push_back(fmt::format("The {} heap is not covered: {} in {} cannot be probed: {}.", name,
-                                          entry.symbol, file.path(), point.error().message));
+    if (const auto* symbol = symbols.find(std::string(prefix).append(entry.symbol)))
+      add(*symbol, entry.signature);
+  }
+}
+
+void AllocatorBuilder::add_cpp_operators(const MallocSymbols& symbols) {
+  const binary::Symbol* plain_new = symbols.find("_Znwm");
+  const binary::Symbol* malloc = symbols.find("malloc");
+  if (plain_new == nullptr) return;
+  if (malloc == nullptr || !functions_.contains(malloc->address)) {
+    const auto exits = exit_finder_.find(*plain_new);
+    if (!exits || exits->imports.contains("malloc") || (malloc && exits->callees.contains(malloc->address)))
+      return;
+  }
+  add(symbols, kCppOperators);
+}
+
+Result<> AllocatorBuilder::place_exits(const binary::Symbol& function, const Signature& signature,
+                                       Findings& findings) {
+  const auto exits = exit_finder_.find(function);
+  if (!exits) return fail(exits.error());
+  const auto add_exit = [&](uint64_t address, Role role) {
+    const auto offset = file_.offset_of_address(address);
+    if (offset && exits_.insert(address).second)
+      allocator_.points.push_back(
+          {function.name, {.role = role, .is_leaf = true}, *offset, role != Role::kReturn});
+  };
+  for (const uint64_t address : exits->returns) add_exit(address, Role::kReturn);
+  // The known allocators leave in other ways only when memory has run out.
+  if (!signature.is_pool) return {};
+  for (const uint64_t address : exits->jumps_out) add_exit(address, Role::kHandOver);
+  if (exits->jumps_through_pointer && signature.role != Role::kBackPool) {
+    findings.gaps.push_back(
+        fmt::format("{} in {} can end by jumping through a pointer, and blocks that it gives that way are "
+                    "missed; add the "
+                    "function that it jumps to to --probe.",
+                    function.name, file_.path()));
+  }
+  return {};
+}
+
+Result<> AllocatorBuilder::place(const binary::Symbol& function, const Signature& signature,
+                                 Findings& findings) {
+  const bool frees = signature.role == Role::kFree;
+  const uint8_t alignment = signature.alignment == kPageAligned ? 0 : signature.alignment;
+  const auto site = binary::choose_probe_site(
+      file_, function,
+      {.arguments =
+           std::max({signature.size, signature.count, signature.address, signature.result, alignment}),
+       .return_probe = !frees,
+       .may_miss_null = frees && signature.address == 1});
+  if (!site) return fail(site.error());
+  const auto offset = file_.offset_of_address(site->address);
+  if (!offset) return fail("it lies outside the file");
+  allocator_.points.push_back({function.name, signature, *offset, site->emulated});
+  return signature.may_throw ? place_exits(function, signature, findings) : Result<>();
+}
+
+void AllocatorBuilder::finish(Findings& findings) && {
+  for (const auto& [address, entry] : functions_) {
+    const auto& [function, signature] = entry;
+    const auto target = exit_finder_.forwards_to(address);
+    if (target && *target != address && functions_.contains(*target) && !signature.is_pool) continue;
+    if (const auto placed = place(function, signature, findings); !placed) {
+      findings.gaps.push_back(fmt::format("The {} heap is not covered: {} in {} cannot be probed: {}.",
+                                          allocator_.name, function.name, file_.path(),
+                                          placed.error().message));
       return;
     }
-    allocator.points.push_back(std::move(*point));
   }
-  if (!allocator.points.empty()) findings.allocators.push_back(std::move(allocator));
+  if (!allocator_.points.empty()) findings.allocators.push_back(std::move(allocator_));
 }
 
 }  // namespace allocprof::runtimes

@@ -1,7 +1,7 @@
 #include "daemon/runtimes/runtime.h"
 
 #include "daemon/runtimes/d/d.h"
-#include "daemon/runtimes/glibc/glibc.h"
+#include "daemon/runtimes/mallocs.h"
 #include "daemon/runtimes/otel/otel.h"
 #include "daemon/runtimes/uncovered/uncovered.h"
 
@@ -9,7 +9,7 @@ namespace allocprof::runtimes {
 
 Findings recognise(const binary::ElfFile& file) {
   constexpr Recogniser kRuntimes[] = {
-      recognise_glibc,
+      recognise_mallocs,
       recognise_otel,
       recognise_d,
       recognise_uncovered,

@@ -13,7 +13,19 @@
 
 namespace allocprof::runtimes {
 
-enum class Role { kAllocate, kResize, kFree, kReportAllocation, kReportFree };
+enum class Role {
+  kAllocate,
+  kResize,
+  kFree,
+  kBackPool,  // Gets memory for a pool, and hands none out.
+  kReturn,    // A `ret` of a function that may throw.
+  kHandOver,  // Its tail call into another file.
+  kReportAllocation,
+  kReportFree,
+};
+
+// In place of an argument that holds the alignment.
+inline constexpr uint8_t kPageAligned = 7;
 
 // How a function takes and gives blocks. Arguments are numbered from 1; 0 is none.
 struct Signature {
@@ -29,6 +41,7 @@ struct Signature {
   bool log_alignment = false;  // The alignment is a logarithm, in the low six bits of its argument.
   bool returns_size = false;   // Resizes in place, and returns the size that the block has now.
   bool may_throw = false;      // So its `ret` instructions are probed, in place of its return address.
+  uint32_t fixed_size = 0;     // Of each block, if no argument gives it.
   bool is_pool = false;        // What it allocates from other allocators is not counted.
 };
 

@@ -1,6 +1,8 @@
 // How much an allocator really gave: what malloc_usable_size would say, found without calling it.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 
 namespace allocprof::runtimes {
@@ -12,11 +14,20 @@ struct GivenBlock {
   uint64_t word_before = 0;    // The eight bytes before the block.
   uint64_t old_address = 0;    // The block that a resize started from, or 0.
   uint64_t old_real_size = 0;  // 0 if that block was not sampled.
+
+  bool kept_its_place() const {
+    return address == old_address && old_real_size >= size && old_real_size != 0;
+  }
 };
 
 using SizeRule = uint64_t (*)(const GivenBlock& block);
 
 // `step` is a power of two.
 constexpr uint64_t round_up(uint64_t size, uint64_t step) { return (size + step - 1) & ~(step - 1); }
+
+// Size classes of 8 bytes, then in steps of `quantum`, and then in four steps to each doubling.
+constexpr uint64_t quarter_class(uint64_t size, uint64_t quantum) {
+  return size <= 8 ? 8 : round_up(size, std::max(std::bit_floor(size - 1) / 4, quantum));
+}
 
 }  // namespace allocprof::runtimes

@@ -92,8 +92,8 @@ Reading beside_attached(const Turns& turns) {
   return {ratio, fmt::format("daemon {:.1f}% of a core", 100 * used / elapsed)};
 }
 
-// The server's processor time for the same requests, since its client competes with it for the cores.
-Reading redis_attached() {
+// For the same requests: the server's processor time, or the time that redis-benchmark takes.
+Reading redis_attached(bool by_clock) {
   const TempDir folder;
   const auto server_on = [&](const std::string& socket) {
     return Args{"redis-server", "--port", "0", "--unixsocket", folder / socket, "--save", ""};
@@ -105,8 +105,11 @@ Reading redis_attached() {
   const Daemon daemon({"--pid", profiled.id(), "--fast"});
   const auto serve = [&](const Child& server, const std::string& socket) {
     const double before = processor_milliseconds(server.pid());
-    output_of({"redis-benchmark", "-s", folder / socket, "-q", "-n", "2000", "-r", "10000", "-t", "set,get"});
-    return processor_milliseconds(server.pid()) - before;
+    const double taken = milliseconds_of([&] {
+      output_of(
+          {"redis-benchmark", "-s", folder / socket, "-q", "-n", "2000", "-r", "10000", "-t", "set,get"});
+    });
+    return by_clock ? taken : processor_milliseconds(server.pid()) - before;
   };
   return {
       median_ratio([&] { return serve(plain, "plain"); }, [&] { return serve(profiled, "profiled"); }, 21)};
@@ -144,7 +147,10 @@ void add_gate_suites(Suites& suites) {
   add("cpython", {{{"/usr/bin/python3", "-u", "-c", kPythonTurns}, "go", "", {"PYTHONMALLOC=malloc"}}, 31});
   add("clang", {{{"sh", "-c", kCompilerTurns}, "go"}, 1});
 
-  suites.push_back({"gate-redis", "times unprofiled", {{"attached, fast", redis_attached}}});
+  suites.push_back({"gate-redis",
+                    "times unprofiled",
+                    {{"server's processor time", [] { return redis_attached(false); }},
+                     {"redis-benchmark's time", [] { return redis_attached(true); }}}});
 
   const auto pausing = [](const std::string& name, const Args& argv) {
     return Contender{name, [=] { return pause_at_attach(argv); }};

@@ -1,6 +1,7 @@
 // Calls the aligned entry points, and those that glibc implements by jumping to another one.
 // Each call is one allocation; a rejected posix_memalign is none, whatever its output holds.
 // build: gcc -O2 -g -fno-builtin {src} -o {out}
+// mallocs: jemalloc tcmalloc mimalloc musl
 // expect: site_posix_memalign alloc_objects=2 alloc_space=2000 inuse_objects=1 inuse_space=1000
 // expect: site_bad_alignment alloc_objects=0 alloc_space=0 inuse_objects=0 inuse_space=0
 // expect: site_realloc_null alloc_objects=100 alloc_space=4000 inuse_objects=100 inuse_space=4000
@@ -17,6 +18,9 @@
 #include <stdint.h>
 #include <stdlib.h>
 #define SITE __attribute__((noinline, noipa))
+#ifndef __GLIBC__
+#define pvalloc valloc
+#endif
 
 static int aligned(void* p, size_t to) { return p && (uintptr_t)p % to == 0; }
 

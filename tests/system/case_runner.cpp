@@ -157,10 +157,60 @@ class CaseTest : public SystemTest {
   Capture capture_;
 };
 
+// A case run on another malloc: a library that is preloaded, or musl, against which it is built again.
+class OtherMallocTest : public SystemTest {
+ public:
+  OtherMallocTest(Case program, std::string allocator, std::string library, Capture capture)
+      : case_(std::move(program)),
+        allocator_(std::move(allocator)),
+        library_(std::move(library)),
+        capture_(std::move(capture)) {}
+
+  void TestBody() override {
+    std::string folder = build_path("tests/cases/" + case_.source().filename().string() + "/0");
+    if (library_.empty()) {
+      folder = folder_.path();
+      output_of({"musl-gcc", "-O2", "-g", "-fno-builtin", "-fno-optimize-sibling-calls", "-D_GNU_SOURCE",
+                 case_.source(), "-o", folder + "/case"});
+    }
+    const Profile profile = profile_run(
+        capture_.flags, Args{"env", "LD_PRELOAD=" + library_, "OTHER_MALLOC=1"} + case_.command(folder),
+        {.directory = folder});
+    case_.check(profile, false);
+    EXPECT_THAT(profile.labelled("allocator", allocator_).samples, Not(IsEmpty()));
+  }
+
+ private:
+  Case case_;
+  std::string allocator_;
+  std::string library_;
+  Capture capture_;
+};
+
+void register_on_other_mallocs(const Case& program, const Capture& capture) {
+  const std::map<std::string, std::string> libraries{{"jemalloc", "libjemalloc.so.2"},
+                                                     {"tcmalloc", "libtcmalloc_minimal.so.4"},
+                                                     {"mimalloc", "libmimalloc.so.2"},
+                                                     {"musl", ""}};
+  auto wanted = program.directives("mallocs");
+  if (wanted.empty() && getenv("ALLOCPROF_MORE_MALLOCS") != nullptr)
+    wanted = program.directives("more-mallocs");
+  for (const Directive& mallocs : wanted) {
+    for (const std::string& allocator : mallocs.words) {
+      const std::string name = program.source().stem().string() + "_" + allocator + "_" + capture.name;
+      testing::RegisterTest(
+          "HostMallocCase", name.c_str(), nullptr, nullptr, __FILE__, __LINE__, [=]() -> SystemTest* {
+            return new OtherMallocTest(program, allocator, libraries.at(allocator), capture);
+          });
+    }
+  }
+}
+
 void register_case(const Case& program) {
   const size_t variants = std::max<size_t>(program.directives("build").size(), 1);
   for (const Capture& capture : captures()) {
     if (!program.allows(capture)) continue;
+    if (capture.name == "auto" || capture.name == "gate") register_on_other_mallocs(program, capture);
     const char* suite = capture.in_guests && program.runs_in_guests() ? "Case" : "HostCase";
     for (size_t variant = 0; variant < variants; ++variant) {
       const std::string name = program.source().stem().string() +

@@ -1,23 +1,15 @@
 #include "daemon/runtimes/glibc/glibc.h"
 
-#include <algorithm>
-
-#include "daemon/runtimes/entry_points.h"
-
 namespace allocprof::runtimes {
 namespace {
 
 // reallocarray needs no probe of its own: it checks its product and jumps to realloc.
 constexpr EntryPoint kGlibcEntries[] = {
-    {"__libc_malloc", {.size = 1, .is_leaf = true}},
-    {"__libc_calloc", {.size = 2, .count = 1, .is_leaf = true}},
-    {"__libc_realloc", {.role = Role::kResize, .size = 2, .address = 1}},
-    {"__libc_free", {.role = Role::kFree, .address = 1}},
-    {"__libc_memalign", {.size = 2}},
-    {"aligned_alloc", {.size = 2}},
-    {"posix_memalign", {.size = 3, .result = 1}},
-    {"__libc_valloc", {.size = 1}},
-    {"__libc_pvalloc", {.size = 1, .whole_pages = true}},
+    {"__libc_malloc", kLeafMalloc},         {"__libc_calloc", kLeafCalloc},
+    {"__libc_realloc", kLikeRealloc},       {"__libc_free", kLikeFree},
+    {"__libc_memalign", kLikeMemalign},     {"aligned_alloc", kLikeMemalign},
+    {"posix_memalign", kLikePosixMemalign}, {"__libc_valloc", kLikeValloc},
+    {"__libc_pvalloc", kLikePvalloc},
 };
 
 // The chunk's size precedes the block. A chunk in a heap also has the use of the next one's first word.
@@ -29,16 +21,13 @@ uint64_t glibc_real_size(const GivenBlock& block) {
 
 }  // namespace
 
-void recognise_glibc(const binary::ElfFile& file, Findings& findings) {
+void recognise_glibc(const MallocSymbols& symbols, Findings& findings) {
   // Other allocators define __libc_malloc too, to take its calls over; none defines these as well.
-  const auto symbols =
-      file.find_symbols({"__libc_malloc", "__libc_free", "__default_morecore", "_int_malloc"});
-  const auto has = [&](std::string_view name) {
-    return std::ranges::find(symbols, name, &binary::Symbol::name) != symbols.end();
-  };
-  if (has("__libc_malloc") && has("__libc_free") && (has("__default_morecore") || has("_int_malloc"))) {
-    add_allocator(file, "glibc", kGlibcEntries, glibc_real_size, findings);
-  }
+  if (!symbols.has("__libc_malloc") || !(symbols.has("__default_morecore") || symbols.has("_int_malloc")))
+    return;
+  AllocatorBuilder builder(symbols.file(), "glibc", glibc_real_size);
+  builder.add(symbols, kGlibcEntries);
+  std::move(builder).finish(findings);
 }
 
 }  // namespace allocprof::runtimes

@@ -1,0 +1,35 @@
+// The pools that --probe has named, and the files that they are in.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/process/modules.h"
+#include "daemon/runtimes/custom/spec.h"
+#include "proto/control.pb.h"
+
+namespace allocprof {
+
+class Pools {
+ public:
+  // Checks the request's pools against the files of `pids`, and keeps them if all are right. Gives warnings.
+  Result<std::vector<std::string>> learn(const wire::AttachRequest& request,
+                                         const std::vector<process::Pid>& pids, process::Modules& modules);
+  // Adds those that are in this file.
+  void recognise(const process::Module& module, runtimes::Findings& findings) const;
+  // Changes whenever recognise() would find something else in the file.
+  std::string description_for(const process::Module& module) const;
+
+ private:
+  struct Pool {
+    std::string text;
+    runtimes::PoolSpec spec;
+    std::string resolved_path;  // Without links; empty if the file was not found by its path.
+
+    bool is_in(const process::Module& module) const;
+  };
+
+  std::vector<Pool> pools_;
+};
+
+}  // namespace allocprof

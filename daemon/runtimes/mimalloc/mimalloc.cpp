@@ -1,0 +1,101 @@
+#include "daemon/runtimes/mimalloc/mimalloc.h"
+
+#include <algorithm>
+
+namespace allocprof::runtimes {
+namespace {
+
+constexpr Signature kMiAligned{.size = 1, .alignment = 2};
+constexpr Signature kMiCallocAligned{.size = 2, .count = 1, .alignment = 3};
+constexpr Signature kMiReallocAligned{.role = Role::kResize, .size = 2, .address = 1, .alignment = 3};
+constexpr Signature kMiReallocArray{.role = Role::kResize, .size = 3, .count = 2, .address = 1};
+constexpr Signature kMiReallocArrayAligned{
+    .role = Role::kResize, .size = 3, .count = 2, .address = 1, .alignment = 4};
+
+constexpr Signature throwing(Signature signature) {
+  signature.may_throw = true;
+  return signature;
+}
+
+constexpr EntryPoint kMimallocEntries[] = {
+    {"mi_malloc", kLeafMalloc},
+    {"mi_malloc_small", kLikeMalloc},
+    {"mi_zalloc", kLikeMalloc},
+    {"mi_zalloc_small", kLikeMalloc},
+    {"mi_calloc", kLikeCalloc},
+    {"mi_mallocn", kLikeCalloc},
+    {"mi_malloc_aligned", kMiAligned},
+    {"mi_malloc_aligned_at", kMiAligned},
+    {"mi_zalloc_aligned", kMiAligned},
+    {"mi_zalloc_aligned_at", kMiAligned},
+    {"mi_calloc_aligned", kMiCallocAligned},
+    {"mi_calloc_aligned_at", kMiCallocAligned},
+    {"mi_memalign", kLikeMemalign},
+    {"mi_aligned_alloc", kLikeMemalign},
+    {"mi_posix_memalign", kLikePosixMemalign},
+    {"mi_valloc", kLikeValloc},
+    {"mi_pvalloc", kLikePvalloc},
+    {"mi_realloc", kLikeRealloc},
+    {"mi_reallocf", kLikeRealloc},
+    {"mi_rezalloc", kLikeRealloc},
+    {"mi_realloc_aligned", kMiReallocAligned},
+    {"mi_realloc_aligned_at", kMiReallocAligned},
+    {"mi_rezalloc_aligned", kMiReallocAligned},
+    {"mi_rezalloc_aligned_at", kMiReallocAligned},
+    {"mi_reallocn", kMiReallocArray},
+    {"mi_reallocarray", kMiReallocArray},
+    {"mi_recalloc", kMiReallocArray},
+    {"mi_recalloc_aligned", kMiReallocArrayAligned},
+    {"mi_recalloc_aligned_at", kMiReallocArrayAligned},
+    {"mi_new", kLikeNew},
+    {"mi_new_nothrow", kLikeNew},
+    {"mi_new_aligned", kLikeAlignedNew},
+    {"mi_new_aligned_nothrow", kLikeAlignedNew},
+    {"mi_new_n", throwing(kLikeCalloc)},
+    {"mi_new_realloc", throwing(kLikeRealloc)},
+    {"mi_new_reallocn", throwing(kMiReallocArray)},
+    {"mi_free", kLikeFree},
+    {"mi_free_size", kLikeFree},
+    {"mi_free_aligned", kLikeFree},
+    {"mi_free_size_aligned", kLikeFree},
+};
+
+// Where mimalloc replaces malloc, a build may compile these as copies and not as aliases or jumps.
+constexpr EntryPoint kMimallocOverrides[] = {
+    {"malloc", kLikeMalloc},
+    {"calloc", kLikeCalloc},
+    {"realloc", kLikeRealloc},
+    {"free", kLikeFree},
+    {"memalign", kLikeMemalign},
+    {"aligned_alloc", kLikeMemalign},
+    {"posix_memalign", kLikePosixMemalign},
+};
+
+uint64_t mimalloc_class(uint64_t size) {
+  constexpr uint64_t kKiB = 1024, kMiB = kKiB * kKiB;
+  if (size <= 128 * kKiB) return quarter_class(size, 16);
+  if (size <= 512 * kKiB) return round_up(size, 64 * kKiB);
+  return round_up(size, size < 8 * kMiB ? 512 * kKiB : size < 32 * kMiB ? kMiB : 4 * kMiB);
+}
+
+uint64_t mimalloc_real_size(const GivenBlock& block) {
+  if (block.kept_its_place()) return block.old_real_size;
+  if (block.alignment <= 16 || block.size % block.alignment == 0) return mimalloc_class(block.size);
+  // It lies at an unknown place in a larger block; this takes the middle.
+  return mimalloc_class(block.size + block.alignment - 1) - block.alignment / 2;
+}
+
+}  // namespace
+
+void recognise_mimalloc(const MallocSymbols& symbols, Findings& findings) {
+  if (!symbols.has("mi_free") || !(symbols.has("mi_malloc_aligned") || symbols.has("_mi_malloc_generic")))
+    return;
+  AllocatorBuilder builder(symbols.file(), "mimalloc", mimalloc_real_size);
+  builder.add(symbols, kMimallocEntries);
+  const bool has_other_malloc = symbols.has("_int_malloc") || symbols.has("__libc_malloc_impl");
+  if (findings.allocators.empty() && !has_other_malloc) builder.add(symbols, kMimallocOverrides);
+  builder.add_cpp_operators(symbols);
+  std::move(builder).finish(findings);
+}
+
+}  // namespace allocprof::runtimes

@@ -1,0 +1,26 @@
+#include "daemon/runtimes/musl/musl.h"
+
+namespace allocprof::runtimes {
+namespace {
+
+// memalign, valloc and reallocarray jump to these.
+constexpr EntryPoint kMuslEntries[] = {
+    {"malloc", kLeafMalloc}, {"calloc", kLikeCalloc},          {"realloc", kLikeRealloc},
+    {"free", kLikeFree},     {"aligned_alloc", kLikeMemalign}, {"posix_memalign", kLikePosixMemalign},
+};
+
+}  // namespace
+
+void recognise_musl(const MallocSymbols& symbols, Findings& findings) {
+  if (!symbols.has("__dls3") && !symbols.has("__libc_malloc_impl") && !symbols.has("__malloc_donate")) return;
+  // A static program may have replaced malloc, and kept musl's for musl's own use.
+  const bool is_replaced = !symbols.has("__dls3") && symbols.has("malloc") &&
+                           !symbols.find("malloc")->is_weak && symbols.has("__libc_malloc_impl");
+  if (is_replaced) return;
+  // Its malloc_usable_size gives the requested size.
+  AllocatorBuilder builder(symbols.file(), "musl", nullptr);
+  builder.add(symbols, kMuslEntries);
+  std::move(builder).finish(findings);
+}
+
+}  // namespace allocprof::runtimes

@@ -1,0 +1,192 @@
+// Real sizes, pools, and programs in other languages. The cases cover each allocator's counts.
+#include <filesystem>
+#include <sstream>
+
+#include "tests/system/support/system_test.h"
+
+namespace allocprof::test {
+namespace {
+
+using HostAllocators = SystemTest;
+using Pools = SystemTest;
+using HostPools = SystemTest;
+
+Json site_named(const Json& view, const std::string& function) {
+  const auto sites = having(view.at("sites"), "function", function);
+  if (sites.size() != 1) throw std::runtime_error("no one site is " + function + " in " + view.dump());
+  return sites[0];
+}
+
+struct RealSizeRun {
+  std::string allocator;
+  std::string library;
+  std::string gate_flag;
+};
+void PrintTo(const RealSizeRun& run, std::ostream* out) { *out << run.allocator << " " << run.gate_flag; }
+
+class HostRealSizes : public SystemTest, public testing::WithParamInterface<RealSizeRun> {};
+
+TEST_P(HostRealSizes, EqualMallocUsableSize) {
+  const auto& [allocator, library, gate_flag] = GetParam();
+  const std::string file = folder_ / "sizes.pb.gz";
+  std::istringstream truth(
+      output_of({cli_path(), "run", "--exact", gate_flag, "-o", file, "--", "env", "LD_PRELOAD=" + library,
+                 program(allocator == "musl" ? "real_sizes_musl" : "real_sizes")}));
+  const Json as_asked = cli_json({"top", file, "--by", "function"});
+  const Json as_given = cli_json({"top", file, "--by", "function", "--size", "real"});
+  int sites = 0;
+  std::string site;
+  for (int64_t requested = 0, real = 0; truth >> site >> requested >> real; sites++) {
+    SCOPED_TRACE(site);
+    EXPECT_EQ(site_named(as_asked, site).at("live_bytes"), requested);
+    const Json given = site_named(as_given, site);
+    if (allocator == "mimalloc" && site == "site_aligned") {
+      EXPECT_LT(std::abs(given.at("live_bytes").get<int64_t>() - real), real / 10);
+    } else {
+      EXPECT_EQ(given.at("live_bytes"), real);
+      EXPECT_EQ(given.at("live_waste_bytes"), real - requested);
+    }
+  }
+  EXPECT_EQ(sites, 5);
+  EXPECT_THAT(read_pprof(file).through({"site_small"}).labelled("allocator", allocator).samples,
+              Not(IsEmpty()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Host, HostRealSizes,
+                         testing::Values(RealSizeRun{"glibc", "", "--no-fast"},
+                                         RealSizeRun{"glibc", "", "--fast"},
+                                         RealSizeRun{"musl", "", "--no-fast"},
+                                         RealSizeRun{"jemalloc", "libjemalloc.so.2", "--no-fast"},
+                                         RealSizeRun{"jemalloc", "libjemalloc.so.2", "--fast"},
+                                         RealSizeRun{"tcmalloc", "libtcmalloc_minimal.so.4", "--no-fast"},
+                                         RealSizeRun{"mimalloc", "libmimalloc.so.2", "--no-fast"}),
+                         [](const auto& run) {
+                           return run.param.allocator + (run.param.gate_flag == "--fast" ? "_gate" : "");
+                         });
+
+TEST_F(HostAllocators, AnExportInRealSizesKeepsBothFigures) {
+  Puppet target;
+  const Daemon daemon({"--pid", target.id(), "--exact"});
+  target.tell("a 10 25");  // glibc gives 40 bytes for 25.
+  EXPECT_EQ(daemon.profile({"--size", "real"}).at("site_a"), kept(10, 40));
+  EXPECT_THAT(daemon.answer({"top", "--size", "REAL"}), ContainsRegex("WASTE.*\n400 B +150 B"));
+  const std::string file = folder_ / "real.pb.gz";
+  daemon.answer({"export", "--size", "real", "-o", file});
+  EXPECT_EQ(site_named(cli_json({"top", file}), "site_a").at("live_bytes"), 250);
+  EXPECT_THAT(daemon.cli({"top", "--size", "big"}), FailsWith(2, "neither requested nor real"));
+}
+
+TEST_F(HostAllocators, ARustSiteIsPastTheAllocationLibrary) {
+  const std::string file = folder_ / "rust.pb.gz";
+  output_of({cli_path(), "run", "--exact", "-o", file, "--", program("rust_sites")});
+  const Json view = cli_json({"top", file, "--by", "function"});
+  EXPECT_EQ(site_named(view, "rust_sites::site_vector").at("live_bytes"), 5000);
+  EXPECT_EQ(site_named(view, "rust_sites::site_boxed").at("live_bytes"), 30 * 40);
+  EXPECT_EQ(site_named(view, "rust_sites::site_text").at("live_bytes"), 20 * 7);
+}
+
+TEST_F(HostAllocators, AGoProgramIsUnharmedAndItsHeapIsNamed) {
+  for (const char* gate_flag : {"--no-fast", "--fast"}) {
+    const std::string file = folder_ / "go.pb.gz";
+    EXPECT_EQ(output_of({cli_path(), "run", "--exact", gate_flag, "-o", file, "--", program("go_and_c")}),
+              "unharmed\n");
+    const Profile profile = read_pprof(file);
+    EXPECT_EQ(profile.at("site_in_c"), kept(40, 123));
+    EXPECT_THAT(profile.comments, Contains(HasSubstr("The Go heap is not covered")));
+  }
+}
+
+TEST_F(HostAllocators, AJvmIsUnharmedAndItsHeapIsNamed) {
+  if (!std::filesystem::exists("/usr/bin/java")) GTEST_SKIP() << "default-jre-headless is not installed";
+  for (const char* gate_flag : {"--no-fast", "--fast"}) {
+    const std::string file = folder_ / "java.pb.gz";
+    EXPECT_THAT(output_of({cli_path(), "run", gate_flag, "-o", file, "--", "/usr/bin/java", "--version"}),
+                HasSubstr("Runtime Environment"));
+    const Profile profile = read_pprof(file);
+    EXPECT_GT(profile.at("JNI_CreateJavaVM").alloc_space, 0);
+    EXPECT_THAT(profile.comments, Contains(HasSubstr("The Java heap is not covered")));
+  }
+}
+
+TEST_F(HostAllocators, RedisGrowsByWhatItSaysItself) {
+  for (const char* gate_flag : {"--no-fast", "--fast"}) {
+    SCOPED_TRACE(gate_flag);
+    const std::string socket = folder_ / "redis";
+    Child server({"redis-server", "--port", "0", "--unixsocket", socket, "--save", ""},
+                 {.directory = folder_.path()});
+    ASSERT_TRUE(eventually([&] { return run({"redis-cli", "-s", socket, "ping"}).out == "PONG\n"; }));
+    const auto used_memory = [&] {
+      const std::string info = output_of({"redis-cli", "-s", socket, "info", "memory"});
+      return std::stod(info.substr(info.find("used_memory:") + strlen("used_memory:")));
+    };
+    const Daemon daemon({"--pid", server.id(), "--exact", gate_flag});
+    const double before = used_memory();
+    output_of({"redis-benchmark", "-s", socket, "-t", "set", "-n", "4000", "-r", "1000000", "-d", "300", "-c",
+               "1"});
+    const double growth = used_memory() - before;
+    const Json view = daemon.json({"top", "--size", "real"});
+    RecordProperty(gate_flag + 2, std::to_string(view.at("total").at("live_bytes").get<double>() / growth));
+    EXPECT_GT(growth, 4000 * 300);
+    EXPECT_NEAR(view.at("total").at("live_bytes").get<double>(), growth, growth * 0.05);
+    EXPECT_THAT(daemon.status_of(server.id()).at("allocators"), Contains("jemalloc"));
+  }
+}
+
+Args pool_flags(const std::string& file) {
+  return {"--exact", "--probe",
+          "pool=" + file + ": pool_alloc(_, size), pool_free(_, address), pool_create()", "--probe",
+          file + ":Slab::take(this, bytes=48)"};
+}
+
+void expect_pools(const Profile& profile) {
+  EXPECT_EQ(profile.labelled("allocator", "pool").at("site_pooled"), (Totals{200, 20000, 120, 12000}));
+  EXPECT_EQ(profile.at("site_pooled").inuse_space, 12000) << "its chunks must not count as well";
+  EXPECT_EQ(profile.at("site_create"), Totals{});
+  EXPECT_EQ(profile.at("site_oversized"), kept(20, 3000));
+  EXPECT_EQ(profile.labelled("allocator", "glibc").at("site_plain"), kept(20, 77));
+  EXPECT_EQ(profile.labelled("allocator", "Slab::take").at("site_node"), kept(20, 48));
+}
+
+TEST_F(Pools, EachByteCountsOnce) {
+  expect_pools(profile_run(pool_flags(program("pools")), {program("pools")}));
+}
+
+TEST_F(HostPools, EachByteCountsOnceUnderTheGateAndEachMechanism) {
+  expect_pools(profile_run(pool_flags("./pools") + Args{"--fast"}, {"./pools"},
+                           {.directory = std::filesystem::path(program("pools")).parent_path()}));
+  expect_pools(profile_run(pool_flags("pool*") + Args{"--mechanism", "perf"}, {program("pools")}));
+}
+
+TEST_F(HostPools, CanBeAddedToAProcessThatIsBeingProfiled) {
+  Child target({program("pools"), "wait"});
+  ASSERT_EQ(target.read_line(), "up");
+  const Daemon daemon({"--pid", target.id(), "--no-children"});
+  daemon.answer(Args{"attach", "--pid", target.id(), "--no-children"} + pool_flags("pools"));
+  target.write_line("");
+  ASSERT_EQ(target.read_line(), "done");
+  expect_pools(daemon.profile());
+}
+
+TEST_F(HostPools, AWrongSpecIsExplained) {
+  Child target({program("pools"), "wait"});
+  ASSERT_EQ(target.read_line(), "up");
+  const Daemon daemon({});
+  const auto attach = [&](const std::string& spec) {
+    return daemon.cli({"attach", "--pid", target.id(), "--probe", spec});
+  };
+  EXPECT_THAT(attach("pools: pool_aloc(_, size)"),
+              FailsWith(1, "no function pool_aloc; near matches: pool_alloc"));
+  EXPECT_THAT(attach("pools: take(bytes=8)"), FailsWith(1, "no function take; near matches: .*Slab::take"));
+  EXPECT_THAT(attach("pools: pool_alloc(_, length)"), FailsWith(1, "'length' is not one of size"));
+  EXPECT_THAT(attach("pools: pool_free(_, address)"), FailsWith(1, "none of its functions has a size"));
+  EXPECT_THAT(attach("pools: f(_, _, _, _, _, _, size)"), FailsWith(1, "first six"));
+  EXPECT_THAT(attach("pool_alloc(_, size)"), FailsWith(1, "names no file"));
+  EXPECT_THAT(attach("/no/such/file: f(size)"), FailsWith(1, "/no/such/file is not a program"));
+  EXPECT_THAT(daemon.json({"status"}).at("processes"), IsEmpty());
+  EXPECT_THAT(
+      run({cli_path(), "run", "--probe", program("pools") + ": pool_fre(size)", "--", program("pools")}),
+      FailsWith(1, "no function pool_fre; near matches: pool_free"));
+}
+
+}  // namespace
+}  // namespace allocprof::test
