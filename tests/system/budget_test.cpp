@@ -10,7 +10,7 @@ class Budget : public SystemTest {
   // Each round is a small part of the burst, so the process is over budget and not much more.
   [[nodiscard]] static bool overspend(const Daemon& daemon, Puppet& target, const std::string& pid) {
     return eventually([&] {
-      target.ask(guest_kernel().empty() ? "churn 50000 64" : "churn 2000 64");
+      target.ask(guest_kernel().empty() ? "churn 50000 64" : "churn 20000 64");
       return daemon.status_of(pid)["mode"] == "windows";
     });
   }

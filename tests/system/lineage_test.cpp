@@ -81,9 +81,12 @@ TEST_F(Lineage, FollowsChildrenFromBeforeTheAttachAndOrphans) {
 TEST_F(Lineage, AnUnfollowedChildIsNeitherCountedNorTrapped) {
   Puppet target;
   const Daemon daemon({"--pid", target.id(), "--exact", "--no-children"});
+  const int armed = std::stoi(target.ask("breakpoints"));
   target.ask("fork");
   target.tell("a 5 100");
-  EXPECT_TRUE(eventually([&] { return target.ask("breakpoints") == "0"; }));
+  // Under perf events, the kernel takes each inherited breakpoint out at its first hit: here, malloc's.
+  const int left = daemon.json({"status"}).at("mechanism") == "sessions" ? 0 : armed - 1;
+  EXPECT_TRUE(eventually([&] { return std::stoi(target.ask("breakpoints")) <= left; }));
   target.ask("exit 0");
   target.tell("b 6 100");
   EXPECT_EQ(daemon.profile().totals(), kept(6, 100));
@@ -119,7 +122,9 @@ TEST_F(Lineage, ASetuidProgramKeepsItsPrivilegeAndIsCountedOrFlagged) {
 
 TEST_F(GuestLineage, AReusedPidIsANewImage) {
   Puppet target;
-  const Daemon daemon({"--pid", target.id(), "--exact"});
+  Daemon daemon({"--pid", target.id(), "--exact"});
+  // Or a new thread of the daemon might take the pid.
+  daemon.process().signal(SIGSTOP);
   const std::string child = target.ask("fork");
   target.tell("a 5 100");
   target.ask("exit 0");
@@ -135,6 +140,7 @@ TEST_F(GuestLineage, AReusedPidIsANewImage) {
   Puppet stranger;
   ASSERT_EQ(stranger.id(), child);
   stranger.tell("c 7 100");
+  daemon.process().signal(SIGCONT);
 
   const auto images = images_of(daemon.json({"tree"}), child);
   ASSERT_THAT(images, SizeIs(2));
