@@ -17,7 +17,10 @@ Reading d_under_empty_uprobe() {
 
 Reading d_allocation(const Args& flags) {
   Job job(d_workload("time-orders"));
-  Daemon daemon(Args{"--pid", job.process().id(), "--max-overhead", "off"} + flags);
+  Daemon daemon(Args{"--pid", job.process().id(), "--max-overhead", "off", "--ring-size", "64M"} + flags);
+  // The first stacks make the daemon read unwind tables and types.
+  job.work();
+  daemon.profile();
   return observed_by(daemon, [&] { return job.work(); });
 }
 
