@@ -40,6 +40,8 @@ void types(int captured)
     samples[7] = bytes.ptr;
     counts["one"] = 1;
     callback = () => captured;
+    samples[8] = (new void delegate(int)[3]).ptr;
+    samples[9] = (new int function()[3]).ptr;
 }
 
 void mixture(size_t slot)

@@ -38,7 +38,8 @@ TEST_F(DHeap, BlocksDieAtACollection) {
 }
 
 TEST_F(HostDHeap, TotalsOfThreadsEqualTheCollectorsOwn) {
-  for (const auto& [name, mechanism] : {std::pair{"d_heap", kernel_at_least(6, 13) ? "sessions" : "auto"}, {"d_heap_gdc", "perf"}}) {
+  for (const auto& [name, mechanism] :
+       {std::pair{"d_heap", kernel_at_least(6, 13) ? "sessions" : "auto"}, {"d_heap_gdc", "perf"}}) {
     SCOPED_TRACE(name);
     Puppet target({program(name)});
     const Daemon daemon({"--pid", target.id(), "--exact", "--mechanism", mechanism, "--ring-size", "64M"});
@@ -66,7 +67,8 @@ TEST_F(HostDHeap, TypesAndSitesReadAsInTheSource) {
       types.insert(sample.labels.at("type"));
     EXPECT_THAT(types, testing::UnorderedElementsAre("app.Order", "app.Pair!(int)", "app.Order[]", "string[]",
                                                      "app.Colour[]", "double*[2][]", "[untyped]", "void[]",
-                                                     "int[string]", "closure"));
+                                                     "int[string]", "closure", "void delegate(int)[]",
+                                                     "int function()[]"));
     EXPECT_THAT(having(cli_json({"top", saved(), "--by", "type"})["sites"], "type", "void[]"), SizeIs(1));
     const std::string log = output_of({cli_path(), "export", saved(), "--format", "profilegc", "-o", "-"});
     EXPECT_EQ(lines_of(log).at(0), "bytes allocated, allocations, type, function, file:line");

@@ -34,6 +34,17 @@ std::string without_echo(std::string name) {
   return name;
 }
 
+// The demangler writes "void(int) pure delegate" for "void delegate(int) pure".
+std::string with_keyword_first(const std::string& name) {
+  const size_t keyword = name.rfind(' ');
+  int depth = 0;
+  for (size_t at = name.rfind(')'); at < keyword && keyword != std::string::npos; at--) {
+    depth += name[at] == ')' ? 1 : name[at] == '(' ? -1 : 0;
+    if (depth == 0) return name.substr(0, at) + name.substr(keyword) + name.substr(at, keyword - at);
+  }
+  return name;
+}
+
 std::string with_string_aliases(std::string name) {
   for (const std::string prefix : {"", "w", "d"}) {
     const std::string spelled = "immutable(" + prefix + "char)[]";
@@ -55,7 +66,8 @@ std::string spell(StaticMemory& memory, Place type_info, int& budget) {
   if (kind == "Struct") return without_echo(demangle_type(memory.string_at(type_info + kFirstField)));
   if (kind == "Enum") return memory.string_at(type_info + kSecondField);
   if (kind == "Interface") return wrap("", "");
-  if (kind == "Pointer") return wrap("", "*");
+  if (kind == "Pointer")
+    return wrap("", kind_of(memory, memory.pointer_at(type_info + kFirstField)) == "Function" ? "" : "*");
   if (kind == "Array") return wrap("", "[]");
   if (kind == "StaticArray") return wrap("", fmt::format("[{}]", memory.number_at(type_info + kSecondField)));
   if (kind == "Const") return wrap("const(", ")");
@@ -64,7 +76,7 @@ std::string spell(StaticMemory& memory, Place type_info, int& budget) {
   if (kind == "Inout") return wrap("inout(", ")");
   if (kind == "Vector") return wrap("__vector(", ")");
   if (kind == "Delegate" || kind == "Function")
-    return demangle_type(memory.string_at(type_info + kSecondField));
+    return with_keyword_first(demangle_type(memory.string_at(type_info + kSecondField)));
   if (kind == "AssociativeArray") {
     const std::string key = spell(memory, memory.pointer_at(type_info + kSecondField), budget);
     return key.empty() ? key : wrap("", "[" + key + "]");

@@ -39,6 +39,38 @@ TEST_F(LedgerTest, ALateResizeSparesTheBlockThatAnotherThreadGotAtItsAddress) {
   EXPECT_EQ(sum().allocated.bytes, 107);
 }
 
+TEST_F(LedgerTest, GrowthInPlaceIsChargedTheAddedBytesAndAShrinkNothing) {
+  ledger_.allocate(1, block_at(0x1000, 8192, 1));
+  for (const auto& [before, after] : {std::pair{8192, 20480}, {20480, 4096}}) {
+    Allocation resized = block_at(0x1000, after, 2);
+    resized.kept_bytes = before;
+    ledger_.allocate(1, resized);
+    EXPECT_EQ(sum().allocated.bytes, 20480);
+    EXPECT_EQ(sum().allocated.objects, 2);
+    EXPECT_EQ(sum().live.bytes, after);
+  }
+}
+
+TEST_F(LedgerTest, AMovedBlockDiesAtItsNewAddress) {
+  ledger_.allocate(1, block_at(0x1000, 100, 1));
+  ledger_.move(1, 0, 0x1000, 0x2000);
+  ledger_.free(1, 0, 0x1000);
+  EXPECT_EQ(sum().live.bytes, 100);
+  ledger_.free(1, 0, 0x2000);
+  EXPECT_EQ(sum().live.bytes, 0);
+  EXPECT_EQ(sum().allocated.bytes, 100);
+}
+
+TEST_F(LedgerTest, MovesDoNotChangeWhatAThinnedTableEstimates) {
+  Ledger small(100);
+  small.open(1);
+  for (uint64_t i = 1; i <= 1000; i++) small.allocate(1, block_at(i * 64, 16, i));
+  ASSERT_GT(small.thinning_bytes(), 0U);
+  const double before = sum_of(small.snapshot()).live.bytes;
+  for (uint64_t i = 1; i <= 1000; i++) small.move(1, 0, i * 64, (i + 1000) * 64);
+  EXPECT_DOUBLE_EQ(sum_of(small.snapshot()).live.bytes, before);
+}
+
 TEST_F(LedgerTest, TwoAllocatorsMayUseOneAddress) {
   Allocation pooled = block_at(0x1000, 8, 2);
   pooled.site.allocator = 2;
