@@ -172,7 +172,7 @@ __noinline int take_awaited(__u64 sp) {
     if (thread->calls[place].sp + 8 != sp) continue;
     thread->calls[place].sp = 0;
     thread->depth -= back;
-    return place;
+    return (int)place;
   }
   return -1;
 }

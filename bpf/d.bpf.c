@@ -113,7 +113,7 @@ static __always_inline bool on_hit(struct hit* hit) {
   if (!heap) return false;
   __u64* words = heap->words;
   struct outcome outcome = {};
-  switch (hit->probe->role) {
+  switch ((enum d_role)hit->probe->role) {
     case D_SMALL_ALLOCATION:
       ask_small(regs, words);
       answer(words, read_user_word(words[ASKED_FREE_LIST]), &outcome);

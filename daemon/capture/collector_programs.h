@@ -16,7 +16,7 @@ namespace allocprof::capture {
 class CollectorPrograms {
  public:
   static Result<std::shared_ptr<CollectorPrograms>> load(const Programs& core,
-                                                         std::span<const std::byte> object);
+                                                         std::span<const std::byte> bytes);
 
   ProbePrograms probe_programs() const;
   Result<> add_probe(uint64_t key, const ap_collector_probe& probe);
