@@ -129,7 +129,7 @@ TEST_F(HostDHeap, SamplesStandForTheRest) {
 
 TEST_F(HostDHeap, TheBudgetHolds) {
   Puppet target({program("d_heap")});
-  const Daemon daemon({"--pid", target.id(), "--max-overhead", "0.01"});
+  const Daemon daemon({"--pid", target.id(), "--sample", "1M", "--max-overhead", "0.01"});
   ASSERT_TRUE(eventually([&] {
     for (const char* command : {"many-orders", "many-orders", "collect"}) target.tell(command);
     return daemon.status_of(target.id())["mode"] == "windows";
