@@ -176,7 +176,7 @@ enum allocation_flags { AT_RETURN = 256, AT_RET_INSTRUCTION = 1 << 15 };
 // instruction pointer is a return address. Global, so that the verifier checks it once.
 __noinline int emit_allocation(struct pt_regs* regs, const struct ap_block* block, __u32 how) {
   struct caller caller = {};
-  if (!block || !find_caller(&caller)) return 0;
+  if (!regs || !block || !find_caller(&caller)) return 0;
 
   struct stack_plan plan = {};
   plan_stack(&plan, regs->sp);

@@ -13,6 +13,7 @@
 #include "cli/choices.h"
 #include "cli/commands.h"
 #include "proto/flags.h"
+#include "proto/page_profiles.h"
 
 namespace allocprof::cli {
 namespace {
@@ -46,6 +47,7 @@ class CommandLine {
     add_socket(app_);
     add_run();
     add_views();
+    add_explain();
     add_controls();
     app_.footer(kExamples);
   }
@@ -135,6 +137,16 @@ class CommandLine {
     add_path(app, "file", " ", "A saved heap profile, or - for stdin; without one, the daemon",
              options_.file);
     add_socket(app);
+    add_text(app, "--profile", "NAME",
+             "heap, mapped (anonymous mmap and brk) or resident (pages first touched)",
+             [this](const std::string& text) {
+               const auto* found = std::ranges::find(proto::kKindNames, lowercase(text));
+               if (found == proto::kKindNames.end())
+                 throw CLI::ValidationError("--profile",
+                                            fmt::format("'{}' is not one of heap, mapped, resident", text));
+               options_.selection.set_profile(
+                   static_cast<wire::Selection::Kind>(found - proto::kKindNames.begin()));
+             });
     add_text(
         app, "-p,--pid", "PID", "That process alone",
         [this](const std::string& text) { options_.selection.add_pids(proto::pid_argument("--pid", text)); })
@@ -178,6 +190,7 @@ class CommandLine {
     pass_on("--log-level", "LEVEL", "Show the daemon's log from this level up")
         ->check(CLI::IsMember({"trace", "debug", "info", "warn", "warning", "error", "off"}, CLI::ignore_case)
                     .description(""));
+    pass_on("--record", "LIST", "Which of mapped and resident to keep beside the heap");
   }
 
   void add_run() {
@@ -239,6 +252,20 @@ class CommandLine {
                     "  allocprof tree heap.pb.gz\n  sudo allocprof tree --tree 1234 --json", tree_command);
     add_source(tree);
     add_json(tree);
+  }
+
+  void add_explain() {
+    CLI::App& app = add_command("explain", "Show where a process's resident memory is",
+                                "  sudo allocprof explain --pid 1234\n"
+                                "  sudo allocprof explain --pid 1234 --duration 1m --json",
+                                explain_command);
+    add_text(app, "-p,--pid", "PID", "The process", [this](const std::string& text) {
+      options_.selection.add_pids(proto::pid_argument("--pid", text));
+    })->required();
+    add_socket(app);
+    add_json(app);
+    proto::add_capture_flags(app, options_.capture);
+    add_daemon_flags(app);
   }
 
   void add_controls() {

@@ -34,6 +34,7 @@ Result<int> run_command(const Options& options);
 Result<int> top_command(const Options& options);
 Result<int> export_command(const Options& options);
 Result<int> tree_command(const Options& options);
+Result<int> explain_command(const Options& options);
 Result<int> status_command(const Options& options);
 Result<int> attach_command(const Options& options);
 Result<int> detach_command(const Options& options);

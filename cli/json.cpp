@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/choices.h"
+#include "cli/explain_report.h"
 
 namespace allocprof::cli {
 namespace {
@@ -188,6 +189,29 @@ std::string diagnosis_json(const wire::Diagnosis& diagnosis, bool passed) {
     finding["cure"] = check.cure();
     return finding;
   });
+  return dump(object);
+}
+
+std::string explanation_json(const wire::Explanation& explanation) {
+  const auto site_json = [](const wire::Explanation::Site& site) {
+    return Json{{"function", site.function()},
+                {"file", site.file()},
+                {"line", site.line()},
+                {"bytes", site.bytes()},
+                {"estimated", site.estimated()}};
+  };
+  Json object;
+  object["pid"] = explanation.pid();
+  object["comm"] = explanation.comm();
+  object["rss_bytes"] = explanation.rss_bytes();
+  object["parts"] = array_of(explanation.parts(), [](const wire::Explanation::Part& part) {
+    return Json{
+        {"name", name_of(kPartNames, part.kind())}, {"bytes", part.bytes()}, {"estimated", part.estimated()}};
+  });
+  object["pinning"] = array_of(explanation.pinning(), site_json);
+  object["mapping"] = array_of(explanation.mapping(), site_json);
+  object["notes"] = array_of(explanation.notes());
+  object["advice"] = explanation.advice();
   return dump(object);
 }
 

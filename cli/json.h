@@ -9,6 +9,7 @@ namespace allocprof::cli {
 
 std::string view_json(const wire::View& view, wire::Order order);
 std::string lineage_json(const wire::Lineage& lineage);
+std::string explanation_json(const wire::Explanation& explanation);
 std::string status_json(const wire::Status& status);
 std::string diagnosis_json(const wire::Diagnosis& diagnosis, bool passed);
 std::string attach_json(const wire::AttachReply& reply);

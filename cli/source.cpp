@@ -155,6 +155,12 @@ Result<wire::View> Source::view(const wire::Query& query) {
   return std::move(*reply->mutable_views(0));
 }
 
+Result<wire::Explanation> Source::explain(uint32_t pid) {
+  wire::Request request;
+  request.mutable_explain()->set_pid(pid);
+  return ask_for(request, &wire::Reply::mutable_explain);
+}
+
 Result<wire::Lineage> Source::lineage(const wire::Selection& selection) {
   wire::Request request;
   *request.mutable_lineage() = selection;

@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 using LoopClock = std::chrono::steady_clock;
 
 constexpr auto kRefreshInterval = 1s;
+constexpr auto kExplainInterval = 5s;  // It reads the whole heap.
 constexpr auto kSlowAnswer = 5s;
 
 // Questions run on another thread, so that keys work while the daemon is slow. Each hands back what to do
@@ -52,6 +53,14 @@ std::future<Delivery> start_refresh(Source& source, const wire::ViewRequest& req
   });
 }
 
+std::future<Delivery> start_explanation(Source& source, uint32_t pid) {
+  return std::async(std::launch::async, [&source, pid]() -> Delivery {
+    Result<wire::Explanation> reply =
+        pid != 0 ? source.explain(pid) : fail("Choose a process: Tab lists them.");
+    return [reply](TopModel& model) { model.state().explanation = reply; };
+  });
+}
+
 }  // namespace
 
 Result<> run_top_loop(TopModel& model, Source& source, Terminal& terminal) {
@@ -59,6 +68,8 @@ Result<> run_top_loop(TopModel& model, Source& source, Terminal& terminal) {
   TopState& state = model.state();
   std::future<Delivery> pending;
   LoopClock::time_point asked;
+  LoopClock::time_point explained;
+  uint32_t explained_pid = 0;
   bool redraw = true;
   while (!model.has_quit() && !interrupts.arrives_within(0ms)) {
     if (pending.valid() && pending.wait_for(0s) == std::future_status::ready) {
@@ -77,6 +88,12 @@ Result<> run_top_loop(TopModel& model, Source& source, Terminal& terminal) {
     } else if (model.needs_answer() || (model.refreshes() && waited >= kRefreshInterval)) {
       asked = LoopClock::now();
       pending = start_refresh(source, model.next_request());
+    } else if (state.memory_pane &&
+               (!state.explanation || explained_pid != model.explained_pid() ||
+                (model.refreshes() && LoopClock::now() - explained >= kExplainInterval))) {
+      explained = LoopClock::now();
+      explained_pid = model.explained_pid();
+      pending = start_explanation(source, explained_pid);
     }
     // A quick answer is drawn together with the key that asked for it.
     if (redraw && pending.valid() && pending.wait_for(30ms) == std::future_status::ready) continue;

@@ -59,6 +59,13 @@ wire::ViewRequest TopModel::next_request() {
   return request;
 }
 
+uint32_t TopModel::explained_pid() const {
+  const TopLevel& list = state_.levels.back();
+  if (!state_.memory_pane || !list.view) return 0;
+  const wire::Row* row = list.selected();
+  return row && row->has_process() ? row->process().pid() : list.view->summary().subject().pid();
+}
+
 void TopModel::receive(Result<wire::ViewReply> reply) {
   if (!reply) {
     state_.fault = reply.error();
@@ -125,6 +132,11 @@ void TopModel::press_in_list(char32_t key) {
     case 'p':
       state_.process_pane = !state_.process_pane;
       changed_ |= state_.process_pane && !level().processes;
+      return;
+    case 'm':
+      state_.memory_pane = state_.file.empty() && !state_.memory_pane;
+      state_.explanation.reset();
+      if (!state_.file.empty()) state_.message = "Only a running process's memory can be explained.";
       return;
     case ' ':
       state_.paused = state_.file.empty() && !state_.paused;

@@ -61,7 +61,9 @@ struct TopState {
   std::optional<Error> fault;  // Why the last refresh failed.
   bool paused = false;
   bool process_pane = true;
-  int page_rows = 10;  // How far Page Down goes; drawing sets it.
+  bool memory_pane = false;
+  std::optional<Result<wire::Explanation>> explanation;  // None until it has come.
+  int page_rows = 10;                                    // How far Page Down goes; drawing sets it.
 };
 
 class TopModel {
@@ -84,6 +86,9 @@ class TopModel {
   // The answer to the last request.
   void receive(Result<wire::ViewReply> reply);
   std::optional<Export> take_export() { return std::exchange(export_, std::nullopt); }
+
+  // The process that the memory pane is about; 0 if it is hidden, or there is no one process.
+  uint32_t explained_pid() const;
 
   TopState& state() { return state_; }
 

@@ -13,7 +13,7 @@ constexpr Glossary kKeyHelp = {{"Up Down j k", "Move; also PgUp, PgDn, Home and 
                                {"Enter, Esc", "Open a process, a site's stacks or a stack; go back"},
                                {"s S", "Sort by live, live-count, growth, alloc, alloc-count or rate"},
                                {"g G", "Group by site, function, file, stack, type or process"},
-                               {"Tab, p", "Switch between sites and processes; show the process pane"},
+                               {"Tab, p, m", "Sites or processes; the process pane; the memory pane"},
                                {"/", "Filter by text"},
                                {"Space", "Pause or resume"},
                                {"e", "Export: folded stacks for *.folded, else pprof"},

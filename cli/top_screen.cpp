@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/choices.h"
+#include "cli/explain_report.h"
 #include "cli/source.h"
 #include "cli/top_pages.h"
 #include "cli/view_table.h"
@@ -62,6 +63,8 @@ class TopPainter {
     const auto& root = state_.levels.front().view;
     TextLine title("allocprof", Style::kAccent);
     if (!is_live_) title.add("  " + printable(base_name(state_.file)));
+    if (const auto kind = level_.query.selection().profile(); kind != wire::Selection::HEAP)
+      title.add(kind == wire::Selection::MAPPED ? "  mapped" : "  resident", Style::kAccent);
     if (root) title.add("  " + subject_text(root->summary()), Style::kBold);
     for (size_t i = 1; i < state_.levels.size(); ++i)
       title.add(" > ", Style::kDim).add(state_.levels[i].title, Style::kBold);
@@ -193,6 +196,11 @@ class TopPainter {
   TextLines pane(int height) const {
     const wire::Row* row = level_.selected();
     if (height < 10) return {};
+    if (state_.memory_pane) {
+      TextLines lines{rule("resident memory", "m: close")};
+      append(lines, explanation_pane(state_.explanation, size_.width, height - 5));
+      return lines;
+    }
     if (row && level_.view->by() == wire::BY_STACK)
       return stack_pane(*row, std::max(height / 2, height - level_.rows() - 1));
     if (state_.process_pane && level_.processes && level_.processes->rows_size() > 1 &&

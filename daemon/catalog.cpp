@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "bpf/page_events.h"
 
 namespace allocprof {
 
@@ -14,7 +15,7 @@ uint8_t Catalog::allocator_number(const std::string& name, runtimes::SizeRule re
     if (allocator_names_[number] == name && (real_size == nullptr || size_rules_[number] == real_size))
       return static_cast<uint8_t>(number);
   }
-  if (allocator_names_.size() >= AP_GATE_ALLOCATOR) return 0;
+  if (allocator_names_.size() >= AP_FROM_FAULT) return 0;
   size_rules_[allocator_names_.size()] = real_size;
   allocator_names_.push_back(name);
   return static_cast<uint8_t>(allocator_names_.size() - 1);

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "bpf/page_events.h"
 #include "bpf/sampling.h"
 #include "proto/collections.h"
 
@@ -108,13 +109,15 @@ bool Collectors::describe(Target& target, const ap_header& header, const stacks:
   frames_.clear();
   for (const stacks::UnwoundFrame& frame : sighting.unwound) frames_.push_back(frame.frame);
 
+  // What a collector maps or touches is counted nowhere else in those profiles.
+  const bool is_heap = !is_page_source(header.allocator);
   for (const Runtime& runtime : image.runtimes) {
     sighting.is_own = runtime.allocator == header.allocator;
-    if (!sighting.is_own && passes_through(sighting.unwound, runtime.carvers)) return false;
+    if (is_heap && !sighting.is_own && passes_through(sighting.unwound, runtime.carvers)) return false;
     if (runtime.decoder) runtime.decoder->describe(sighting);
   }
   pass_on_remarks(process, *target.image);
-  if (!sighting.is_counted) return false;
+  if (is_heap && !sighting.is_counted) return false;
   if (frames_.size() > stacks::kMaxStackDepth) {
     frames_.resize(stacks::kMaxStackDepth);
     frames_.push_back(stacks::kTruncatedFrame);

@@ -64,6 +64,13 @@ void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
       ->type_name("FILE")
       ->allow_extra_args(false)
       ->group("Advanced");
+  app.add_option("--record", recorder.profiles,
+                 "Which of the mapped and resident profiles to keep beside the heap")
+      ->delimiter(',')
+      ->transform(CLI::IsMember({"heap", "mapped", "resident"}, CLI::ignore_case).description(""))
+      ->type_name("PROFILE[,PROFILE]")
+      ->allow_extra_args(false)
+      ->group("Advanced");
   app.add_flag("--private", options.is_private)->group("");
   app.add_flag("--doctor", options.only_diagnose)->group("");
 }

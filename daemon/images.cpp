@@ -39,12 +39,14 @@ void Images::end(wire::Image& image, wire::Image::End how, uint64_t time) {
   image.set_end_unix_nanos(to_unix_nanos(time));
   lineage_.end(id);
   ledger_.end(id);
+  pages_.in_both(&heap::RangeLedger::end, id);
   ended_tallies_ += ledger_.tally_count(id);
 
   if (image.origin() == wire::Image::FORK) ended_heirs_.push_back(id);
   if (ended_heirs_.size() > limits_.ended_heirs) {
     const uint32_t oldest = ended_heirs_.front();
     ended_heirs_.pop_front();
+    pages_.in_both(&heap::RangeLedger::forget_inherited, oldest);
     if (ledger_.forget_inherited(oldest))
       add_note(images_.at(oldest), "The blocks that it inherited are no longer listed.");
   }
@@ -80,6 +82,7 @@ void Images::fold(uint32_t id) {
   const bool heir_has_ended = heir.end() != wire::Image::RUNNING && heir.id() != orphans_;
   ended_tallies_ -= ledger_.tally_count(id) + (heir_has_ended ? ledger_.tally_count(heir.id()) : 0);
   ledger_.fold(id, heir.id(), lineage_.has_children(id));
+  pages_.in_both(&heap::RangeLedger::fold, id, heir.id());
   ended_tallies_ += heir_has_ended ? ledger_.tally_count(heir.id()) : 0;
   lineage_.remove(id);
   images_.erase(id);
@@ -88,6 +91,7 @@ void Images::fold(uint32_t id) {
 void Images::discard(wire::Image& image) {
   const uint32_t id = image.id();
   ledger_.erase(id);
+  pages_.in_both(&heap::RangeLedger::erase, id);
   lineage_.remove(id);
   images_.erase(id);
 }

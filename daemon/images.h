@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "daemon/heap/ledger.h"
+#include "daemon/heap/page_ledger.h"
 #include "daemon/process/lineage.h"
 #include "proto/control.pb.h"
 
@@ -34,12 +35,14 @@ class Images {
   void discard(wire::Image& image);
 
   std::vector<wire::Image> all() const;  // By id.
+  heap::PageLedger& pages() { return pages_; }
 
  private:
   void fold(uint32_t id);
   uint32_t home_for_orphans();
 
   heap::Ledger& ledger_;
+  heap::PageLedger pages_;
   Limits limits_;
   process::Lineage lineage_;
   std::map<uint32_t, wire::Image> images_;

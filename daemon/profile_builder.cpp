@@ -65,6 +65,7 @@ proto::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Na
   profile.labels.insert(profile.labels.end(), snapshot.types.begin(), snapshot.types.end());
   profile.images = std::move(snapshot.images);
   profile.health = std::move(snapshot.health);
+  profile.pages = std::move(snapshot.pages);
   profile.start_unix_nanos = snapshot.start_unix_nanos;
   profile.time_unix_nanos = snapshot.time_unix_nanos;
   for (const std::string& warning : names.warnings) profile.health.add_warnings(printable(warning));

@@ -20,6 +20,7 @@ struct RecorderSnapshot {
   wire::Health health;
   int64_t start_unix_nanos = 0;
   int64_t time_unix_nanos = 0;
+  std::shared_ptr<const proto::PageProfiles> pages;
 };
 
 class ProfileBuilder {

@@ -7,7 +7,9 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "daemon/explain/explain.h"
 #include "daemon/mailbox.h"
+#include "daemon/page_recorder.h"
 #include "daemon/profile_builder.h"
 #include "daemon/targeting.h"
 
@@ -60,6 +62,7 @@ class Recorder::Parts {
         tracker_(*kernel_, modules_, targets_, prober_, throttle_, gate_, collectors_, ledger_),
         targeting_(*kernel_, modules_, targets_, tracker_, prober_, throttle_, gate_,
                    [this] { mailbox_.ring(); }),
+        pages_(*kernel_, targets_, tracker_, options.profiles),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
   Parts(const Parts&) = delete;
   Parts& operator=(const Parts&) = delete;
@@ -72,7 +75,24 @@ class Recorder::Parts {
     auto snapshot = mailbox_.call([this]() -> Result<RecorderSnapshot> { return take_snapshot(); });
     if (!snapshot) return fail(snapshot.error());
     note_resident_sizes(snapshot->images);
-    return builder_.build(std::move(*snapshot), stacks_.names());
+    proto::Profile profile = builder_.build(std::move(*snapshot), stacks_.names());
+    explain::note_other_growth(profile);
+    return profile;
+  }
+
+  Result<wire::Explanation> explain(Pid named) {
+    explain::Records records;
+    const auto pid = process::check_target(named);
+    if (!pid) return fail(pid.error());
+    auto snapshot = mailbox_.call([&]() -> Result<RecorderSnapshot> {
+      RecorderSnapshot all = take_snapshot();
+      const Target* target = targets_.find(*pid);
+      if (target != nullptr) records = {target->heap, all.ledger, targets_.pages().mapped};
+      return all;
+    });
+    if (!snapshot) return fail(snapshot.error());
+    snapshot->ledger = {};
+    return explain::explain(*pid, builder_.build(std::move(*snapshot), stacks_.names()), records);
   }
 
   Result<wire::Status> status() {
@@ -145,6 +165,7 @@ class Recorder::Parts {
     if (!targets_.all().empty()) throttle_.calibrate_once();
     if (++ticks_ % 4 != 0) return;
     targeting_.tick();
+    pages_.tick(now);
     prober_.release_unused(now);
     modules_.release_unused(now);
     catalog_.forget_closed_files();
@@ -153,8 +174,8 @@ class Recorder::Parts {
 
   wire::Health health() {
     constexpr std::array<const char*, AP_LOSS_KINDS> kReasons{
-        "allocations (ring full)",           "frees (ring full)",      "forks, execs and exits (ring full)",
-        "allocations (thread table full)",   "processes (table full)", "blocks of collectors (table full)"};
+        "allocations (ring full)",         "frees (ring full)",      "forks, execs and exits (ring full)",
+        "allocations (thread table full)", "processes (table full)", "blocks of collectors (table full)"};
     wire::Health health;
     const auto count = [&](const char* reason, uint64_t events) {
       if (events == 0) return;
@@ -197,7 +218,8 @@ class Recorder::Parts {
     auto images = visible_images();
     stacks_.flush();
     return {ledger_.snapshot(),       stacks_.nodes(), std::move(images), catalog_.allocator_names(),
-            collectors_.type_names(), health(),        started_at_,       to_unix_nanos(monotonic_nanos())};
+            collectors_.type_names(), health(),        started_at_,       to_unix_nanos(monotonic_nanos()),
+            pages_.snapshot()};
   }
 
   wire::Status take_status() {
@@ -252,6 +274,7 @@ class Recorder::Parts {
   GateKeeper gate_;
   Tracker tracker_;
   Targeting targeting_;
+  PageRecorder pages_;
   ProfileBuilder builder_;
   std::jthread thread_;
 };
@@ -269,6 +292,7 @@ Recorder::Recorder(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Recorder::~Recorder() = default;
 
 Result<proto::Profile> Recorder::profile() { return parts_->profile(); }
+Result<wire::Explanation> Recorder::explain(uint32_t pid) { return parts_->explain(pid); }
 Result<wire::Status> Recorder::status() { return parts_->status(); }
 Result<wire::AttachReply> Recorder::attach(const wire::AttachRequest& request) {
   return parts_->attach(request);

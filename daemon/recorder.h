@@ -16,6 +16,7 @@ struct RecorderOptions {
   size_t ring_bytes = size_t{16} << 20;
   size_t max_live_blocks = size_t{1} << 24;
   std::vector<std::string> only_files;
+  std::vector<std::string> profiles;  // Empty for the usual ones.
 };
 
 class Recorder final : public serve::Backend {
@@ -26,6 +27,7 @@ class Recorder final : public serve::Backend {
 
   Result<proto::Profile> profile() override;
   Result<wire::Status> status() override;
+  Result<wire::Explanation> explain(uint32_t pid) override;
   Result<wire::AttachReply> attach(const wire::AttachRequest& request) override;
   Result<wire::DetachReply> detach(const wire::DetachRequest& request) override;
 

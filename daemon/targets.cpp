@@ -81,6 +81,7 @@ Target& Targets::fork(Target& parent, Pid pid, uint32_t generation, bool shares_
     *child.space = *parent.space;
     image.set_before_attach_bytes(parent.image->before_attach_bytes());
     ledger_.fork(parent.heap, image.id(), time);
+    pages().in_both(&heap::RangeLedger::fork, parent.heap, image.id());
   }
   return child;
 }
@@ -91,7 +92,10 @@ void Targets::pass_on_heap(const Target& owner, uint64_t time) {
   uint32_t heir = 0;
   for (auto& [pid, other] : targets_) {
     if (&other == &owner || other.heap != owner.heap) continue;
-    if (heir == 0) ledger_.fork(owner.heap, heir = other.image->id(), time);
+    if (heir == 0) {
+      ledger_.fork(owner.heap, heir = other.image->id(), time);
+      pages().in_both(&heap::RangeLedger::fork, owner.heap, heir);
+    }
     other.heap = heir;
   }
 }

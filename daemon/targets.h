@@ -16,6 +16,7 @@ class Targets {
 
   Target* find(Pid pid);
   absl::node_hash_map<Pid, Target>& all() { return targets_; }
+  heap::PageLedger& pages() { return images_.pages(); }
   bool is_hidden(const Target& target) const;
 
   // For a process that is already running; /proc describes it.

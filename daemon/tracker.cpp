@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "bpf/sampling.h"
+#include "daemon/page_recorder.h"
 
 namespace allocprof {
 namespace {
@@ -91,6 +92,10 @@ void Tracker::handle(std::span<const std::byte> record) {
         ledger_.free(target->heap, gate_.allocator_of(*target, *header).value_or(0), event->address,
                      event->born_before);
       break;
+    case AP_RELEASE:
+      if (const auto* event = record_as<ap_release>(record))
+        record_release(targets_.pages(), target->heap, *event);
+      break;
     case AP_FORK:
       if (const auto* event = record_as<ap_fork>(record)) on_fork(*target, *event);
       break;
@@ -138,6 +143,11 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
       .diverted_returns = std::span(diverted).first(diverted_count)};
   std::ranges::copy(stack.registers, captured.registers.begin());
 
+  if (is_page_source(event.header.allocator)) {
+    heap::Allocation pages{.address = event.block.address, .size = event.block.size};
+    collectors_.describe(target, event.header, &captured, pages);
+    return record_pages(targets_.pages(), target.heap, event, pages.site.stack);
+  }
   const ap_block& block = event.block;
   const auto allocator = gate_.allocator_of(target, event.header);
   const uint64_t real_size = allocator ? real_size_of(target, *allocator, block) : 0;

@@ -2,7 +2,7 @@ find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(CLI11 REQUIRED)
 
-set(schemas control requests pprof evidence)
+set(schemas control explain requests pprof evidence)
 foreach(schema ${schemas})
   set(stem ${ALLOCPROF_GENERATED_DIR}/proto/${schema})
   add_custom_command(OUTPUT ${stem}.pb.cc ${stem}.pb.h

@@ -13,6 +13,7 @@
 #include "proto/evidence_file.h"
 #include "proto/fields.h"
 #include "proto/gzip.h"
+#include "proto/page_profiles.h"
 #include "proto/pprof.pb.h"
 #include "proto/profile_file.h"
 
@@ -69,7 +70,11 @@ class PprofReader {
     }
     const std::string& evidence = file_.extras().evidence();
     damaged_ = damaged_ || (!evidence.empty() && !unpack_evidence(evidence, profile_));
+    damaged_ |= file_.kind() >= kKindNames.size();
     if (damaged_) return fail("it is damaged: its tables do not agree");
+    profile_.kind = static_cast<Kind>(file_.kind());
+    profile_.pages =
+        saved_page_profiles(std::move(*file_.mutable_mapped()), std::move(*file_.mutable_resident()));
     profile_.time_unix_nanos = std::max<int64_t>(file_.time_nanos(), 0);
     profile_.sample_bytes = file_.period() > 1 ? file_.period() : 0;
     if (!file_.has_extras()) describe_foreign();

@@ -7,6 +7,7 @@
 #include "proto/evidence_file.h"
 #include "proto/exports.h"
 #include "proto/gzip.h"
+#include "proto/page_profiles.h"
 #include "proto/pprof.pb.h"
 #include "proto/profile_file.h"
 #include "proto/sites.h"
@@ -38,7 +39,9 @@ class PprofWriter {
     }
     write_symbols();
     write_header(default_type);
+    file_.set_kind(static_cast<uint32_t>(profile_.kind));
     file_.AppendToString(&bytes_);
+    bytes_ += encode_page_profiles(profile_, scope_.selection());
     return std::move(bytes_);
   }
 
@@ -201,6 +204,8 @@ class PprofWriter {
     file_.set_time_nanos(profile_.time_unix_nanos);
     file_.set_default_sample_type(intern(default_type));
     file_.add_comment(intern(summary.exact() ? "allocprof: exact" : "allocprof: not exact"));
+    if (profile_.kind != Kind::kHeap)
+      file_.add_comment(intern("profile: " + std::string(name_of(profile_.kind))));
     for (const std::string& warning : summary.warnings()) file_.add_comment(intern("warning: " + warning));
     for (const std::string& note : summary.notes()) file_.add_comment(intern("note: " + note));
 

@@ -98,6 +98,10 @@ struct TimelinePoint {
 };
 constexpr size_t kMaxTimelinePoints = 1024;
 
+// What a profile's samples measure; numbered as wire::Selection::Kind.
+enum class Kind : uint8_t { kHeap, kMapped, kResident };
+class PageProfiles;
+
 struct Profile {
   std::shared_ptr<const Symbols> symbols = std::make_shared<Symbols>();
   std::vector<StackNode> stacks{StackNode{}};
@@ -111,6 +115,8 @@ struct Profile {
   int64_t time_unix_nanos = 0;
   int64_t start_unix_nanos = 0;  // When capture began.
   uint64_t sample_bytes = 0;     // The largest mean interval in use; 0 is every allocation.
+  Kind kind = Kind::kHeap;
+  std::shared_ptr<const PageProfiles> pages;  // The other kinds, beside a heap; may be null.
 };
 
 }  // namespace allocprof::proto

@@ -4,10 +4,15 @@
 
 #include <algorithm>
 
+#include "proto/page_profiles.h"
+
 namespace allocprof::proto {
 
 Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selection) {
+  if (!is_of_kind(profile, selection))
+    return fail("that cannot be shown for this --profile; use 'top' or 'export'");
   Scope scope;
+  scope.selection_ = selection;
   scope.profile_ = &profile;
   const bool whole = selection.pids().empty() && selection.trees().empty() && selection.images().empty();
   scope.with_ended_ = selection.with_ended();

@@ -39,6 +39,7 @@ class Scope {
   const Profile& profile() const { return *profile_; }
   // The selected images, in the profile's order.
   const std::vector<const wire::Image*>& images() const { return images_; }
+  const wire::Selection& selection() const { return selection_; }
   bool is_whole() const { return unlisted_.selected; }
 
  private:
@@ -46,6 +47,7 @@ class Scope {
   void select_trees(std::vector<uint32_t> roots);
 
   const Profile* profile_ = nullptr;
+  wire::Selection selection_;
   absl::flat_hash_map<uint32_t, Member> members_;
   Member unlisted_;
   std::vector<const wire::Image*> images_;

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "daemon/capture/attach_calls.h"
+#include "daemon/capture/page_programs.h"
 
 namespace allocprof::capture {
 namespace {
@@ -101,6 +102,11 @@ Result<> Sideband::open_feeds(int thread, bool children, std::vector<Fd>& events
       return fail_errno("cannot redirect a perf event");
     }
     events.push_back(std::move(*event));
+    // One event serves a thread on every CPU.
+    if (fault_program_ < 0 || (thread > 0 && &buffer != &buffers_.front())) continue;
+    auto faults = open_fault_event(fault_program_, thread, thread > 0 ? -1 : buffer.cpu, children);
+    if (!faults) return fail(faults.error());
+    events.push_back(std::move(*faults));
   }
   return {};
 }

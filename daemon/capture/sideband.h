@@ -38,6 +38,9 @@ class Sideband {
   Result<> watch(uint32_t thread, bool children, std::vector<Fd>& events) const;
   Result<> watch_everything(std::vector<Fd>& events) const;
 
+  // Whatever is watched from now on also runs this kernel program at its page faults.
+  void run_at_faults(int program) { fault_program_ = program; }
+
   std::vector<int> descriptors() const;
   size_t cpu_count() const { return buffers_.size(); }
   std::vector<SidebandRecord> drain();  // In time order.
@@ -52,6 +55,7 @@ class Sideband {
 
   std::vector<Buffer> buffers_;
   size_t buffer_bytes_ = 0;
+  int fault_program_ = -1;
 };
 
 }  // namespace allocprof::capture

@@ -1,1 +1,1 @@
-allocprof_library(heap absl::flat_hash_map)
+allocprof_library(heap absl::flat_hash_map absl::btree)

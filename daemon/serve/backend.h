@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/result.h"
+#include "proto/explain.pb.h"
 #include "proto/profile.h"
 
 namespace allocprof::serve {
@@ -13,6 +14,9 @@ class Backend {
   // Everything up to now, symbolized, ended images included.
   virtual Result<proto::Profile> profile() = 0;
   virtual Result<wire::Status> status() = 0;
+  virtual Result<wire::Explanation> explain(uint32_t /*pid*/) {
+    return fail("this server sees no processes");
+  }
   virtual Result<wire::AttachReply> attach(const wire::AttachRequest& request) = 0;
   virtual Result<wire::DetachReply> detach(const wire::DetachRequest& request) = 0;
 };

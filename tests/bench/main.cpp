@@ -17,6 +17,7 @@ Suites all_suites() {
   add_lineage_suites(suites);
   add_gate_suites(suites);
   add_machine_suites(suites);
+  add_page_suites(suites);
   return suites;
 }
 

@@ -1,0 +1,26 @@
+// What the programs below the allocator send: see pages.bpf.c.
+#pragma once
+
+#include "bpf/events.h"
+
+// In place of an allocator's number in an ap_allocation.
+enum ap_page_source { AP_FROM_FAULT = 251, AP_FROM_BRK, AP_FROM_MMAP, AP_FROM_MREMAP };
+
+static inline int is_page_source(__u8 allocator) {
+  return allocator >= AP_FROM_FAULT && allocator <= AP_FROM_MREMAP;
+}
+
+enum {
+  AP_RELEASE = 48,       // The kind of an ap_release.
+  AP_PAGE_SAMPLING = 32  // One small page in this many is taken, and every huge page.
+};
+
+// A range has lost its contents. Its first `moved_length` bytes now lie at `moved_to`.
+struct ap_release {
+  struct ap_header header;
+  __u64 address;
+  __u64 length;
+  __u64 moved_to;
+  __u64 moved_length;
+  __u64 stays_mapped;
+};

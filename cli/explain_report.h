@@ -1,0 +1,31 @@
+// Where a process's resident memory is, for people.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "cli/text_line.h"
+#include "proto/explain.pb.h"
+
+namespace allocprof::cli {
+
+// Indexed by kind.
+constexpr std::array<std::string_view, wire::Explanation::Part::Kind_ARRAYSIZE> kPartNames{
+    "live heap",
+    "heap from before the attach",
+    "rounding",
+    "free pages that could be returned",
+    "free space pinned by live blocks",
+    "collector heaps",
+    "direct mappings",
+    "stacks",
+    "static data",
+    "files",
+    "unexplained"};
+
+TextLines explanation_report(const wire::Explanation& explanation, int width);
+// The largest parts and the advice, in at most `height` lines.
+TextLines explanation_pane(const std::optional<Result<wire::Explanation>>& explanation, int width,
+                           int height);
+
+}  // namespace allocprof::cli

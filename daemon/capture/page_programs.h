@@ -1,0 +1,33 @@
+// The kernel programs below the allocator. They share the ring and the table of processes with the others.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "daemon/capture/programs.h"
+
+struct pages_bpf;
+
+namespace allocprof::capture {
+
+class PagePrograms {
+ public:
+  // Mappings are reported from now on; faults only through open_fault_event().
+  static Result<std::unique_ptr<PagePrograms>> load(const Programs& core, bool mappings, bool faults);
+  int fault_program() const;
+
+ private:
+  using Skeleton = std::unique_ptr<pages_bpf, void (*)(pages_bpf*)>;
+  explicit PagePrograms(Skeleton skeleton) : skeleton_(std::move(skeleton)) {}
+
+  Skeleton skeleton_;
+  std::vector<Fd> links_;
+};
+
+// Before Linux 6.4 every page fault takes the lock on the mappings, and so would pass our tracepoints.
+bool faults_bypass_mapping_lock();
+
+// Runs `program` at the faults of `thread` and of its heirs, or with a thread of -1 at all those on `cpu`.
+Result<Fd> open_fault_event(int program, int thread, int cpu, bool children);
+
+}  // namespace allocprof::capture

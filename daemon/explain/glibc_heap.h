@@ -1,0 +1,42 @@
+// Reads which chunks of a glibc heap are in use from the heap itself, so that this is known whatever was
+// sampled and whenever the attach came. The process runs on meanwhile, and its bytes are not trusted.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "daemon/explain/range_set.h"
+#include "daemon/process/page_map.h"
+
+namespace allocprof::explain {
+
+// The size field that precedes each block.
+constexpr uint64_t kChunkHeaderBytes = 8;
+
+class GlibcHeapReader {
+ public:
+  struct Heap {
+    uint64_t end = 0;
+    std::optional<RangeSet> used;  // None if its chunks do not add up, as when it changed under us.
+  };
+
+  GlibcHeapReader(const process::PageMap& memory, const RangeSet& resident)
+      : memory_(memory), resident_(resident) {}
+
+  // The chunks in use between these addresses, if they hold a heap.
+  std::optional<RangeSet> walk(uint64_t start, uint64_t end);
+  // A thread's arena or a chunk with a mapping of its own, if one starts at this page and ends by `limit`.
+  std::optional<Heap> heap_at(uint64_t start, uint64_t limit);
+
+ private:
+  std::optional<RangeSet> walk_from(uint64_t chunk, uint64_t start, uint64_t end, size_t& chunks);
+  // 0 if it is not resident.
+  uint64_t word(uint64_t address);
+
+  const process::PageMap& memory_;
+  const RangeSet& resident_;
+  uint64_t page_address_ = 0;
+  std::array<uint64_t, process::kPageSize / 8> page_{};
+};
+
+}  // namespace allocprof::explain

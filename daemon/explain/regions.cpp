@@ -1,0 +1,123 @@
+#include "daemon/explain/regions.h"
+
+#include "daemon/explain/glibc_heap.h"
+#include "proto/wrappers.h"
+
+namespace allocprof::explain {
+namespace {
+
+using process::Area;
+
+bool mentions(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != text.npos; });
+}
+
+// What a mapping is for, by the frames from the system call up to the program's own code.
+Use use_of_stack(uint32_t stack, proto::SiteFinder& sites) {
+  google::protobuf::RepeatedPtrField<wire::Frame> frames;
+  sites.append_frames(stack, frames);
+  for (const wire::Frame& frame : frames) {
+    const std::string& name = frame.function();
+    if (frame.module() == "libjvm.so" || name.starts_with("runtime.") || name.starts_with("caml_") ||
+        name.starts_with("core.internal.gc.") || name.starts_with("_PyObject_Arena")) {
+      return Use::kCollector;
+    }
+    for (const char* family : {"je_", "_rjem_", "mi_", "_mi_", "tcmalloc::"}) {
+      if (name.starts_with(family)) return Use::kHeap;
+    }
+    if (!frame.wrapper() && !proto::is_system_library(frame.module())) break;
+    if (mentions(name, {"pthread_create"})) return Use::kStack;
+    if (frame.module().starts_with("ld-")) return Use::kStaticData;
+    if (mentions(frame.module(), {"malloc"}) ||
+        mentions(name, {"malloc", "calloc", "realloc", "memalign", "operator new"})) {
+      return Use::kHeap;
+    }
+  }
+  return Use::kMapping;
+}
+
+class RegionFinder {
+ public:
+  RegionFinder(const Survey& survey, proto::SiteFinder& sites)
+      : survey_(survey), sites_(sites), glibc_(survey.memory, survey.resident) {}
+
+  std::vector<Region> find() && {
+    const std::vector<Area>& areas = survey_.areas;
+    // A heap can span several areas: after a fork the kernel no longer merges them.
+    std::vector<uint64_t> run_ends(areas.size());
+    for (size_t at = areas.size(); at-- > 0;) {
+      const bool continues = at + 1 < areas.size() && areas[at + 1].start == areas[at].end &&
+                             areas[at + 1].is_accessible && !areas[at + 1].is_file &&
+                             areas[at + 1].name == areas[at].name;
+      run_ends[at] = continues ? run_ends[at + 1] : areas[at].end;
+    }
+    uint64_t done = 0;
+    for (size_t at = 0; at < areas.size(); at++) {
+      const Area& area = areas[at];
+      if (area.is_file || area.end <= done) continue;
+      done = std::max(done, area.start);
+      if (auto used = area.name == "[heap]" ? glibc_.walk(done, run_ends[at]) : std::nullopt) {
+        done = regions_.emplace_back(Region{done, run_ends[at], Use::kHeap, 0, std::move(used)}).end;
+      }
+      const Use usual = usual_use(area, at > 0 ? &areas[at - 1] : nullptr);
+      while (survey_.resident.bytes_in(done, area.end) > 0)
+        done = regions_.emplace_back(region_at(done, area.end, run_ends[at], usual)).end;
+    }
+    return std::move(regions_);
+  }
+
+ private:
+  static Use usual_use(const Area& area, const Area* below) {
+    constexpr uint64_t kLargestGuard = 64 << 10;
+    if (area.name == "[stack]") return Use::kStack;
+    if (area.name == "[heap]") return Use::kHeap;
+    if (below == nullptr || below->end != area.start) return Use::kUnknown;
+    if (below->is_file) return below->anonymous_bytes > 0 ? Use::kStaticData : Use::kUnknown;
+    return !below->is_accessible && below->end - below->start <= kLargestGuard ? Use::kStack : Use::kUnknown;
+  }
+
+  Region region_at(uint64_t start, uint64_t area_end, uint64_t run_end, Use usual) {
+    Region region{start, area_end, usual};
+    const auto later = survey_.mapped.upper_bound(start);
+    const bool was_seen = later != survey_.mapped.begin() && std::prev(later)->second.end > start;
+    if (was_seen) {
+      region.stack = std::prev(later)->second.stack;
+      region.end = std::min(area_end, std::prev(later)->second.end);
+      const auto [known, is_new] = uses_.try_emplace(region.stack);
+      if (is_new) known->second = use_of_stack(region.stack, sites_);
+      region.use = known->second;
+    } else if (later != survey_.mapped.end()) {
+      region.end = std::min(area_end, later->first);
+    }
+    if (auto heap = glibc_.heap_at(start, run_end)) return {start, heap->end, Use::kHeap, 0, heap->used};
+    // The kernel merges neighbouring mappings, so one of glibc's may start at any page.
+    for (uint64_t page = start; !was_seen && pages_to_search_ > 0; pages_to_search_--) {
+      page = survey_.resident.next(page + process::kPageSize);
+      if (page >= region.end) break;
+      if (glibc_.heap_at(page, run_end)) region.end = page;
+    }
+    const auto blocks = blocks_between(survey_.blocks, start, region.end);
+    if (!blocks.empty()) region.use = blocks.front().is_collected ? Use::kCollector : Use::kHeap;
+    return region;
+  }
+
+  const Survey& survey_;
+  proto::SiteFinder& sites_;
+  GlibcHeapReader glibc_;
+  std::vector<Region> regions_;
+  absl::flat_hash_map<uint32_t, Use> uses_;
+  size_t pages_to_search_ = size_t{1} << 20;
+};
+
+}  // namespace
+
+std::span<const LiveBlock> blocks_between(std::span<const LiveBlock> blocks, uint64_t start, uint64_t end) {
+  return {std::ranges::lower_bound(blocks, start, {}, &LiveBlock::start),
+          std::ranges::lower_bound(blocks, end, {}, &LiveBlock::start)};
+}
+
+std::vector<Region> find_regions(const Survey& survey, proto::SiteFinder& sites) {
+  return RegionFinder(survey, sites).find();
+}
+
+}  // namespace allocprof::explain
