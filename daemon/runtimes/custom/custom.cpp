@@ -42,6 +42,7 @@ std::vector<std::string> near_matches(const binary::ElfFile& file, const std::st
     if (nearest.size() > kMaxSuggestions) nearest.erase(std::prev(nearest.end()));
   });
   std::vector<std::string> names;
+  names.reserve(nearest.size());
   for (const auto& [distance, name] : nearest) names.push_back(name);
   return names;
 }
