@@ -13,8 +13,8 @@ constexpr std::array<std::string_view, wire::Grouping_ARRAYSIZE> kGroupingNames{
     "site", "function", "file", "stack", "type", "process"};
 constexpr std::array<std::string_view, wire::Order_ARRAYSIZE> kOrderNames{"live",  "live-count",  "growth",
                                                                           "alloc", "alloc-count", "rate"};
-constexpr std::array<std::string_view, wire::ExportRequest::Format_ARRAYSIZE> kFormatNames{"pprof", "folded",
-                                                                                           "profilegc"};
+constexpr std::array<std::string_view, wire::ExportRequest::Format_ARRAYSIZE> kFormatNames{
+    "pprof", "folded", "profilegc", "speedscope", "html"};
 
 // Safe for a value that a newer daemon or a damaged file supplies.
 template <size_t N>
@@ -24,6 +24,9 @@ constexpr std::string_view name_of(const std::array<std::string_view, N>& names,
 
 inline wire::ExportRequest::Format format_for(std::string_view path) {
   if (path.ends_with("profilegc.log")) return wire::ExportRequest::PROFILEGC;
+  if (path.ends_with(".html") || path.ends_with(".htm")) return wire::ExportRequest::HTML;
+  if (path.ends_with(".speedscope.json") || path.ends_with(".speedscope"))
+    return wire::ExportRequest::SPEEDSCOPE;
   const bool folded = path.ends_with(".folded") || path.ends_with(".collapsed");
   return folded ? wire::ExportRequest::FOLDED : wire::ExportRequest::PPROF;
 }

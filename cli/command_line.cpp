@@ -232,8 +232,9 @@ class CommandLine {
     add_daemon_flags(top);
 
     CLI::App& save =
-        add_command("export", "Write a profile as pprof or as folded stacks",
+        add_command("export", "Write a profile as pprof, a flame graph page, folded stacks or speedscope",
                     "  sudo allocprof export -o heap.pb.gz && go tool pprof -top heap.pb.gz\n"
+                    "  allocprof export after.pb.gz --base before.pb.gz -o change.html\n"
                     "  allocprof export heap.pb.gz --format folded --sort alloc -o - | flamegraph.pl",
                     export_command);
     add_source(save);
@@ -241,7 +242,14 @@ class CommandLine {
     add_choice(save, "--format", "FORMAT", kFormatNames, options_.format);
     add_choice(save, "--sort", "FIGURE", kOrderNames, options_.order);
     save.get_option("--sort")->description("The figure to show: live, live-count, alloc or alloc-count");
+    add_path(save, "--base", "FILE", "Colour a page's frames by their change since this profile",
+             options_.base);
     save.callback([this] {
+      if (!options_.base.empty() &&
+          options_.format.value_or(format_for(options_.output)) != wire::ExportRequest::HTML) {
+        throw CLI::ValidationError("--base",
+                                   "only a page shows a change; use -o FILE.html, or 'allocprof diff'");
+      }
       if (options_.order == wire::GROWTH || options_.order == wire::RATE) {
         throw CLI::ValidationError("--sort", "an export is of one moment, so it has no growth or rate");
       }

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "cli/choices.h"
+#include "cli/compared_page.h"
 #include "cli/invoker.h"
 #include "cli/json.h"
 #include "cli/private_daemon.h"
@@ -60,7 +61,8 @@ Result<int> export_command(const Options& options) {
   }
   const auto source = Source::open(options.file, options.socket);
   if (!source) return fail(source.error());
-  const auto file = (*source)->export_file(request);
+  const auto file = options.base.empty() ? (*source)->export_file(request)
+                                         : export_compared_page(**source, request, options.base);
   if (!file) return fail(file.error());
   if (auto saved = output->commit(file->contents()); !saved) return fail(saved.error());
   print_quietly(caveat_lines(file->summary(), output_width(STDERR_FILENO)));

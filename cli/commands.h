@@ -14,6 +14,7 @@ struct Options {
   std::string socket;
   std::string file;  // Empty for the daemon.
   std::string output;
+  std::string base;  // The file that an exported page compares with.
   bool json = false;
   bool once = false;
 

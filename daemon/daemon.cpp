@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "daemon/capture/features.h"
 #include "daemon/config.h"
+#include "daemon/serve/http_server.h"
 #include "daemon/serve/socket_server.h"
 #include "proto/flags.h"
 #include "proto/profile_file.h"
@@ -95,6 +96,8 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
   const std::string socket = proto::socket_path(options.socket);
   const auto server = serve::SocketServer::listen(socket);
   if (!server) return fail(server.error());
+  const auto http = options.http.address.host.empty() ? nullptr : serve::HttpServer::listen(options.http);
+  if (!http) return fail(http.error());
   if (auto started = Recorder::start(options.recorder)) {
     recorder = std::move(*started);
   } else {
@@ -104,13 +107,16 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
   const auto attached = recorder->set_rules(settings->rules);
   if (!attached) return fail(attached.error());
   (*server)->start(*recorder);
+  if (*http) (*http)->start(*recorder);
   if (!options.is_private) {
     // Whatever the log level: scripts wait for this line. It comes first since a path could hold the word.
     log.set_level(spdlog::level::info);
-    log.info("ready: profiling {} process{}; socket {}", attached->pids_size(),
-             attached->pids_size() == 1 ? "" : "es", socket);
+    log.info("ready: profiling {} process{}; socket {}{}", attached->pids_size(),
+             attached->pids_size() == 1 ? "" : "es", socket, *http ? "; " + (*http)->url() : "");
     log.set_level(spdlog::level::from_str(options.log_level));
   }
+  if (*http && !(*http)->is_loopback())
+    log.warn("HTTP is not encrypted, so the token crosses the network as it is; use a tunnel or a TLS proxy");
   for (const std::string& warning : attached->warnings()) log.warn("{}", warning);
 
   while (wait_for_signal(signals, output ? recorder->finished_descriptor() : -1) == SIGHUP &&

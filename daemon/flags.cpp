@@ -75,6 +75,26 @@ void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
   app.add_flag("--doctor", options.only_diagnose)->group("");
 }
 
+void add_http_flags(CLI::App& app, serve::HttpOptions& http) {
+  const auto set_address = [&http](const std::string& text) {
+    const auto address = serve::parse_listen_address(text);
+    if (!address) throw CLI::ValidationError("--listen", address.error().message);
+    http.address = *address;
+  };
+  app.add_option_function<std::string>(
+         "--listen", set_address, "Serve a live page, pprof and metrics; on loopback if HOST is left out")
+      ->type_name("HOST:PORT")
+      ->group("HTTP");
+  app.add_option("--token-file", http.token_file, "Holds the token that clients must send; mode 600")
+      ->type_name("FILE")
+      ->group("HTTP");
+  app.add_option("--allow-host", http.allowed_hosts,
+                 "A name that clients may use for this machine (repeatable)")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->group("HTTP");
+}
+
 void describe_program(CLI::App& app, DaemonOptions& options) {
   app.name("allocprofd")
       ->description("Profiles the allocations of running processes, and answers `allocprof`.");
@@ -82,6 +102,7 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
   app.set_version_flag("--version", "allocprofd " ALLOCPROF_VERSION);
   proto::add_target_flags(app, *options.attach.mutable_targets());
   proto::add_capture_flags(app, *options.attach.mutable_capture());
+  add_http_flags(app, options.http);
   add_daemon_flags(app, options);
   app.final_callback([&] {
     constexpr size_t kExactRingBytes = size_t{128} << 20;

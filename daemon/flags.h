@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "daemon/recorder.h"
+#include "daemon/serve/http_access.h"
 
 namespace allocprof {
 
 struct DaemonOptions {
   wire::AttachRequest attach;
   RecorderOptions recorder;
+  serve::HttpOptions http;  // Off while its host is empty.
   std::string socket;
   std::string output;
   std::string config;

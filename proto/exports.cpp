@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "proto/channel.h"
+#include "proto/page.h"
 #include "proto/profile_file.h"
 #include "proto/profilegc.h"
+#include "proto/speedscope.h"
 #include "proto/summary.h"
 #include "proto/tally.h"
 
@@ -65,6 +67,23 @@ Result<std::string> encode_folded(const Scope& scope, const Measure& measure) {
   return text;
 }
 
+Result<std::string> encode_as(const wire::ExportRequest& request, const Scope& scope, const Measure& measure,
+                              const Scope* base) {
+  const std::string_view chosen = request.has_measure() ? measure.sample_type : "";
+  switch (request.format()) {
+    case wire::ExportRequest::FOLDED:
+      return encode_folded(scope, measure);
+    case wire::ExportRequest::PROFILEGC:
+      return encode_profilegc(scope);
+    case wire::ExportRequest::SPEEDSCOPE:
+      return encode_speedscope(scope, measure.sample_type, measure.amount, measure.figure);
+    case wire::ExportRequest::HTML:
+      return encode_page(scope, {.metric = chosen, .base = base});
+    default:
+      return encode_pprof(scope, chosen);
+  }
+}
+
 }  // namespace
 
 int64_t round_unbiased(double value, uint64_t key) {
@@ -74,7 +93,8 @@ int64_t round_unbiased(double value, uint64_t key) {
   return static_cast<int64_t>(whole) + (value - whole > threshold ? 1 : 0);
 }
 
-Result<wire::ExportReply> export_profile(const Profile& profile, const wire::ExportRequest& request) {
+Result<wire::ExportReply> export_profile(const Profile& profile, const wire::ExportRequest& request,
+                                         const Scope* base) {
   if (!wire::ExportRequest::Format_IsValid(request.format())) {
     return fail("this allocprofd does not know that format; restart it from the same release as allocprof");
   }
@@ -82,10 +102,7 @@ Result<wire::ExportReply> export_profile(const Profile& profile, const wire::Exp
   if (!scope) return fail(scope.error());
   const auto measure = measure_of(request.measure());
   if (!measure) return fail(measure.error());
-  auto contents = request.format() == wire::ExportRequest::PROFILEGC ? encode_profilegc(*scope)
-                  : request.format() == wire::ExportRequest::FOLDED
-                      ? encode_folded(*scope, *measure)
-                      : encode_pprof(*scope, request.has_measure() ? measure->sample_type : "");
+  auto contents = encode_as(request, *scope, *measure, base);
   if (!contents) return fail(contents.error());
   wire::ExportReply reply;
   reply.set_contents(std::move(*contents));

@@ -7,7 +7,11 @@
 
 namespace allocprof::proto {
 
-Result<wire::ExportReply> export_profile(const Profile& profile, const wire::ExportRequest& request);
+class Scope;
+
+// A page shows the change since `base`, if there is one.
+Result<wire::ExportReply> export_profile(const Profile& profile, const wire::ExportRequest& request,
+                                         const Scope* base = nullptr);
 
 // Rounds up with the probability of the fraction, decided by `key`. Sums are then unbiased, whole numbers
 // stay as they are, and a counter that only grows never falls between two exports.

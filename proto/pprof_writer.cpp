@@ -28,7 +28,7 @@ class PprofWriter {
     intern("");
   }
 
-  std::string write(std::string_view default_type) && {
+  std::string write(std::string_view default_type, int64_t duration_nanos) && {
     for (const Sample& sample : profile_.samples) {
       const auto [allocator, holder] = scope_.share(sample);
       const bool allocated = allocator && !sample.allocated.empty();
@@ -40,6 +40,7 @@ class PprofWriter {
     write_symbols();
     write_header(default_type);
     file_.set_kind(static_cast<uint32_t>(profile_.kind));
+    file_.set_duration_nanos(duration_nanos);
     file_.AppendToString(&bytes_);
     bytes_ += encode_page_profiles(profile_, scope_.selection());
     return std::move(bytes_);
@@ -242,8 +243,8 @@ class PprofWriter {
 
 }  // namespace
 
-Result<std::string> encode_pprof(const Scope& scope, std::string_view default_type) {
-  return gzip(PprofWriter(scope).write(default_type));
+Result<std::string> encode_pprof(const Scope& scope, std::string_view default_type, int64_t duration_nanos) {
+  return gzip(PprofWriter(scope).write(default_type, duration_nanos));
 }
 
 Result<std::string> encode_pprof(const Profile& profile) {

@@ -8,6 +8,7 @@
 #include "proto/exports.h"
 #include "proto/profile_file.h"
 #include "proto/viewer.h"
+#include "tests/system/support/web.h"
 
 namespace allocprof::proto {
 namespace {
@@ -65,6 +66,22 @@ void report(const char* name, int runs, Work work) {
   fmt::print("  {:28}{:8.0f} ms\n", name, times[times.size() / 2]);
 }
 
+// From the start of Chromium to its exit after a screenshot; a blank page shows what the browser alone takes.
+void measure_page(const Profile& profile) {
+  wire::ExportRequest request;
+  request.set_format(wire::ExportRequest::HTML);
+  Result<wire::ExportReply> page;
+  report("export html", 1, [&] { return page = export_profile(profile, request); });
+  const test::TempDir folder;
+  for (const bool blank : {true, false}) {
+    test::write_file(folder / "page.html", blank ? "<p>blank" : page->contents());
+    report(blank ? "open a blank page" : "open the page", 3, [&] {
+      return std::optional(
+          test::chromium({"--screenshot=" + folder / "page.png", "file://" + folder / "page.html"}));
+    });
+  }
+}
+
 void measure(uint32_t stacks) {
   Profile profile = synthetic_profile(stacks);
   fmt::print("{} stacks of {} frames\n", stacks, kFrames);
@@ -87,6 +104,7 @@ void measure(uint32_t stacks) {
   wire::ExportRequest folded;
   folded.set_format(wire::ExportRequest::FOLDED);
   report("export folded", 1, [&] { return export_profile(profile, folded); });
+  measure_page(profile);
 }
 
 }  // namespace

@@ -1,0 +1,37 @@
+#include "cli/compared_page.h"
+
+#include "proto/exports.h"
+#include "proto/profile_file.h"
+#include "proto/scope.h"
+
+namespace allocprof::cli {
+namespace {
+
+// The baseline is here and the source may be a daemon, so the two meet here, each already cut to the
+// selection.
+Result<proto::Profile> selected_profile(Source& source, wire::ExportRequest request) {
+  request.set_format(wire::ExportRequest::PPROF);
+  return source.export_file(request).and_then(
+      [](const wire::ExportReply& file) { return proto::decode_pprof(file.contents()); });
+}
+
+}  // namespace
+
+Result<wire::ExportReply> export_compared_page(Source& source, const wire::ExportRequest& request,
+                                               const std::string& base) {
+  const auto before = proto::read_profile(base).and_then([&](proto::Profile&& profile) {
+    return selected_profile(*Source::of_profile(std::move(profile)), request);
+  });
+  if (!before) return fail("--base: " + before.error().message, before.error().code);
+  const auto after = selected_profile(source, request);
+  if (!after) return fail(after.error());
+
+  wire::ExportRequest whole = request;
+  whole.clear_selection();
+  whole.mutable_selection()->set_with_ended(true);
+  return proto::Scope::create(*before, whole.selection()).and_then([&](const proto::Scope& scope) {
+    return proto::export_profile(*after, whole, &scope);
+  });
+}
+
+}  // namespace allocprof::cli

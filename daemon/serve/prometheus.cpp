@@ -1,0 +1,114 @@
+#include "daemon/serve/prometheus.h"
+
+#include <absl/strings/str_replace.h>
+#include <fmt/format.h>
+
+#include <cmath>
+#include <map>
+
+#include "base/text.h"
+#include "proto/json_text.h"
+#include "proto/summary.h"
+
+namespace allocprof::serve {
+namespace {
+
+class Exposition {
+ public:
+  void declare(std::string_view name, std::string_view help) {
+    name_ = fmt::format("allocprof_{}", name);
+    text_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name_, help,
+                         name.ends_with("_total") ? "counter" : "gauge");
+  }
+
+  void add_labelled(std::string_view label, std::string_view text, double value) {
+    text_ += fmt::format("{}{{{}=\"{}\"}} {}\n", name_, label,
+                         absl::StrReplaceAll(printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}), value);
+  }
+
+  template <class Number>
+  void add(std::string_view name, Number value, std::string_view help) {
+    declare(name, help);
+    text_ += fmt::format("{} {}\n", name_, value);
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string name_;
+  std::string text_;
+};
+
+void add_heap_metrics(const proto::Scope& scope, Exposition& metrics) {
+  proto::Amount allocated, live, unknown;
+  for (const proto::Sample& sample : scope.profile().samples) {
+    const auto [allocator, holder] = scope.share(sample);
+    if (allocator) allocated += sample.allocated;
+    if (holder) live += sample.live;
+    if (holder) unknown += sample.unknown;
+  }
+  metrics.add("live_bytes", std::round(live.bytes), "Allocated and not yet freed.");
+  metrics.add("live_error_bytes", std::round(proto::to_figure(live, false).error_bytes()),
+              "Half the width of the 95% interval of the live bytes.");
+  metrics.add("live_objects", std::round(live.objects), "Blocks allocated and not yet freed.");
+  metrics.add("unknown_bytes", std::round(unknown.bytes), "In blocks whose free may have been missed.");
+  metrics.add("allocated_bytes_total", std::round(allocated.bytes), "Allocated since the attach.");
+  metrics.add("allocations_total", std::round(allocated.objects), "Allocations since the attach.");
+}
+
+std::string target_json(const wire::Image& image, std::string_view host) {
+  const std::string pid = std::to_string(image.pid());
+  const std::map<std::string_view, std::string_view> labels{
+      {"pid", pid},
+      {"comm", image.comm()},
+      {"service_name", image.unit().empty() ? image.comm() : image.unit()},
+      {"unit", image.unit()},
+      {"container", image.container()},
+      {"__meta_allocprof_cgroup", image.cgroup()}};
+  std::string json =
+      fmt::format(R"({{"targets":[{}],"labels":{{"__param_pid":"{}")", proto::json_string(host), pid);
+  for (const auto& [name, value] : labels) {
+    if (!value.empty()) json += fmt::format(",\"{}\":{}", name, proto::json_string(value));
+  }
+  return json + "}}";
+}
+
+}  // namespace
+
+std::string metrics_text(const proto::Scope& scope, const wire::Status& status) {
+  Exposition metrics;
+  add_heap_metrics(scope, metrics);
+  const wire::Summary summary = proto::summarize(scope);
+  metrics.add("resident_bytes", summary.rss_bytes(),
+              "The sum of the resident sizes of the running processes.");
+  metrics.add("processes", summary.running(), "Running processes that are profiled.");
+  metrics.add("exact", summary.exact() ? 1 : 0, "1 if nothing was sampled, lost or left uncovered.");
+  metrics.add("warnings", summary.warnings_size(),
+              "Reasons why figures may be wrong; allocprof top lists them.");
+  metrics.add("coverage_ratio", summary.coverage(),
+              "The lowest share of time that a process was under probes.");
+  metrics.add("overhead_ratio", summary.overhead_percent() / 100, "The cores that probes have cost lately.");
+  if (!scope.is_whole()) return metrics.text();
+
+  const wire::Health& health = scope.profile().health;
+  metrics.add("events_lost_total", health.lost_events(), "Events lost for any reason.");
+  metrics.declare("events_dropped_total", "Events lost, by reason.");
+  for (const auto& [reason, count] : std::map(health.losses().begin(), health.losses().end()))
+    metrics.add_labelled("reason", reason, static_cast<double>(count));
+  metrics.add("start_time_seconds", status.start_unix_nanos() / 1'000'000'000,
+              "When capture began, in Unix time.");
+  metrics.declare("build_info", "The daemon's version.");
+  metrics.add_labelled("version", status.version(), 1);
+  return metrics.text();
+}
+
+std::string targets_json(const wire::Status& status, std::string_view host) {
+  std::vector<const wire::Image*> covered;
+  for (const wire::Image& image : status.processes()) {
+    if (!image.allocators().empty()) covered.push_back(&image);
+  }
+  return proto::json_list(covered, [&](const wire::Image* image) { return target_json(*image, host); }) +
+         "\n";
+}
+
+}  // namespace allocprof::serve

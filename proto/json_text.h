@@ -1,0 +1,29 @@
+// For JSON that is too large to build as a document first.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/text.h"
+
+namespace allocprof::proto {
+
+// Quoted, printable, and safe inside an HTML script element.
+inline std::string json_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char byte : printable(text)) {
+    if (byte == '"' || byte == '\\') quoted += '\\';
+    quoted += byte == '<' ? std::string_view("\\u003c") : std::string_view(&byte, 1);
+  }
+  return quoted + '"';
+}
+
+// `write` gives the JSON of one item.
+template <class Items, class Write>
+std::string json_list(const Items& items, Write write) {
+  std::string list = "[";
+  for (const auto& item : items) list.append(list.size() > 1 ? "," : "").append(write(item));
+  return list + ']';
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,103 @@
+#include "proto/page.h"
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include "base/units.h"
+#include "proto/json_text.h"
+#include "proto/lineage.h"
+#include "proto/page_stacks.h"
+#include "proto/summary.h"
+
+extern "C" const char allocprof_page_template[];
+
+namespace allocprof::proto {
+namespace {
+
+std::string page_subject(const wire::Summary& summary) {
+  if (!summary.has_subject())
+    return summary.processes() > 1 ? fmt::format("{} processes", summary.processes()) : "";
+  return fmt::format("{} ({}){}", summary.subject().comm(), summary.subject().pid(),
+                     summary.processes() > 1 ? fmt::format(" and {} more", summary.processes() - 1) : "");
+}
+
+std::string page_state(const wire::Image& image) {
+  if (image.oom_killed()) return "OOM-killed";
+  if (image.end() == wire::Image::RUNNING) return "running";
+  if (image.end() == wire::Image::EXECUTED) return "exec";
+  if (image.end() == wire::Image::DETACHED) return "detached";
+  if (!image.has_wait_status()) return "exit";
+  const int status = image.wait_status();
+  return WIFSIGNALED(status) ? fmt::format("signal {}", WTERMSIG(status))
+                             : fmt::format("exit {}", WEXITSTATUS(status));
+}
+
+std::string page_size(const wire::Figure& figure) {
+  return (figure.estimated() ? "~" : "") + format_size(figure.bytes());
+}
+
+Result<std::string> page_processes(const Scope& scope) {
+  wire::Selection selection;
+  for (const wire::Image* image : scope.images()) selection.add_images(image->id());
+  return lineage(scope.profile(), selection).map([&](const wire::Lineage& tree) {
+    return json_list(tree.nodes(), [&](const wire::Lineage::Node& node) {
+      const wire::Image& image = node.image();
+      return fmt::format(
+          R"({{"id":{},"depth":{},"pid":{},"command":{},"state":"{}","live":"{}","allocated":"{}"}})",
+          image.id(), node.depth(), image.pid(),
+          json_string(image.command_line().empty() ? image.comm() : image.command_line()), page_state(image),
+          scope.member(image.id()).holds ? page_size(node.live()) : "", page_size(node.allocated()));
+    });
+  });
+}
+
+std::string page_timeline(const Profile& profile) {
+  return json_list(profile.timeline, [&](const TimelinePoint& point) {
+    const double nanos =
+        static_cast<double>(point.unix_nanos) - static_cast<double>(profile.start_unix_nanos);
+    return fmt::format("[{:.3f},{},{}]", std::max(nanos, 0.0) / 1e9, point.live_bytes, point.rss_bytes);
+  });
+}
+
+std::string_view opening_metric(const Scope& scope) {
+  for (const Sample& sample : scope.profile().samples) {
+    if (sample.live.bytes > 0 && scope.share(sample).holder) return "inuse_space";
+  }
+  return "alloc_space";
+}
+
+}  // namespace
+
+Result<std::string> encode_page_data(const Scope& scope, const PageOptions& options) {
+  const auto stacks = pack_stacks(scope, options.base);
+  if (!stacks) return fail(stacks.error());
+  const auto processes = page_processes(scope);
+  if (!processes) return fail(processes.error());
+  wire::Summary summary = summarize(scope);
+  bool is_windowed = summary.coverage() < 1;
+  if (options.base) {
+    const wire::Summary before = summarize(*options.base);
+    for (const std::string& warning : before.warnings()) summary.add_warnings("baseline: " + warning);
+    summary.set_exact(summary.exact() && before.exact());
+    is_windowed |= before.coverage() < 1;
+  }
+  const bool picks_metric = options.metric.empty() && !options.is_served && !options.base;
+  const std::string_view metric = options.metric.empty() ? "inuse_space" : options.metric;
+  return fmt::format(
+      R"({{"subject":{},"exact":{},"is_windowed":{},"sample_bytes":{},"elapsed_seconds":{},"time_unix_millis":{},)"
+      R"("warnings":{},"notes":{},"metric":{},"has_base":{},"is_served":{},"timeline":{},"processes":{},"stacks":{}}})",
+      json_string(page_subject(summary)), summary.exact(), is_windowed, summary.sample_bytes(),
+      summary.elapsed_seconds(), summary.time_unix_nanos() / 1'000'000,
+      json_list(summary.warnings(), json_string), json_list(summary.notes(), json_string),
+      json_string(picks_metric ? opening_metric(scope) : metric), options.base != nullptr, options.is_served,
+      page_timeline(scope.profile()), *processes, *stacks);
+}
+
+Result<std::string> encode_page(const Scope& scope, const PageOptions& options) {
+  return encode_page_data(scope, options).map([](const std::string& data) {
+    return fmt::format("{}<script id=\"data\" type=\"application/json\">{}</script>\n",
+                       static_cast<const char*>(allocprof_page_template), data);
+  });
+}
+
+}  // namespace allocprof::proto

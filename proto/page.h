@@ -1,0 +1,18 @@
+// A profile as one HTML file that needs nothing else. Its sources are in proto/page.
+#pragma once
+
+#include "proto/scope.h"
+
+namespace allocprof::proto {
+
+struct PageOptions {
+  std::string_view metric;      // The pprof sample type to open on; empty for live bytes, if there are any.
+  const Scope* base = nullptr;  // Frames are coloured by their change since this.
+  bool is_served = false;       // The page keeps fetching page.json from beside itself.
+};
+
+Result<std::string> encode_page(const Scope& scope, const PageOptions& options);
+// The JSON inside the page.
+Result<std::string> encode_page_data(const Scope& scope, const PageOptions& options);
+
+}  // namespace allocprof::proto

@@ -1,0 +1,67 @@
+// Draws a tree from TreeBuilder with d3-flame-graph.
+"use strict";
+
+const errorBar = (variance) => 1.96 * Math.sqrt(variance);
+
+// The change since the baseline; 0 if sampling could explain it.
+function clearChange(node) {
+  const change = node.current - node.before;
+  return Math.abs(change) > errorBar(node.variance + node.varianceBefore) ? change : 0;
+}
+
+function frameColour(node, view) {
+  if (node.isMatch) return "#d98cf0";
+  if (view.hasBase) {
+    const share = clearChange(node) / Math.max(node.current, node.before);
+    if (!share) return "#e2e2e2";
+    return share > 0 ? d3.interpolateRgb("#fbd9d5", "#f0685b")(share) : d3.interpolateRgb("#d5e4fa", "#5b97e8")(-share);
+  }
+  if (node.isRest || node.depth === 0) return "#e2e2e2";
+  let hash = 0;
+  for (const letter of node.name) hash = (hash * 31 + letter.codePointAt(0)) % 9973;
+  const dimmed = view.isSearching && !node.matched;
+  return `hsl(${14 + (hash % 38)}, ${dimmed ? 25 : 90}%, ${(dimmed ? 80 : 66) + (hash % 11)}%)`;
+}
+
+function figureText(value, variance, view) {
+  const text = view.metric.bytes ? sizeText : countText;
+  const error = errorBar(variance);
+  return error >= 1 ? `~${text(value)} ±${text(error)}` : `${view.isWindowed && value ? "~" : ""}${text(value)}`;
+}
+
+function frameFigures(node, root, view) {
+  const figure = `${figureText(node.current, node.variance, view)} ${view.metric.noun}`;
+  const share = node === root ? "" : `, ${percentText(node.current, root.current)} of all`;
+  if (!view.hasBase) return figure + share;
+  const change = node.current - node.before;
+  const size = figureText(Math.abs(change), node.variance + node.varianceBefore, view);
+  const verdict = change ? `${change > 0 ? "up" : "down"} ${size}` : "unchanged";
+  return `${figure}${share}; ${verdict} from ${figureText(node.before, node.varianceBefore, view)}`;
+}
+
+function pathTo(node) {
+  const path = [];
+  for (let at = node.isRest ? node.parent : node; at.parent; at = at.parent) path.unshift(at.name);
+  return path;
+}
+
+function drawFlame({ root, focus }, view, onZoom) {
+  const describe = (node) =>
+    byId("details").replaceChildren(element("div", node.name), element("div", frameFigures(node, root, view), "note"));
+  describe(focus);
+  const holder = byId("flame");
+  if (!root.width) return holder.replaceChildren(element("p", "Nothing to show for this metric.", "note"));
+  const chart = flamegraph.default()
+    .width(holder.clientWidth)
+    .inverted(true) // Its word for growing downwards.
+    .transitionDuration(0)
+    .getName((drawn) => drawn.data.name)
+    .getValue((item) => (item.data ?? item).width)
+    .setColorMapper((drawn) => frameColour(drawn.data, view))
+    .setLabelHandler((drawn) => `${drawn.data.name}\n${frameFigures(drawn.data, root, view)}`)
+    .onHover((drawn) => describe(drawn.data))
+    .onClick((drawn) => onZoom(pathTo(drawn.data)));
+  const graph = document.createElement("div");
+  d3.select(graph).datum(root).call(chart).on("mouseleave", () => describe(focus));
+  holder.replaceChildren(graph);
+}

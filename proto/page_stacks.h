@@ -1,0 +1,18 @@
+// Stacks and their figures, packed for the page; proto/page/stacks.js unpacks them.
+#pragma once
+
+#include "proto/scope.h"
+
+namespace allocprof::proto {
+
+// What a browser can still hold, counting every frame of every stack.
+constexpr size_t kMaxPageFrames = 100'000'000;
+
+// A JSON object. `names` has each function's name once, which is what matches a stack with its baseline.
+// `groups` are sets of image ids. `bytes` is the base64 of varints; for each stack:
+//   the number of outer frames shared with the stack before; the number of others; the name of each;
+//   the number of rows; and for each row: kind (1 for live, plus 2 for the baseline), the group that
+//   allocated or holds it, objects, bytes, and the standard deviation of the bytes.
+Result<std::string> pack_stacks(const Scope& scope, const Scope* base);
+
+}  // namespace allocprof::proto

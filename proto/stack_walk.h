@@ -1,0 +1,21 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "proto/profile.h"
+
+namespace allocprof::proto {
+
+// Replaces `functions` with those of `stack`, root first, inlined ones included.
+inline void list_functions(const Profile& profile, uint32_t stack, std::vector<uint32_t>& functions) {
+  functions.clear();
+  for (uint32_t node = stack; node != 0; node = profile.stacks[node].caller) {
+    for (const Line& line : profile.symbols->locations[profile.stacks[node].location].lines) {
+      functions.push_back(line.function);
+    }
+  }
+  std::ranges::reverse(functions);
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,2 @@
+allocprof_unit_test(web allocprof_serve system_support)
+add_dependencies(web_test allocprof)
