@@ -63,5 +63,10 @@ function drawFlame({ root, focus }, view, onZoom) {
     .onClick((drawn) => onZoom(pathTo(drawn.data)));
   const graph = document.createElement("div");
   d3.select(graph).datum(root).call(chart).on("mouseleave", () => describe(focus));
+  // The library animates new frames in whatever its duration, which would make a live page flicker.
+  const frames = d3.select(graph).selectAll("g");
+  frames.interrupt().selectAll("*").interrupt();
+  frames.select("rect").attr("width", (drawn) => (drawn.x1 - drawn.x0) * chart.width());
+  frames.select("div").text((drawn) => drawn.data.name);
   holder.replaceChildren(graph);
 }

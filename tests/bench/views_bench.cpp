@@ -1,4 +1,4 @@
-// Times views and exports of a synthetic profile: views_bench [STACKS...]
+// Times views and exports of a synthetic profile: views_bench [--page] [STACKS...]
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -82,9 +82,10 @@ void measure_page(const Profile& profile) {
   }
 }
 
-void measure(uint32_t stacks) {
+void measure(uint32_t stacks, bool page) {
   Profile profile = synthetic_profile(stacks);
   fmt::print("{} stacks of {} frames\n", stacks, kFrames);
+  if (page) return measure_page(profile);
   for (const wire::Grouping by : {wire::BY_SITE, wire::BY_STACK}) {
     wire::ViewRequest request;
     for (const wire::Grouping part : {by, wire::BY_PROCESS}) {
@@ -104,16 +105,16 @@ void measure(uint32_t stacks) {
   wire::ExportRequest folded;
   folded.set_format(wire::ExportRequest::FOLDED);
   report("export folded", 1, [&] { return export_profile(profile, folded); });
-  measure_page(profile);
 }
 
 }  // namespace
 }  // namespace allocprof::proto
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> counts = argc > 1 ? std::vector<std::string>(argv + 1, argv + argc)
-                                                   : std::vector<std::string>{"100000", "1000000"};
-  for (const std::string& count : counts) allocprof::proto::measure(std::stoi(count));
+  std::vector<std::string> counts(argv + 1, argv + argc);
+  const bool page = std::erase(counts, "--page") > 0;
+  if (counts.empty()) counts = {"100000", "1000000"};
+  for (const std::string& count : counts) allocprof::proto::measure(std::stoi(count), page);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "views_bench: %s\n", error.what());
   return 1;

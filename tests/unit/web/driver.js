@@ -6,7 +6,7 @@ const frames = () => [...document.querySelectorAll("#flame g")];
 const frame = (name) => frames().find((g) => g.getAttribute("name") === name);
 const text = (id) => document.getElementById(id).textContent;
 const colour = (name) => frame(name).querySelector("rect").getAttribute("fill");
-const percentWidth = (g) => Math.round((100 * g.getAttribute("width")) / frames()[0].getAttribute("width"));
+const percentWidth = (g) => Math.round((100 * g.firstChild.getBBox().width) / document.getElementById("flame").clientWidth);
 const click = (target) => target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
 const press = (id) => document.getElementById(id).click();
 const processRows = () => [...document.querySelectorAll("#processes tr")];
