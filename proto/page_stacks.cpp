@@ -57,7 +57,7 @@ class StackPacker {
     uint32_t stack = 0;
     uint32_t kind = 0;
     uint32_t group = 0;
-    const Amount* amount = nullptr;
+    Amount amount;
   };
 
   // By stack: neighbours in the stack table tend to share their callers.
@@ -71,10 +71,10 @@ class StackPacker {
     for (const Sample& sample : scope.profile().samples) {
       const auto [allocator, holder] = scope.share(sample);
       if (allocator && !sample.allocated.empty())
-        rows.push_back({sample.stack, kind, group_of({sample.image}), &sample.allocated});
+        rows.push_back({sample.stack, kind, group_of({sample.image}), scope.sized(sample.allocated)});
       if (!holder || sample.live.empty()) continue;
       const uint32_t group = sample.holders == 0 ? group_of({sample.image}) : holder_groups[sample.holders];
-      rows.push_back({sample.stack, kind | kLive, group, &sample.live});
+      rows.push_back({sample.stack, kind | kLive, group, scope.sized(sample.live)});
     }
     std::ranges::sort(rows, {}, &Row::stack);
     return rows;
@@ -102,9 +102,9 @@ class StackPacker {
       put(row.kind);
       put(row.group);
       const uint64_t key = combine_keys(row.stack, ++row_count_);
-      for (const double figure : {row.amount->objects, row.amount->bytes})
+      for (const double figure : {row.amount.objects, row.amount.bytes})
         put(std::max<int64_t>(round_unbiased(figure, key), 0));
-      put(round_unbiased(std::round(std::sqrt(std::max(row.amount->variance, 0.0))), key));
+      put(round_unbiased(std::round(std::sqrt(std::max(row.amount.variance, 0.0))), key));
     }
     previous_ = frames;
     frame_count_ += frames.size();

@@ -68,8 +68,9 @@ Profile change_between(const Scope& earlier, const Scope& later) {
       Sample& sum = sums.sum_for(sample, scope->profile());
       // Earlier allocations are among the later ones, so their error cancels; that of live blocks may not.
       const Amount &made = sample.allocated, &live = sample.live;
-      if (allocator) sum.allocated += {sign * made.objects, sign * made.bytes, sign * made.variance};
-      if (holder) sum.live += {sign * live.objects, sign * live.bytes, live.variance};
+      if (allocator)
+        sum.allocated += {sign * made.objects, sign * made.bytes, sign * made.variance, sign * made.waste};
+      if (holder) sum.live += {sign * live.objects, sign * live.bytes, live.variance, sign * live.waste};
       if (holder && scope == &later) sum.unknown += sample.unknown;
     }
   }

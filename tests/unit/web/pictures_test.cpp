@@ -112,16 +112,16 @@ TEST_F(Pictures, NamesStayTextAndNarrowFramesAppearOnZooming) {
   const std::string name = R"x(</script><!--<img src=x onerror="errors.push(1)">'\&amp;é)x";
   ProfileBuilder shop;
   shop.image(0, 100, name, wire::Image::ATTACH).add_gaps(name);
-  shop.sample(1, {name, "main"}, blocks(1, 0x1p40), blocks(1, 0x1p40));
+  shop.sample(1, {name, "main"}, blocks(1, 0x1p40), {1, 0x1p39, 0, 0x1p39});
   shop.sample(1, {"speck", "small", "main"}, blocks(1, 8), blocks(1, 8));
-  const Json seen = browse({saved(shop.profile)}, R"(
+  const Json seen = browse({saved(shop.profile), "--size", "real"}, R"(
     seen.linked = picture(); press("reset"); seen.whole = picture(); seen.total = hover("all");
     seen.texts = [text("subject"), text("remarks"), text("processes"), document.title];
     seen.images = document.images.length;)",
                            "#zoom=main&zoom=small");
   EXPECT_EQ(seen["linked"], (Json{"all 0 100%", "main 1 100%", "small 2 100%", "speck 3 100%"}));
   EXPECT_EQ(seen["whole"], (Json{name + " 2 100%", "all 0 100%", "main 1 100%"}));
-  EXPECT_EQ(seen["total"], "1.00 TiB live");
+  EXPECT_EQ(seen["total"], "1.00 TiB live") << "half requested, and half waste";
   for (const std::string text : seen["texts"]) EXPECT_THAT(text, HasSubstr(name));
   EXPECT_EQ(seen["images"], 0);
 }
