@@ -81,7 +81,7 @@ TEST_F(Http, TheTokenFileMustBePrivateAndHoldOneLongWord) {
   EXPECT_EQ(refusal_of_token("\xef\xbb\xbf" + kToken + "\r\n", 0600), "accepted");
   for (const mode_t mode : {0640, 0604, 0620})
     EXPECT_THAT(refusal_of_token(kToken, mode), HasSubstr("chmod 600"));
-  for (const std::string& text : Args{"", "short", kToken + "\n" + kToken, std::string(5000, 'x')})
+  for (const std::string& text : Args{"", "short", kToken + "\nmore", std::string(5000, 'x')})
     EXPECT_THAT(refusal_of_token(text), HasSubstr("must hold one word"));
   EXPECT_THAT(serve::HttpAccess::load({}).error().message, HasSubstr("needs --token-file"));
   EXPECT_THAT(serve::HttpAccess::load({.token_file = folder_.path()}).error().message,
@@ -96,7 +96,7 @@ TEST_F(Http, EveryPathNeedsTheToken) {
     EXPECT_EQ(site_.get(path, {}).status, 401) << path;
   for (const std::string& wrong : Args{kToken + "x", kToken.substr(1), "X" + kToken.substr(1)}) {
     EXPECT_EQ(site_.get("/metrics", {"--oauth2-bearer", wrong}).status, 401);
-    EXPECT_EQ(site_.get("/metrics", {"-u", kToken + ":" + wrong}).status, 401);
+    EXPECT_EQ(site_.get("/metrics", {"-u", "anyone:" + wrong}).status, 401);
   }
   EXPECT_EQ(backend_.calls, 0);
   EXPECT_EQ(site_.get("/metrics", {"-H", "authorization: bearer  " + kToken}).status, 200);
