@@ -29,6 +29,7 @@ Result<wire::ExportReply> export_compared_page(Source& source, const wire::Expor
   wire::ExportRequest whole = request;
   whole.clear_selection();
   whole.mutable_selection()->set_with_ended(true);
+  whole.mutable_selection()->set_profile(request.selection().profile());
   whole.mutable_selection()->set_real_sizes(request.selection().real_sizes());
   return proto::Scope::create(*before, whole.selection()).and_then([&](const proto::Scope& scope) {
     return proto::export_profile(*after, whole, &scope);

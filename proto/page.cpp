@@ -38,6 +38,7 @@ std::string page_size(const wire::Figure& figure) {
 
 Result<std::string> page_processes(const Scope& scope) {
   wire::Selection selection;
+  selection.set_profile(scope.selection().profile());
   selection.set_real_sizes(scope.has_real_sizes());
   for (const wire::Image* image : scope.images()) selection.add_images(image->id());
   return lineage(scope.profile(), selection).map([&](const wire::Lineage& tree) {

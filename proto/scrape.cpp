@@ -13,6 +13,7 @@ class StackSums {
   explicit StackSums(const Scope& scope) : profile_(scope.profile()) {
     profile_.samples.clear();
     profile_.images.clear();
+    profile_.pages = nullptr;
     for (const wire::Image* image : scope.images()) profile_.images.push_back(*image);
     profile_.sample_bytes = summarize(scope).sample_bytes();
   }
