@@ -42,6 +42,20 @@ Result<> Catalog::add_collector(const runtimes::Collector& collector, capture::P
   return {};
 }
 
+std::shared_ptr<const capture::ProbeSet> Catalog::lighten(const Entry& entry) {
+  if (std::ranges::all_of(*entry.collectors, [](const auto& one) { return one.light_points.empty(); }))
+    return nullptr;
+  capture::ProbeSet set = *entry.set;
+  std::erase_if(set.probes, [](const capture::Probe& probe) { return probe.collector != nullptr; });
+  for (runtimes::Collector collector : *entry.collectors) {
+    if (!collector.light_points.empty()) collector.points = collector.light_points;
+    if (!add_collector(collector, set)) return nullptr;
+  }
+  set.probes.shrink_to_fit();
+  set.allocators = entry.set->allocators;
+  return std::make_shared<const capture::ProbeSet>(std::move(set));
+}
+
 void Catalog::forget_ended_images() {
   for (const auto& [object, programs] : collector_programs_) {
     if (programs) (*programs)->forget_ended_images(programs_);
@@ -78,6 +92,7 @@ Catalog::Entry Catalog::examine(const process::Module& module) {
   if (set.allocators.empty()) return entry;
   entry.collectors = std::make_shared<const std::vector<runtimes::Collector>>(std::move(findings.collectors));
   entry.set = std::make_shared<const capture::ProbeSet>(std::move(set));
+  entry.light_set = lighten(entry);
   return entry;
 }
 

@@ -21,6 +21,9 @@ class Catalog {
     std::vector<std::string> gaps;
     std::shared_ptr<const std::vector<runtimes::Collector>> collectors;  // Those in `set`; may be null.
     std::string pools;  // Those that were looked for in it.
+    std::shared_ptr<const capture::ProbeSet> light_set;  // With the collectors' light points; may be null.
+
+    auto set_for(bool is_adaptive) const { return is_adaptive && light_set ? light_set : set; }
   };
 
   // If `only_files` is not empty, no other file is probed.
@@ -47,6 +50,7 @@ class Catalog {
  private:
   Entry examine(const process::Module& module);
   Result<> add_collector(const runtimes::Collector& collector, capture::ProbeSet& set);
+  std::shared_ptr<const capture::ProbeSet> lighten(const Entry& entry);
   bool is_allowed(const capture::FileIdentity& identity);
 
   capture::Programs& programs_;

@@ -141,8 +141,10 @@ uint32_t Collectors::intern_type(const std::string& name) {
 void Collectors::on_message(Target& target, const ap_detail& detail, std::span<const std::byte> bytes) {
   runtimes::ProcessView process{target.pid, detail.header.tid, *target.space, stacks_};
   runtimes::Message message{process, detail.type, bytes};
-  for (const Runtime& runtime : runtimes_of(target).runtimes) {
-    if (runtime.decoder && runtime.allocator == detail.header.allocator) runtime.decoder->on_message(message);
+  for (Runtime& runtime : runtimes_of(target).runtimes) {
+    if (!runtime.decoder || runtime.allocator != detail.header.allocator) continue;
+    runtime.decoder->on_message(message);
+    runtime.watcher.obey(process, target, runtime.module, catalog_);
   }
   pass_on_remarks(process, *target.image);
 }
@@ -172,7 +174,7 @@ void Collectors::on_fork(Target& parent, const Target& child) {
   ImageRuntimes heir;
   for (const Runtime& runtime : runtimes_of(parent).runtimes) {
     heir.runtimes.push_back({runtime.module, runtime.allocator, runtime.carvers,
-                             runtime.decoder ? runtime.decoder->fork() : nullptr});
+                             runtime.decoder ? runtime.decoder->fork() : nullptr, runtime.watcher.fork()});
   }
   images_[child.image->id()] = std::move(heir);
 }

@@ -7,6 +7,7 @@
 #include "daemon/catalog.h"
 #include "daemon/runtimes/collector.h"
 #include "daemon/targets.h"
+#include "daemon/watcher.h"
 
 namespace allocprof {
 
@@ -31,6 +32,7 @@ class Collectors {
     uint8_t allocator = 0;
     std::vector<binary::AddressRange> carvers;  // In the process.
     std::unique_ptr<runtimes::Decoder> decoder;
+    Watcher watcher;
   };
   struct ImageRuntimes {
     int allocators_seen = 0;

@@ -151,7 +151,8 @@ void Prober::cover(Target& target, const std::shared_ptr<const process::Module>&
   const Catalog::Entry entry = catalog_.look_up(module);
   for (const std::string& gap : entry.gaps) add_gap(*target.image, gap);
   if (!entry.set || target.gate.stands_in_for(*module)) return;
-  const auto attachment = ensure_probes(target, entry.set, target.awaits_launch);
+  const auto attachment =
+      ensure_probes(target, entry.set_for(!target.policy->interval), target.awaits_launch);
   // It has ended, and made no call that the probes were meant to see.
   if (!attachment && attachment.error().code == ESRCH && mapped_at == 0) return;
   if (!attachment) {
@@ -177,7 +178,7 @@ void Prober::on_mapping(Target& target, const process::Mapping& mapping, uint64_
 }
 
 bool Prober::on_held_open(Target& target, const std::shared_ptr<const process::Module>& module) {
-  const SetPointer set = catalog_.look_up(module).set;
+  const SetPointer set = catalog_.look_up(module).set_for(!target.policy->interval);
   // A failure is reported if the file is then mapped.
   if (set && (target.awaits_launch || !target.gate.will_stand_in_for(*module)))
     (void)ensure_probes(target, set, true);

@@ -22,7 +22,7 @@ constexpr Words kWrapperPrefixes = {
     "_d_", "core.internal.", "core.memory.", "core.lifetime.", "core.thread.", "core.exception.", "core.gc.",
     "rt.", "_aa", "object.", "std.", "_DThn16_4core", "_DTi16_D4core",
     // OCaml, Ruby and Go
-    "caml_", "ruby_x", "objspace_x", "runtime.",
+    "caml_", "Stdlib.", "Camlinternal", "camlStdlib", "camlCamlinternal", "ruby_x", "objspace_x", "runtime.",
     // Stand-ins for frames
     "[truncated]"};
 

@@ -54,6 +54,11 @@ ProbePrograms CollectorPrograms::probe_programs() const {
   return {fd("on_entry"), fd("on_return"), fd("on_linked_entry"), fd("on_session")};
 }
 
+int CollectorPrograms::watch_program() const {
+  const bpf_program* program = bpf_object__find_program_by_name(object_.get(), "on_watched_write");
+  return program != nullptr ? bpf_program__fd(program) : -1;
+}
+
 int CollectorPrograms::map_fd(const char* name) const {
   return bpf_object__find_map_fd_by_name(object_.get(), name);
 }

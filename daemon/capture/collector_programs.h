@@ -19,6 +19,7 @@ class CollectorPrograms {
                                                          std::span<const std::byte> bytes);
 
   ProbePrograms probe_programs() const;
+  int watch_program() const;  // Negative if it has none.
   Result<> add_probe(uint64_t key, const ap_collector_probe& probe);
   void remove_probe(uint64_t key);
   // Drops the tracked blocks of images that have ended or were detached.

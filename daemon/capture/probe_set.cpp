@@ -1,6 +1,7 @@
 #include "daemon/capture/probe_set.h"
 
 #include <algorithm>
+#include <map>
 
 namespace allocprof::capture {
 namespace {
@@ -89,15 +90,13 @@ std::vector<uint64_t> ProbeSet::semaphores(const std::vector<uint64_t>& offsets)
 
 std::vector<std::vector<Probe>> group_by_cookie(const std::vector<Probe>& probes) {
   std::vector<std::vector<Probe>> groups;
+  // A native OCaml program has thousands. The nth at an address in a page joins its programs' nth group.
+  std::map<std::pair<const CollectorPrograms*, uint64_t>, size_t> seen, group_numbers;
   for (const Probe& probe : probes) {
-    const auto clashes = [&](const Probe& other) {
-      return other.collector != probe.collector ||
-             ap_probe_key(0, other.file_offset) == ap_probe_key(0, probe.file_offset);
-    };
-    auto group =
-        std::ranges::find_if(groups, [&](const auto& some) { return std::ranges::none_of(some, clashes); });
-    if (group == groups.end()) group = groups.emplace(groups.end());
-    group->push_back(probe);
+    const size_t earlier = seen[{probe.collector.get(), ap_probe_key(0, probe.file_offset)}]++;
+    const auto [number, is_new] = group_numbers.try_emplace({probe.collector.get(), earlier}, groups.size());
+    if (is_new) groups.emplace_back();
+    groups[number->second].push_back(probe);
   }
   return groups;
 }

@@ -23,6 +23,10 @@ struct ProcessView {
   stacks::Stacks& stacks;
   std::vector<std::string> gaps;  // Sentences to add to its image.
   std::vector<std::string> notes;
+  // In answer to a message: put the watchpoints of the program `on_watched_write` on new random words of
+  // this range, or take out the breakpoints of these roles, a bit for each.
+  binary::AddressRange watch;
+  uint64_t retired_roles = 0;
 };
 
 // One allocation, on its way to the ledger.
@@ -74,6 +78,8 @@ struct Collector {
   std::string name;                   // The value of the `allocator` label.
   std::span<const std::byte> object;  // Its kernel programs.
   std::vector<CollectorPoint> points;
+  // If there are any, they stand in for `points` where the sampling interval is left to allocprof.
+  std::vector<CollectorPoint> light_points;
   std::array<uint64_t, AP_FILE_PARAMETERS> parameters{};
   // What another allocator gives to these functions is carved into blocks, and so is not counted.
   std::vector<binary::AddressRange> carvers;

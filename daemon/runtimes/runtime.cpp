@@ -2,6 +2,7 @@
 
 #include "daemon/runtimes/d/d.h"
 #include "daemon/runtimes/mallocs.h"
+#include "daemon/runtimes/ocaml/ocaml.h"
 #include "daemon/runtimes/otel/otel.h"
 #include "daemon/runtimes/uncovered/uncovered.h"
 
@@ -12,6 +13,7 @@ Findings recognise(const binary::ElfFile& file) {
       recognise_mallocs,
       recognise_otel,
       recognise_d,
+      recognise_ocaml,
       recognise_uncovered,
   };
   Findings findings;

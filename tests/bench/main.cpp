@@ -18,6 +18,7 @@ Suites all_suites() {
   add_gate_suites(suites);
   add_machine_suites(suites);
   add_page_suites(suites);
+  add_ocaml_suites(suites);
   return suites;
 }
 

@@ -39,5 +39,6 @@ void add_lineage_suites(Suites& suites);
 void add_gate_suites(Suites& suites);
 void add_machine_suites(Suites& suites);
 void add_page_suites(Suites& suites);
+void add_ocaml_suites(Suites& suites);
 
 }  // namespace allocprof::test

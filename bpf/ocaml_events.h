@@ -1,0 +1,78 @@
+// What the kernel programs for OCaml 4.13 and the daemon both read.
+#pragma once
+
+#include <linux/types.h>
+
+// A limit check is the jump to the collector that ends every small allocation. If it is taken, the block
+// comes into being where the program resumes.
+enum ap_ocaml_role {
+  AP_OCAML_NATIVE_CHECK =
+      1,                // Parameters: the descriptor's return address, and its count of blocks' address.
+  AP_OCAML_STUB_CHECK,  // In caml_allocN and its kin; the return address is on the stack.
+  AP_OCAML_NATIVE_RESUME,
+  AP_OCAML_C_CHECK,  // Parameters: see ap_ocaml_term.
+  AP_OCAML_C_RESUME,
+  AP_OCAML_INTERPRETER_LARGE,  // The interpreter calls caml_alloc_shr without saving its registers.
+  AP_OCAML_LAST_CHECK = AP_OCAML_INTERPRETER_LARGE,
+
+  AP_OCAML_LARGE,
+  AP_OCAML_UNMARSHALLING,
+  AP_OCAML_UNMARSHALLED,
+  AP_OCAML_BIGARRAY,
+  AP_OCAML_PROMOTED,
+  AP_OCAML_MINOR_HEAP_EMPTY,  // Parameter: whether the checks have no probes.
+  AP_OCAML_MARKED,
+  AP_OCAML_COMPACTING,
+};
+
+// At a check in C, the header that is about to be written is parameter 0 plus the terms in 1 and 2.
+// Registers are numbered as in instructions: rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8...
+static inline __u64 ap_ocaml_term(__u32 register_number, __u32 factor) {
+  return (__u64)factor << 32 | register_number;
+}
+
+// Addresses as linked, but for the two registers.
+enum ap_ocaml_parameter {
+  AP_OCAML_STATE,
+  AP_OCAML_HEAP_START,
+  AP_OCAML_CODE_BEGIN,  // The interpreter, or all native OCaml code.
+  AP_OCAML_CODE_END,
+  // Native programs.
+  AP_OCAML_DESCRIPTORS,
+  AP_OCAML_DESCRIPTORS_MASK,
+  AP_OCAML_FIRST_STUB,
+  AP_OCAML_LAST_STUB,
+  // Bytecode.
+  AP_OCAML_START_CODE,
+  AP_OCAML_CODE_SIZE,
+  AP_OCAML_EXE_NAME,
+  AP_OCAML_PC_REGISTER,
+  AP_OCAML_SP_REGISTER,
+};
+
+enum { AP_OCAML_STACK_BYTES = 16384, AP_OCAML_WATCHPOINTS = 4, AP_OCAML_PATH_BYTES = 4096 };
+
+// Followed by the bytes of the stack. A block that comes without one has that of the block before.
+struct ap_ocaml_stack {
+  __u64 pc;  // 0 before any OCaml code has run.
+  __u64 sp;
+  __u64 handler;         // Bytecode: the innermost exception handler's place on the stack.
+  __u16 in_interpreter;  // Bytecode: `pc` is the interpreter's own, and is not on the stack.
+  __u16 is_cut;
+  __u32 length;
+};
+
+// A block's type word is its tag or, with this, its place among those of a native allocation.
+enum { AP_OCAML_NATIVE_BLOCK = 256 };
+
+enum ap_ocaml_message {
+  AP_OCAML_PROGRAM = 1,     // ap_ocaml_range of the bytecode, then the name of its file
+  AP_OCAML_BIGARRAY_STACK,  // ap_ocaml_stack
+  AP_OCAML_MOVE_WATCHES,    // ap_ocaml_range of the minor heap
+  AP_OCAML_CHECKS_UNUSED,   // The watchpoints have taken over.
+};
+
+struct ap_ocaml_range {
+  __u64 start;
+  __u64 bytes;
+};

@@ -1,0 +1,245 @@
+// The layout of OCaml 4.13's runtime, and reporting its blocks with their stacks.
+#pragma once
+
+#include "bpf/ocaml_events.h"
+
+// Stacks go straight to the ring: a thread's storage cannot hold much over 4 KiB on every kernel.
+#define AP_EXTRA_BYTES 4096
+#include "bpf/collector.bpf.h"
+
+// Offsets in Caml_state.
+enum {
+  YOUNG_PTR = 8,
+  YOUNG_ALLOC_START = 48,
+  YOUNG_ALLOC_END = 56,
+  IN_MINOR_COLLECTION = 88,
+  STACK_HIGH = 144,
+  EXTERN_SP = 160,
+  TRAP_SP = 168,
+  TOP_OF_STACK = 200,
+  BOTTOM_OF_STACK = 208,
+  LAST_RETURN_ADDRESS = 216,
+};
+
+enum { COLOUR_BITS = 0x300, NO_SCAN_TAG = 251, STRING_TAG = 252, LARGEST_YOUNG_BYTES = 257 * 8 };
+enum space { YOUNG, OLD };
+
+// Indices into an image's `words`.
+enum {
+  PROGRAM_WAS_SENT,
+  LARGE_PC,
+  LARGE_SP,
+  STUCK_AT,     // Where the daemon was in the ring when waiting for it was given up.
+  WATCH_PROBE,  // The key of a probe in this runtime, for its parameters.
+  WATCH_BIAS,
+  WATCH_HITS,    // 0 until the watchpoints take over. Then it also counts hits that were of no use.
+  UNMARSHALLING  // The young block that is being filled with unmarshalled ones.
+};
+
+static __always_inline __u64 bytes_of(__u64 header) { return (header >> 10) * 8 + 8; }
+
+static __always_inline __u64 address_of(const struct hit* hit, enum ap_ocaml_parameter name) {
+  return hit->probe->file[name] + hit->bias;
+}
+
+static __always_inline __u64 variable(const struct hit* hit, enum ap_ocaml_parameter name) {
+  return read_user_word(address_of(hit, name));
+}
+
+static __always_inline bool is_bytecode(const struct hit* hit) {
+  return hit->probe->file[AP_OCAML_START_CODE];
+}
+
+static __always_inline bool is_in_code(const struct hit* hit, __u64 ip) {
+  return ip >= address_of(hit, AP_OCAML_CODE_BEGIN) && ip < address_of(hit, AP_OCAML_CODE_END);
+}
+
+// Not inlined, to keep the array out of callers' frames. The verifier rejects a computed offset into `regs`.
+static __noinline __u64 register_value(const struct pt_regs* regs, __u64 number) {
+  const __u64 by_number[16] = {regs->ax,  regs->cx,  regs->dx,  regs->bx, regs->sp,  regs->bp,
+                               regs->si,  regs->di,  regs->r8,  regs->r9, regs->r10, regs->r11,
+                               regs->r12, regs->r13, regs->r14, regs->r15};
+  barrier_var(number);
+  return by_number[number & 15];
+}
+
+// ---- Keeping pace with the daemon
+
+struct wait {
+  const struct ap_globals* all;
+  __u64 deadline;
+};
+
+static long has_room_or_no_time(__u32 index, struct wait* wait) {
+  (void)index;
+  return ring_is_below(wait->all, FULL_STACKS_BELOW) || bpf_ktime_get_ns() > wait->deadline;
+}
+
+// One collection can say more than the ring holds. A process that is to be counted whatever it costs waits
+// for room, unless the daemon has stopped reading.
+__noinline int await_room(void) {
+  enum { LONGEST_WAIT_NANOS = 1000000000 };
+  struct caller caller = {};
+  const struct ap_globals* all = get_globals();
+  if (!all || ring_is_below(all, FULL_STACKS_BELOW) || !find_caller(&caller)) return 0;
+  struct ap_heap* heap = find_heap(caller.process->generation);
+  if (!heap || (caller.process->settings.flags & AP_ADAPTIVE) || caller.process->settings.interval) return 0;
+  const __u64 position = bpf_ringbuf_query(&ring, BPF_RB_CONS_POS) + 1;
+  if (heap->words[STUCK_AT] == position) return 0;
+  struct wait wait = {all, bpf_ktime_get_ns() + LONGEST_WAIT_NANOS};
+  for (int round = 0; round < 4; round++) bpf_loop(1 << 23, has_room_or_no_time, &wait, 0);
+  heap->words[STUCK_AT] = position;
+  return 0;
+}
+
+// ---- Allocations
+
+// One allocating instruction or call, which may make many blocks. Global functions take no pointers within
+// structures, hence the plain numbers.
+struct origin {
+  __u64 state;  // Caml_state
+  struct ap_ocaml_stack stack;
+  __u32 allocator;
+  __u32 space;
+  __u32 is_bytecode;
+  __u32 stack_was_sent;
+};
+
+// Wakes the daemon, which must act on these while the process is still there.
+static __always_inline bool send_urgently(const struct hit* hit, enum ap_ocaml_message tag, __u64 start,
+                                          __u64 bytes, __u64 text) {
+  struct message {
+    struct ap_detail head;
+    struct ap_ocaml_range range;
+  }* message = NULL;
+  const __u64 text_bytes = tag == AP_OCAML_PROGRAM ? AP_OCAML_PATH_BYTES : 0;
+  if (ring_is_below(hit->caller.globals, FREES_BELOW))
+    message = bpf_ringbuf_reserve(&ring, sizeof *message + text_bytes, 0);
+  if (!message) return false;
+  message->head = (struct ap_detail){.type = tag};
+  fill_header(&message->head.header, &hit->caller, (enum ap_event_kind)AP_MESSAGE, hit->probe->allocator);
+  message->range = (struct ap_ocaml_range){start, bytes};
+  if (text_bytes) bpf_probe_read_user_str(message + 1, text_bytes, (const void*)text);
+  submit(hit->caller.globals, message, true);
+  return true;
+}
+
+// For the runtime's C code, on the way to which OCaml code has saved its position.
+static __always_inline void begin_origin(struct origin* origin, const struct hit* hit, struct ap_heap* heap) {
+  origin->state = variable(hit, AP_OCAML_STATE);
+  origin->allocator = hit->probe->allocator;
+  origin->is_bytecode = is_bytecode(hit);
+  if (!origin->is_bytecode || heap->words[PROGRAM_WAS_SENT]) return;
+  const __u64 name = variable(hit, AP_OCAML_EXE_NAME);
+  if (!name) return;
+  heap->words[PROGRAM_WAS_SENT] = send_urgently(hit, AP_OCAML_PROGRAM, variable(hit, AP_OCAML_START_CODE),
+                                                variable(hit, AP_OCAML_CODE_SIZE), name);
+}
+
+static __always_inline void stand_in_interpreter(struct origin* origin, const struct hit* hit,
+                                                 const struct pt_regs* regs) {
+  origin->stack.pc = register_value(regs, hit->probe->file[AP_OCAML_PC_REGISTER]);
+  origin->stack.sp = register_value(regs, hit->probe->file[AP_OCAML_SP_REGISTER]);
+  origin->stack.in_interpreter = true;
+}
+
+// Fills in what the runtime has saved, and how long the stack is.
+static __always_inline void locate_stack(struct ap_ocaml_stack* stack, const struct origin* origin) {
+  __u64 saved[4] = {}, length = 0;
+  if (origin->is_bytecode) {
+    bpf_probe_read_user(saved, sizeof saved, (const void*)(origin->state + STACK_HIGH));
+    if (!stack->sp) stack->sp = saved[(EXTERN_SP - STACK_HIGH) / 8];
+    stack->handler = saved[(TRAP_SP - STACK_HIGH) / 8];
+    length = saved[0] - stack->sp;
+  } else {
+    bpf_probe_read_user(saved, sizeof saved, (const void*)(origin->state + TOP_OF_STACK));
+    if (!stack->sp) {
+      stack->sp = saved[(BOTTOM_OF_STACK - TOP_OF_STACK) / 8];
+      stack->pc = saved[(LAST_RETURN_ADDRESS - TOP_OF_STACK) / 8];
+    }
+    length = stack->sp ? saved[0] - stack->sp : 0;
+  }
+  stack->is_cut = length > AP_OCAML_STACK_BYTES;
+  stack->length = stack->is_cut ? AP_OCAML_STACK_BYTES : length;
+}
+
+// A reservation's size must be a constant, and so must `room`.
+static __always_inline struct ap_detail* reserve_stack(const struct ap_ocaml_stack* stack, __u64 room) {
+  struct ap_detail* record = bpf_ringbuf_reserve(&ring, sizeof *record + sizeof *stack + room, 0);
+  if (!record) return NULL;
+  struct ap_ocaml_stack* copy = (void*)(record + 1);
+  *copy = *stack;
+  __u64 length = stack->length;
+  barrier_var(length);
+  if (length > room || bpf_probe_read_user(copy + 1, length, (const void*)stack->sp)) {
+    copy->length = 0;
+    copy->is_cut = true;
+  }
+  return record;
+}
+
+static __always_inline struct ap_detail* reserve_detail(struct origin* origin) {
+  if (origin->stack_was_sent) return bpf_ringbuf_reserve(&ring, sizeof(struct ap_detail), 0);
+  struct ap_ocaml_stack* stack = &origin->stack;
+  locate_stack(stack, origin);
+  if (stack->length <= 512) return reserve_stack(stack, 512);
+  if (stack->length <= 2048) return reserve_stack(stack, 2048);
+  if (stack->length <= 4096) return reserve_stack(stack, 4096);
+  if (stack->length <= 8192) return reserve_stack(stack, 8192);
+  return reserve_stack(stack, AP_OCAML_STACK_BYTES);
+}
+
+// `interval` is that of whatever chose the block, or 0 if it is yet to be sampled. Without an address, this
+// sends the message `type`. It is one function because old kernels allow few and small frames.
+__noinline int report_ocaml_block(struct origin* origin, __u64 address, __u64 size, __u64 type,
+                                  __u64 interval) {
+  struct caller caller = {};
+  struct ap_block block = {.address = address, .size = size, .interval = interval};
+  if (!origin || !find_caller(&caller)) return 0;
+  if (address && !interval && !sample(caller.process, &block)) return 0;
+  if (address && !track_block(caller.process->generation, origin->space, address)) return 0;
+  await_room();
+  struct ap_detail* record = ring_is_below(caller.globals, ALLOCATIONS_BELOW) ? reserve_detail(origin) : NULL;
+  if (!record) {
+    count_loss(&caller, AP_LOST_ALLOCATION);
+    return 0;
+  }
+  fill_header(&record->header, &caller, (enum ap_event_kind)(address ? AP_DETAIL : AP_MESSAGE),
+              origin->allocator);
+  record->block = block;
+  record->type = type;
+  record->kept_bytes = 0;
+  submit(caller.globals, record, false);
+  origin->stack_was_sent = true;
+  return 0;
+}
+
+// ---- Native allocations
+
+// Returns the address of the count of blocks in the frame descriptor for `return_address`, or 0.
+__noinline __u64 find_block_count(__u64 table, __u64 mask, __u64 return_address) {
+  enum { ALLOCATES = 2, LONGEST_CLUSTER = 512 };
+  for (__u64 step = 0; step < LONGEST_CLUSTER; step++) {
+    const __u64 descriptor = read_user_word(table + (((return_address >> 3) + step) & mask) * 8);
+    if (!descriptor) break;
+    if (read_user_word(descriptor) != return_address) continue;
+    const __u64 sizes = read_user_word(descriptor + 8);
+    return sizes & ALLOCATES ? descriptor + 12 + (sizes >> 16 & 0xffff) * 2 : 0;
+  }
+  return 0;
+}
+
+static __always_inline __u64 block_count_at(const struct hit* hit, __u64 return_address) {
+  return find_block_count(variable(hit, AP_OCAML_DESCRIPTORS), variable(hit, AP_OCAML_DESCRIPTORS_MASK),
+                          return_address);
+}
+
+static __always_inline __u64 read_user_byte(__u64 address) {
+  __u8 byte = 0;
+  bpf_probe_read_user(&byte, 1, (const void*)address);
+  return byte;
+}
+
+static __always_inline __u64 native_block_bytes(__u64 count_address, __u64 block) {
+  return (read_user_byte(count_address + 1 + block) + 2) * 8;
+}

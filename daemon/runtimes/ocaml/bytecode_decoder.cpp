@@ -1,0 +1,101 @@
+#include "daemon/runtimes/ocaml/bytecode_decoder.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/openat2.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace allocprof::runtimes::ocaml {
+namespace {
+
+// The target chose the path, so it must not lead out of the target's root, nor open a device.
+Fd open_regular_file(const process::Module& runtime, const std::string& path) {
+  if (!runtime.root) return {};
+  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+  const Fd found(static_cast<int>(syscall(SYS_openat2, runtime.root->get(), path.c_str(), &how, sizeof how)));
+  struct stat status{};
+  if (!found || fstat(found.get(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  return open_file(fmt::format("/proc/self/fd/{}", found.get()), O_RDONLY).value_or(Fd());
+}
+
+// A relative path counts from the folder that the process started in. If it has left that or has ended,
+// its shell's or ours may be the one.
+std::vector<std::filesystem::path> starting_folders(uint32_t pid) {
+  std::error_code ignored;
+  std::vector folders = {std::filesystem::read_symlink(fmt::format("/proc/{}/cwd", pid), ignored)};
+  const std::string environment =
+      '\0' + read_file(fmt::format("/proc/{}/environ", pid), 1 << 20).value_or("");
+  using namespace std::string_view_literals;
+  constexpr std::string_view kVariable = "\0PWD="sv;
+  if (const size_t at = environment.find(kVariable); at != std::string::npos)
+    folders.emplace_back(&environment[at + kVariable.size()]);
+  folders.push_back(std::filesystem::current_path(ignored));
+  return folders;
+}
+
+std::optional<BytecodeFile> find_program(const process::Module& runtime, uint32_t pid, std::string_view path,
+                                         uint64_t code_bytes) {
+  const auto if_it_matches = [&](Fd file) -> std::optional<BytecodeFile> {
+    auto program = BytecodeFile::open(std::move(file));
+    if (!program || program->code_bytes() != code_bytes) return std::nullopt;
+    return std::move(*program);
+  };
+  // With -custom, the runtime and the bytecode are one file.
+  if (auto program = if_it_matches(Fd(fcntl(runtime.file->fd(), F_DUPFD_CLOEXEC, 0)))) return program;
+  for (const std::filesystem::path& folder : starting_folders(pid)) {
+    if (auto program = if_it_matches(open_regular_file(runtime, folder / path))) return program;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void BytecodeDecoder::on_program(ap_ocaml_range code, std::string_view path, ProcessView& process) {
+  code_ = code;
+  program_ = std::make_shared<Program>(find_program(*context().module, process.pid, path, code.bytes));
+  if (program_->file) return;
+  process.notes.push_back(fmt::format(
+      "The bytecode file {} is missing or has changed, so its functions have no names.", printable(path)));
+}
+
+stacks::FrameId BytecodeDecoder::frame_at(uint64_t offset, bool is_allocation, ProcessView& process) {
+  const auto [known, is_new] = program_->frames.try_emplace(offset + (is_allocation ? 1 : 0));
+  if (!is_new) return known->second;
+  std::optional<BytecodeFile>& file = program_->file;
+  if (!file) return known->second = intern({fmt::format("bytecode+{:#x}", offset)}, process);
+  const Place place = is_allocation ? file->place_of_allocation(offset) : file->place_of_return(offset);
+  if (file->is_damaged()) {
+    process.notes.emplace_back(
+        "The debug section of its bytecode is damaged, so some source lines are missing.");
+  } else if (place.file.empty()) {
+    advise_debug_flag(place, process);
+  }
+  return known->second = intern(place, process);
+}
+
+// Frames have no links. But integers are odd and no value points into the code, so any word that does is a
+// return address or an exception handler.
+bool BytecodeDecoder::walk(const OcamlStack& stack, ProcessView& process, Frames& frames) {
+  const auto is_code = [&](uint64_t word) { return word - code_.start < code_.bytes && word % 4 == 0; };
+  if (stack.head.in_interpreter != 0 && is_code(stack.head.pc))
+    frames.push_back(frame_at(stack.head.pc - code_.start, true, process));
+  uint64_t handler = stack.head.handler;
+  for (uint64_t at = stack.head.sp; const auto word = stack.word_at(at); at += sizeof(uint64_t)) {
+    if (at == handler) {
+      handler += (stack.word_at(at + sizeof(uint64_t)).value_or(0) >> 1) * sizeof(uint64_t);
+    } else if (is_code(*word)) {
+      if (frames.size() == kMaxFrames) return false;
+      frames.push_back(frame_at(*word - code_.start, false, process));
+    }
+  }
+  return stack.head.is_cut == 0;
+}
+
+}  // namespace allocprof::runtimes::ocaml

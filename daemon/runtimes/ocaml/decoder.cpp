@@ -1,0 +1,80 @@
+#include "daemon/runtimes/ocaml/decoder.h"
+
+#include <algorithm>
+
+namespace allocprof::runtimes::ocaml {
+namespace {
+
+// Zeros if the bytes are too few.
+template <class Head>
+Head take_head(std::span<const std::byte>& bytes) {
+  Head head{};
+  if (bytes.size() >= sizeof head) std::memcpy(&head, bytes.data(), sizeof head);
+  bytes = bytes.subspan(std::min(bytes.size(), sizeof head));
+  return head;
+}
+
+}  // namespace
+
+stacks::FrameId OcamlDecoder::intern(const Place& place, ProcessView& process) {
+  return process.stacks.intern_named_frame(place.function, place.file, place.line);
+}
+
+void OcamlDecoder::advise_debug_flag(const Place& place, ProcessView& process) {
+  for (const std::string_view built_in : {"caml_", "Stdlib", "Std_exit", "Camlinternal"}) {
+    if (place.function.starts_with(built_in)) return;
+  }
+  process.notes.emplace_back("Some OCaml code has no source lines; compile and link it with -g.");
+}
+
+ap_ocaml_stack OcamlDecoder::read_stack(std::span<const std::byte> record, ProcessView& process,
+                                        Frames& frames) {
+  const auto head = take_head<ap_ocaml_stack>(record);
+  frames.clear();
+  if (!walk({head, record.first(std::min<size_t>(head.length, record.size()))}, process, frames))
+    frames.push_back(stacks::kTruncatedFrame);
+  return head;
+}
+
+void OcamlDecoder::describe(Sighting& sighting) {
+  if (!sighting.is_own) {
+    if (sighting.unwound.empty() || bigarray_frames_.empty()) return;
+    const uint64_t caller = sighting.unwound.front().address - context_.bias;
+    if (std::ranges::none_of(bigarray_makers_,
+                             [&](auto maker) { return caller >= maker.start && caller < maker.end; }))
+      return;
+    sighting.frames.resize(1);
+    sighting.frames.insert(sighting.frames.end(), bigarray_frames_.begin(), bigarray_frames_.end());
+    sighting.type = "bigarray data";
+    return;
+  }
+  if (!sighting.extra.empty()) latest_stack_ = read_stack(sighting.extra, sighting.process, latest_frames_);
+  if ((sighting.type_word & AP_OCAML_NATIVE_BLOCK) != 0) {
+    describe_native_block(latest_stack_, sighting);
+  } else {
+    sighting.type = kind_of_block(static_cast<uint8_t>(sighting.type_word));
+  }
+  sighting.frames.insert(sighting.frames.end(), latest_frames_.begin(), latest_frames_.end());
+  if (sighting.frames.empty()) sighting.frames.push_back(intern({"[OCaml start-up]"}, sighting.process));
+}
+
+void OcamlDecoder::on_message(Message& message) {
+  ProcessView& process = message.process;
+  if (message.tag == AP_OCAML_BIGARRAY_STACK) {
+    read_stack(message.bytes, process, bigarray_frames_);
+    return;
+  }
+  const auto range = take_head<ap_ocaml_range>(message.bytes);
+  if (message.tag == AP_OCAML_PROGRAM) {
+    const std::string_view text(reinterpret_cast<const char*>(message.bytes.data()), message.bytes.size());
+    on_program(range, text.substr(0, text.find('\0')), process);
+  } else if (message.tag == AP_OCAML_MOVE_WATCHES) {
+    process.watch = {range.start, range.start + range.bytes};
+  } else if (message.tag == AP_OCAML_CHECKS_UNUSED) {
+    process.retired_roles = (uint64_t{2} << AP_OCAML_C_RESUME) - 1;
+    process.notes.emplace_back(
+        "Small OCaml blocks are sampled, four times per minor heap; --exact counts them all.");
+  }
+}
+
+}  // namespace allocprof::runtimes::ocaml

@@ -1,0 +1,17 @@
+// At a limit check in C the block has no header yet, but the registers hold all that goes into it.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "bpf/collector_events.h"
+#include "daemon/binary/instruction.h"
+
+namespace allocprof::runtimes::ocaml {
+
+// The first word that `path` stores, in terms of the registers at its start; see ap_ocaml_term.
+std::optional<std::array<uint64_t, AP_PROBE_PARAMETERS>> header_formula(
+    const std::vector<binary::Instruction>& path);
+
+}  // namespace allocprof::runtimes::ocaml

@@ -1,0 +1,45 @@
+// Stacks of native OCaml code, from its frame descriptors.
+#pragma once
+
+#include "daemon/binary/symbol_table.h"
+#include "daemon/runtimes/ocaml/decoder.h"
+#include "daemon/runtimes/ocaml/limit_checks.h"
+
+namespace allocprof::runtimes::ocaml {
+
+// Shared by the processes that run one file.
+struct NativeProgram {
+  struct Block {
+    std::vector<stacks::FrameId> frames;
+    std::string_view kind;
+  };
+  struct Site {
+    Descriptor descriptor;
+    std::vector<Block> blocks;  // One, for a call.
+    std::optional<Place> without_lines;
+  };
+
+  Code code;
+  FrameTable table;
+  std::optional<binary::SymbolTable> symbols;  // Read when a frame has no names of its own.
+  absl::flat_hash_map<uint64_t, Site> sites;
+};
+
+class NativeDecoder : public OcamlDecoder {
+ public:
+  NativeDecoder(DecoderContext context, std::vector<binary::AddressRange> bigarray_makers,
+                std::shared_ptr<NativeProgram> program)
+      : OcamlDecoder(std::move(context), std::move(bigarray_makers)), program_(std::move(program)) {}
+
+  std::unique_ptr<Decoder> fork() const override { return std::make_unique<NativeDecoder>(*this); }
+
+ private:
+  bool walk(const OcamlStack& stack, ProcessView& process, Frames& frames) override;
+  void describe_native_block(const ap_ocaml_stack& stack, Sighting& sighting) override;
+  const NativeProgram::Site* find_site(uint64_t return_address, ProcessView& process);
+  Place place_by_symbol(uint64_t address);
+
+  std::shared_ptr<NativeProgram> program_;
+};
+
+}  // namespace allocprof::runtimes::ocaml

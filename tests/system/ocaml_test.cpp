@@ -1,0 +1,118 @@
+#include "tests/system/support/system_test.h"
+
+namespace allocprof::test {
+namespace {
+
+// The parameter is the form of the program: "byte" or "opt".
+class HostOcaml : public SystemTest, public testing::WithParamInterface<std::string> {
+ protected:
+  static std::string puppet(const std::string& variant = "") {
+    return program("ocaml_puppet" + variant + "." + GetParam());
+  }
+};
+
+std::string ask_ocaml(Child& target, const std::string& command) {
+  target.write_line(command);
+  return target.read_line();
+}
+
+// The profile of an attached puppet after it has made 500 blocks of each kind.
+Profile profile_of_kinds(const std::string& path, const Launch& launch = {}) {
+  Child target({path}, launch);
+  target.read_line();
+  const Daemon daemon({"--pid", target.id(), "--exact"});
+  ask_ocaml(target, "kinds 500");
+  ask_ocaml(target, "compact");
+  return daemon.profile();
+}
+
+TEST_P(HostOcaml, AttachingNamesSitesAndKindsOfBlock) {
+  folder_.copy(puppet(), "relative");
+  const Profile profile = profile_of_kinds("./relative", {.directory = folder_.path()});
+  EXPECT_EQ(profile.labelled("type", "constructor").at("Ocaml_puppet.make_tuple"), kept(500, 32));
+  EXPECT_EQ(profile.labelled("type", "string").at("Ocaml_puppet.make_string"), kept(500, 32));
+  EXPECT_EQ(profile.labelled("type", "float array").at("Ocaml_puppet.make_floats"), kept(500, 48));
+  EXPECT_EQ(profile.labelled("type", "closure").at("Ocaml_puppet.make_closure.add"), kept(500, 32));
+  EXPECT_THAT(profile.comments, Not(Contains(HasSubstr("-g"))));
+}
+
+TEST_P(HostOcaml, TheTotalIsTheCollectorsOwnAndItsChunksAreNotCountedAgain) {
+  const std::string file = folder_ / "out.pb.gz";
+  Child target({cli_path(), "run", "--exact", "-o", file, "--", puppet()});
+  target.read_line();
+  for (const char* command : {"kinds 3000", "drop", "kinds 6000", "compact"}) ask_ocaml(target, command);
+  const double live = std::stod(ask_ocaml(target, "live"));
+  ASSERT_THAT(target.finish(), Succeeds());
+  const Profile profile = read_pprof(file);
+  EXPECT_NEAR(static_cast<double>(profile.labelled("allocator", "ocaml").sum("inuse_space")), live,
+              live / 100);
+  // The minor heap alone takes 2 MiB from malloc.
+  const Profile from_malloc = profile.labelled("allocator", "glibc");
+  EXPECT_GT(from_malloc.sum("alloc_space"), 0);
+  EXPECT_THAT(from_malloc.through({"caml_alloc_for_heap"}).samples, IsEmpty());
+  EXPECT_THAT(from_malloc.through({"caml_set_minor_heap_size"}).samples, IsEmpty());
+}
+
+TEST_P(HostOcaml, WithoutDebugInformationThereAreModulesAndAHint) {
+  const Profile profile = profile_of_kinds(puppet("-plain"));
+  const Profile own = profile.labelled("type", "float array").where([](const Sample& sample) {
+    return sample.frames.at(0).function.starts_with("Ocaml_puppet");
+  });
+  EXPECT_EQ(own.totals(), kept(500, 48));
+  EXPECT_THAT(profile.comments, Contains(HasSubstr("with -g")));
+}
+
+TEST_P(HostOcaml, TheDefaultIsUnbiasedOnAPeriodicLoop) {
+  constexpr int64_t kTurns = 8'000'000;
+  Child target({puppet()}, {.environment = {"OCAMLRUNPARAM=s=32k"}});
+  target.read_line();
+  const Daemon daemon({"--pid", target.id(), "--max-overhead", "off"});
+  ask_ocaml(target, "periodic " + std::to_string(kTurns));
+  const Profile profile = daemon.profile();
+  EXPECT_THAT(profile.comments, Contains(HasSubstr("four times per minor heap")));
+  // A block is seen about 1,000 times for each 8 bytes that count. Locking on would give 0 or 300% and more.
+  for (const auto& [function, bytes] : std::map<std::string, int64_t>{{"tuple", 32},
+                                                                      {"option", 32},
+                                                                      {"wide", 80},
+                                                                      {"string", 32},
+                                                                      {"floats", 48},
+                                                                      {"closure.add", 32}}) {
+    const auto seen = static_cast<double>(profile.at("Ocaml_puppet.make_" + function).alloc_space);
+    EXPECT_NEAR(seen / static_cast<double>(bytes * kTurns), 1, 0.5) << function;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, HostOcaml, testing::Values("byte", "opt"),
+                         [](const auto& form) { return form.param; });
+
+using HostOcamlBadInput = SystemTest;
+
+TEST_F(HostOcamlBadInput, ADamagedDebugSectionCostsOnlyNames) {
+  const std::string path = folder_.copy(program("ocaml_puppet.byte"), "damaged");
+  std::string bytes = contents(path);
+  // The debug section is the last, and by far the largest.
+  std::fill(bytes.begin() + std::ssize(bytes) / 2, bytes.end() - 200, '\xff');
+  write_file(path, bytes);
+  const Profile profile = profile_of_kinds(path);
+  EXPECT_EQ(profile.labelled("type", "float array").at("Ocaml_puppet"), kept(500, 48));
+  EXPECT_THAT(profile.comments, Contains(HasSubstr("damaged")));
+}
+
+TEST_F(HostOcamlBadInput, OtherRuntimesAreDeclinedWhileMallocIsProfiled) {
+  for (const auto& [name, reason] : {std::pair{"ocaml_lookalike-5", "OCaml 5 is not covered"},
+                                     {"ocaml_lookalike", "is not covered: it has no symbol Caml_state"}}) {
+    const Profile profile = profile_run({"--exact"}, {program(name)});
+    EXPECT_EQ(profile.at("caml_alloc_shr"), kept(1, 1234));
+    EXPECT_THAT(profile.comments, Contains(HasSubstr(reason)));
+  }
+}
+
+// One light run, to see that every kernel accepts the programs.
+using OcamlOnEachKernel = SystemTest;
+
+TEST_F(OcamlOnEachKernel, BlocksAreFollowedThroughCompaction) {
+  EXPECT_EQ(profile_of_kinds(program("ocaml_puppet.custom")).at("Ocaml_puppet.make_tuple"), kept(500, 32));
+}
+
+}  // namespace
+}  // namespace allocprof::test
