@@ -8,7 +8,7 @@ allocprof_library(recorder allocprof_base allocprof_binary allocprof_runtimes al
   PkgConfig::toml)
 allocprof_program(allocprofd allocprof_recorder)
 target_compile_definitions(allocprof_recorder PRIVATE ALLOCPROF_VERSION="${PROJECT_VERSION}")
-if(NOT CMAKE_UNITY_BUILD)
+if(NOT ALLOCPROF_SANITIZE)
   # Optimising CLI11 takes longer than all the parsing it will ever do.
   set_source_files_properties(flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 endif()

@@ -19,7 +19,7 @@ allocprof_library(proto allocprof_base allocprof_schemas absl::flat_hash_map abs
 file(GLOB assets CONFIGURE_DEPENDS page/* ${PROJECT_SOURCE_DIR}/third_party/d3-*/*)
 target_sources(allocprof_proto PRIVATE page/assets.S)
 set_source_files_properties(page/assets.S PROPERTIES OBJECT_DEPENDS "${assets}")
-if(NOT CMAKE_UNITY_BUILD)
+if(NOT ALLOCPROF_SANITIZE)
   # Optimising CLI11 takes longer than all the parsing it will ever do.
   set_source_files_properties(flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
 endif()
