@@ -31,4 +31,10 @@ install_packages() {
   echo "Installing ${missing[*]}"
   as_root apt-get update -q
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -q -y --no-install-recommends "${missing[@]}"
+  # Debian starts a server that it installs; the tests start their own, on loopback.
+  for package in "${missing[@]}"; do
+    if [[ -d /run/systemd/system && $package =~ ^(prometheus|redis-server)$ ]]; then
+      as_root systemctl disable --now "$package"
+    fi
+  done
 }
