@@ -98,7 +98,7 @@ int on_lock(struct bpf_raw_tracepoint_args* context) {
 SEC("raw_tp/vm_unmapped_area")
 int on_free_range(struct bpf_raw_tracepoint_args* context) {
   struct thread_pages* thread = thread_state(0);
-  const __s64 address = context->args[0];
+  const __s64 address = (__s64)context->args[0];
   const struct vm_unmapped_area_info* search = (void*)context->args[1];
   if (!thread || !thread->change.is_open || address < 0) return 0;
   thread->change.found = address;
@@ -189,7 +189,7 @@ int on_unlock(void* context) {
   if (!find_caller(&caller)) return 0;
   bpf_probe_read_kernel(&thread->regs, sizeof thread->regs, user_registers());
   const __u64 call = thread->regs.orig_ax;
-  const __s64 growth = (own_memory()->total_vm - thread->change.pages_before) * PAGE_BYTES;
+  const __s64 growth = (__s64)(own_memory()->total_vm - thread->change.pages_before) * PAGE_BYTES;
   if (call == __NR_mmap) {
     end_mmap(&caller, thread, growth);
   } else if (call == __NR_brk) {

@@ -52,7 +52,7 @@ std::vector<Area> parse_areas(std::string_view smaps) {
                        .end = leading_number(words[0].substr(words[0].find('-') + 1), 16),
                        .is_accessible = !words[1].starts_with("---"),
                        .is_file = words[4] != "0" || words[1].ends_with('s'),
-                       .name = words.size() > 5 ? std::string(words[5].data(), line.end()) : ""});
+                       .name = words.size() > 5 ? std::string(words[5].begin(), line.end()) : ""});
     } else if (words.size() >= 2 && !areas.empty()) {
       if (words[0] == "Rss:") areas.back().resident_bytes = leading_number(words[1], 10) * 1024;
       if (words[0] == "Anonymous:") areas.back().anonymous_bytes = leading_number(words[1], 10) * 1024;

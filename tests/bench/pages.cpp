@@ -68,10 +68,12 @@ auto start_up(const std::string& profiles) {
 
 void add_page_suites(Suites& suites) {
   for (const char* what : {"call", "map", "fault"}) suites.push_back(of_step(what));
-  suites.push_back(
-      {"pages-compile",
-       "ms",
-       {{kNative, compile("")}, {"resident", compile("resident")}, {"both", compile("mapped,resident")}}});
+  suites.push_back({"pages-compile",
+                    "ms",
+                    {{kNative, compile("")},
+                     {"neither", compile("heap")},
+                     {"resident", compile("resident")},
+                     {"both", compile("mapped,resident")}}});
   suites.push_back(
       {"pages-attach", "ms", {{"heap", start_up("heap")}, {"all", start_up("mapped,resident")}}});
 }
