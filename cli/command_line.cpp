@@ -8,11 +8,13 @@
 #include <charconv>
 #include <clocale>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/choices.h"
 #include "cli/commands.h"
 #include "proto/flags.h"
+#include "proto/moment.h"
 #include "proto/page_profiles.h"
 
 namespace allocprof::cli {
@@ -48,6 +50,7 @@ class CommandLine {
     add_run();
     add_views();
     add_explain();
+    add_questions();
     add_controls();
     app_.footer(kExamples);
   }
@@ -136,6 +139,10 @@ class CommandLine {
     add_size(app);
     add_path(app, "file", " ", "A saved heap profile, or - for stdin; without one, the daemon",
              options_.file);
+    add_selection(app);
+  }
+
+  void add_selection(CLI::App& app) {
     add_socket(app);
     add_text(app, "--profile", "NAME",
              "heap, mapped (anonymous mmap and brk) or resident (pages first touched)",
@@ -146,6 +153,12 @@ class CommandLine {
                                             fmt::format("'{}' is not one of heap, mapped, resident", text));
                options_.selection.set_profile(
                    static_cast<wire::Selection::Kind>(found - proto::kKindNames.begin()));
+             });
+    add_text(app, "--at", "MOMENT", "now, peak, oom, a time ago such as 10m, or a clock time such as 14:05",
+             [this](const std::string& text) {
+               const auto moment = proto::parse_moment(text, to_unix_nanos(monotonic_nanos()));
+               if (!moment) throw CLI::ValidationError("--at", moment.error().message);
+               options_.at = *moment;
              });
     add_text(
         app, "-p,--pid", "PID", "That process alone",
@@ -274,6 +287,52 @@ class CommandLine {
     add_json(app);
     proto::add_capture_flags(app, options_.capture);
     add_daemon_flags(app);
+  }
+
+  void add_questions() {
+    CLI::App& leaks = add_command("leaks", "Say which sites leak, and why that is thought",
+                                  "  sudo allocprof leaks --tree 1234 --duration 1m\n"
+                                  "  allocprof leaks heap.pb.gz --by stack\n"
+                                  "  sudo allocprof leaks --churn",
+                                  top_command);
+    add_source(leaks);
+    leaks.add_flag_callback(
+        "--churn", [this] { options_.question = wire::Query::CHURN; }, "Rank by objects freed within 1 ms");
+    proto::add_capture_flags(leaks, options_.capture);
+    add_daemon_flags(leaks);
+    leaks.callback([this] {
+      if (options_.by == wire::BY_TYPE)
+        throw CLI::ValidationError("--by", "ages are kept by stack, not by type");
+      if (options_.question != wire::Query::CHURN) options_.question = wire::Query::LEAKS;
+      options_.order = options_.order.value_or(wire::GROWTH);
+      options_.once = true;
+    });
+
+    CLI::App& diff =
+        add_command("diff", "Show what changed from A to B, each a file or a moment of the daemon",
+                    "  allocprof diff old.pb.gz new.pb.gz --at peak --fail-over 1m\n"
+                    "  sudo allocprof diff 10m now",
+                    diff_command);
+    diff.add_option("sides", options_.compared, "A and B: files, or now, peak, oom, 10m, 14:05")
+        ->option_text(" ");
+    add_selection(diff);
+    add_size(diff);
+    add_text(diff, "--fail-over", "SIZE", "Exit with 1 if live bytes grew by more",
+             [this](const std::string& text) {
+               const auto size = parse_size(text);
+               if (!size) throw CLI::ValidationError("--fail-over", size.error().message);
+               options_.fail_over_bytes = *size;
+             });
+    diff.callback([this] {
+      if (options_.compared.size() != 2)
+        throw CLI::ValidationError("name two files or moments, as in 'allocprof diff 10m now'");
+    });
+    for (CLI::App* app : {&leaks, &diff}) {
+      add_choice(*app, "--sort", "ORDER", kOrderNames, options_.order);
+      add_choice(*app, "--by", "GROUP", kGroupingNames, options_.by);
+      add_limit(*app, "At most this many rows; 0 for all. A table has 30 by default, JSON all");
+      add_json(*app);
+    }
   }
 
   void add_controls() {

@@ -59,7 +59,7 @@ Result<int> export_command(const Options& options) {
   if (output->is_terminal() && request.format() == wire::ExportRequest::PPROF) {
     return fail("pprof is binary, and this is a terminal; give -o a file, or use --format folded");
   }
-  const auto source = Source::open(options.file, options.socket);
+  const auto source = Source::open(options.file, options.socket, options.moment());
   if (!source) return fail(source.error());
   const auto file = options.base.empty() ? (*source)->export_file(request)
                                          : export_compared_page(**source, request, options.base);
@@ -70,7 +70,7 @@ Result<int> export_command(const Options& options) {
 }
 
 Result<int> tree_command(const Options& options) {
-  const auto source = Source::open(options.file, options.socket);
+  const auto source = Source::open(options.file, options.socket, options.moment());
   if (!source) return fail(source.error());
   const auto lineage = (*source)->lineage(options.selection);
   if (!lineage) return fail(lineage.error());

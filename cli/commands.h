@@ -25,14 +25,26 @@ struct Options {
   std::string filter;
   std::optional<wire::ExportRequest::Format> format;
 
+  wire::Moment at;
+  wire::Query::Question question = wire::Query::TOTALS;
+  std::vector<std::string> compared;  // For diff: each a file or a moment.
+  std::optional<uint64_t> fail_over_bytes;
+
   wire::Targets targets;
   wire::CaptureSettings capture;
   std::vector<std::string> command;
   std::vector<std::string> daemon_arguments;  // For a private daemon.
+
+  wire::Moment moment() const {
+    wire::Moment moment = at;
+    *moment.mutable_subject() = selection;
+    return moment;
+  }
 };
 
 Result<int> run_command(const Options& options);
 Result<int> top_command(const Options& options);
+Result<int> diff_command(const Options& options);
 Result<int> export_command(const Options& options);
 Result<int> tree_command(const Options& options);
 Result<int> explain_command(const Options& options);

@@ -5,8 +5,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/buckets.h"
 #include "cli/choices.h"
 #include "cli/explain_report.h"
+#include "cli/leak_report.h"
 
 namespace allocprof::cli {
 namespace {
@@ -101,9 +103,44 @@ void put_row_figures(Json& object, const wire::Row& row, const wire::View& view)
   object["alloc_bytes_per_second"] = view.window_seconds() > 0 ? Json(row.rate()) : Json();
 }
 
+// Only the buckets that hold something. The last has no upper edge.
+template <size_t N>
+Json histogram_json(const google::protobuf::RepeatedField<double>& counts, const char* edge_name,
+                    const std::array<uint64_t, N>& edges) {
+  Json buckets = Json::array();
+  for (size_t at = 0; at < static_cast<size_t>(counts.size()); ++at) {
+    const double count = counts[static_cast<int>(at)];
+    if (count <= 0) continue;
+    Json& bucket = buckets.emplace_back();
+    bucket[edge_name] = at < N ? Json(edges[at]) : Json();
+    bucket["objects"] = std::llround(count);
+  }
+  return buckets;
+}
+
+void put_evidence(Json& object, const wire::Row& row) {
+  const wire::Finding& finding = row.finding();
+  object["verdict"] = name_of(kVerdictNames, finding.verdict());
+  object["reason"] = finding.reason();
+  object["pids"] = array_of(finding.pids());
+  if (!row.has_shape()) return;
+  object["growth_bytes_per_second"] = row.growth();
+  object["process_count"] = finding.processes();
+  object["window_seconds"] = finding.window_seconds();
+  object["live_bytes_by_window"] =
+      array_of(finding.live_bytes(), [](double bytes) { return std::llround(bytes); });
+  const wire::Shape& shape = row.shape();
+  object["short_lived_objects"] = shape.lifetimes().empty() ? 0 : std::llround(shape.lifetimes(0));
+  object["short_lived_bytes"] = std::llround(shape.short_lived_bytes());
+  object["sizes"] = histogram_json(shape.sizes(), "max_bytes", kSizeEdges);
+  object["ages"] = histogram_json(shape.ages(), "max_nanos", kAgeEdgesNanos);
+  object["lifetimes"] = histogram_json(shape.lifetimes(), "max_nanos", kAgeEdgesNanos);
+}
+
 Json row_json(const wire::Row& row, const wire::View& view) {
   Json object = frame_json(row.site());
   put_row_figures(object, row, view);
+  if (row.has_finding()) put_evidence(object, row);
   if (view.by() == wire::BY_STACK) object["stack"] = array_of(row.stack(), frame_json);
   if (view.by() == wire::BY_TYPE) object["type"] = row.type();
   if (view.by() == wire::BY_PROCESS) {

@@ -98,8 +98,25 @@ TextLines view_report(const wire::View& view, wire::Order order, int width) {
   return lines;
 }
 
+TextLines peak_lines(const wire::View& sites, const wire::View& processes, int width) {
+  TextLines lines;
+  lines.emplace_back(fmt::format("{:13}", "peak"), Style::kDim).add(figure_text(sites.total().live()));
+  const auto add_rows = [&](const wire::View& view, const char* label) {
+    for (const wire::Row& row : view.rows()) {
+      if (row.live().bytes() < std::max(view.total().live().bytes() / 20, 1.0)) break;
+      TextLine line(fmt::format("{:13}", std::exchange(label, "")), Style::kDim);
+      line.add(fmt::format("{:10} ", bytes_text(row.live())));
+      if (row.has_process()) line.add(fmt::format("pid {}: ", row.process().pid()));
+      lines.push_back(line.add(row_title(row, view.by(), width - line.width())).clip(width));
+    }
+  };
+  if (processes.summary().processes() > 1) add_rows(processes, "  held by");
+  add_rows(sites, "  from");
+  return lines;
+}
+
 TextLines run_report(const wire::View& allocated, const wire::View& live, const wire::View& processes,
-                     int width) {
+                     int width, const TextLines& peak) {
   const wire::Summary& summary = allocated.summary();
   TextLines lines;
   if (allocated.rows().empty()) {
@@ -111,6 +128,7 @@ TextLines run_report(const wire::View& allocated, const wire::View& live, const 
       .add(fmt::format("{}, {}", count_of(summary.processes(), "process", "processes"),
                        accuracy_text(summary)));
   add_totals(lines, allocated, "never freed");
+  append(lines, peak);
   const auto add_table = [&](const wire::View& view, wire::Order order, int rows) {
     if (rows == 0) return;
     lines.emplace_back();

@@ -50,6 +50,20 @@ Result<wire::ViewReply> final_views(Source& source) {
   return source.views(request);
 }
 
+// The sites and the processes that held most at the peak.
+Result<wire::ViewReply> peak_views(Source& source) {
+  wire::Moment peak;
+  peak.set_kind(wire::Moment::PEAK);
+  source.set_moment(peak);
+  wire::ViewRequest request;
+  for (const wire::Grouping by : {wire::BY_SITE, wire::BY_PROCESS}) {
+    wire::Query& query = *request.add_queries();
+    query.set_by(by);
+    query.set_limit(3);
+  }
+  return source.views(request);
+}
+
 std::string ending(const Launcher::Outcome& outcome) {
   std::string text = outcome.signal != 0 ? fmt::format("was ended by signal {} ({})", outcome.signal,
                                                        ::strsignal(outcome.signal))
@@ -105,7 +119,10 @@ Result<int> run_command(const Options& options) {
     }
     say(fmt::format("{} {} after {}", base_name(options.command[0]), ending(outcome),
                     format_seconds(elapsed.count())));
-    print_quietly(run_report(views->views(0), views->views(1), views->views(2), output_width(STDERR_FILENO)));
+    const int width = output_width(STDERR_FILENO);
+    const auto peak = peak_views(*source);
+    print_quietly(run_report(views->views(0), views->views(1), views->views(2), width,
+                             peak ? peak_lines(peak->views(0), peak->views(1), width) : TextLines()));
   }
   if (!saved || !views) {
     say(daemon.explain(saved ? views.error() : saved.error()).message);

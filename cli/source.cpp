@@ -103,15 +103,16 @@ std::unique_ptr<Source> Source::of_profile(proto::Profile profile) {
   return std::make_unique<ProfileSource>(std::move(profile));
 }
 
-Result<std::unique_ptr<Source>> Source::open(const std::string& file, const std::string& socket) {
-  if (file.empty()) return of_daemon(socket);
-  auto profile = proto::read_profile(file);
-  if (!profile) return fail(profile.error());
-  return of_profile(std::move(*profile));
+Result<std::unique_ptr<Source>> Source::open(const std::string& file, const std::string& socket,
+                                             const wire::Moment& moment) {
+  auto source = file.empty() ? of_daemon(socket) : proto::read_profile(file).map(of_profile);
+  if (source) (*source)->set_moment(moment);
+  return source;
 }
 
 template <class Message>
-Result<Message> Source::ask_for(const wire::Request& request, Message* (wire::Reply::*field)()) {
+Result<Message> Source::ask_for(wire::Request request, Message* (wire::Reply::*field)()) {
+  if (moment_.kind() != wire::Moment::NOW) *request.mutable_at() = moment_;
   auto reply = ask(request);
   if (!reply) return fail(reply.error());
   // A reply's field has the number of its request's.

@@ -19,9 +19,13 @@ class Source {
   static std::unique_ptr<Source> of_daemon(const std::string& socket);
   static std::unique_ptr<Source> of_profile(proto::Profile profile);
   // The file, or the daemon if `file` is empty.
-  static Result<std::unique_ptr<Source>> open(const std::string& file, const std::string& socket);
+  static Result<std::unique_ptr<Source>> open(const std::string& file, const std::string& socket,
+                                              const wire::Moment& moment = {});
 
   virtual ~Source() = default;
+
+  // Views, lineage and exports are of this moment from now on.
+  void set_moment(const wire::Moment& moment) { moment_ = moment; }
 
   Result<wire::Status> status();
   Result<wire::AttachReply> attach(const wire::AttachRequest& attach);
@@ -38,7 +42,9 @@ class Source {
  private:
   virtual Result<wire::Reply> ask(const wire::Request& request) = 0;
   template <class Message>
-  Result<Message> ask_for(const wire::Request& request, Message* (wire::Reply::*field)());
+  Result<Message> ask_for(wire::Request request, Message* (wire::Reply::*field)());
+
+  wire::Moment moment_;
 };
 
 }  // namespace allocprof::cli

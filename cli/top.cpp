@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/interrupts.h"
 #include "cli/json.h"
+#include "cli/leak_report.h"
 #include "cli/private_daemon.h"
 #include "cli/reports.h"
 #include "cli/source.h"
@@ -15,6 +16,8 @@ namespace {
 constexpr uint32_t kTableRows = 30;
 constexpr double kWatchSeconds = 1;         // For growth and rate.
 constexpr double kPrivateWatchSeconds = 3;  // A new daemon has seen nothing yet.
+
+constexpr double kLeakWatchSeconds = 30;
 
 struct TopSource {
   std::unique_ptr<PrivateDaemon> daemon;
@@ -32,24 +35,29 @@ Result<TopSource> start_private(const Options& options) {
   // Children are not shown under --pid, so they should not pay for probes.
   request.mutable_targets()->set_no_children(options.selection.trees().empty());
   *request.mutable_capture() = options.capture;
+  // One answer is asked for after that time, and a detach just before would leave nothing live.
+  if (options.once || options.json) request.mutable_capture()->clear_duration_seconds();
   if (const auto attached = source->attach(request); !attached)
     return fail((*daemon)->explain(attached.error()));
+  source->set_moment(options.moment());
   return TopSource{std::move(*daemon), std::move(source)};
 }
 
 Result<TopSource> open_for_top(const Options& options) {
-  auto source = Source::open(options.file, options.socket);
+  auto source = Source::open(options.file, options.socket, options.moment());
   if (!source) return fail(source.error());
   TopSource top{.source = std::move(*source)};
   if (options.file.empty()) {
     const auto status = top.source->status();
     const bool names_process = options.selection.pids_size() + options.selection.trees_size() > 0;
     if (!status && status.error().code == kNoDaemon && names_process) {
+      if (options.at.kind() == wire::Moment::TIME || options.at.kind() == wire::Moment::OOM)
+        return fail(status.error());
       if (::geteuid() == 0) return start_private(options);
       return fail(fmt::format("no daemon answers at {}; use sudo, and this starts its own", options.socket));
     }
     if (!status) return fail(status.error());
-    top.whole_machine = status->targets().all() && !names_process;
+    top.whole_machine = status->targets().all() && !names_process && options.at.kind() == wire::Moment::NOW;
   }
   if (options.capture.ByteSizeLong() > 0 || !options.daemon_arguments.empty()) {
     return fail(
@@ -66,21 +74,29 @@ wire::Query query_from(const Options& options, wire::Grouping by, wire::Order or
   query.set_order(options.order.value_or(order));
   query.set_limit(options.limit.value_or(limit));
   query.set_filter(options.filter);
+  query.set_question(options.question);
   return query;
 }
 
 Result<> browse(const Options& options, const TopSource& top, Terminal& terminal) {
-  TopModel model(options.file, top.whole_machine ? query_from(options, wire::BY_PROCESS, wire::GROWTH, 0)
-                                                 : query_from(options, wire::BY_SITE, wire::LIVE, 0));
+  constexpr std::array kMoments{"", "at the peak", "at the OOM kill", "a snapshot"};
+  TopModel model(options.file.empty() ? kMoments.at(options.at.kind()) : options.file,
+                 top.whole_machine ? query_from(options, wire::BY_PROCESS, wire::GROWTH, 0)
+                                   : query_from(options, wire::BY_SITE, wire::LIVE, 0));
   return run_top_loop(model, *top.source, terminal);
 }
 
 Result<> print_once(const Options& options, const TopSource& top) {
-  const wire::Query query = query_from(options, wire::BY_SITE, wire::LIVE, options.json ? 0 : kTableRows);
+  wire::Query query = query_from(options, wire::BY_SITE, wire::LIVE, options.json ? 0 : kTableRows);
+  // A process that ends while it is watched can be judged all the same.
+  if (top.daemon && query.question() != wire::Query::TOTALS) query.mutable_selection()->set_with_ended(true);
   auto view = top.source->view(query);
-  const bool over_time = query.order() == wire::GROWTH || query.order() == wire::RATE;
+  const bool is_inquiry = query.question() != wire::Query::TOTALS;
+  const bool over_time = !is_inquiry && options.at.kind() == wire::Moment::NOW &&
+                         (query.order() == wire::GROWTH || query.order() == wire::RATE);
   if (view && options.file.empty() && (over_time || top.daemon)) {
     const double seconds = options.capture.has_duration_seconds() ? options.capture.duration_seconds()
+                           : is_inquiry                           ? kLeakWatchSeconds
                            : top.daemon                           ? kPrivateWatchSeconds
                                                                   : kWatchSeconds;
     if (top.daemon && ::isatty(STDERR_FILENO)) {
@@ -92,6 +108,8 @@ Result<> print_once(const Options& options, const TopSource& top) {
     view = top.source->view(query);
   }
   if (!view) return fail(top.daemon ? top.daemon->explain(view.error()) : view.error());
+  if (is_inquiry && !options.json)
+    return print(leak_report(*view, query.question(), output_width(STDOUT_FILENO)));
   return options.json ? print(view_json(*view, query.order()))
                       : print(view_report(*view, query.order(), output_width(STDOUT_FILENO)));
 }

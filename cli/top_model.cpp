@@ -49,12 +49,14 @@ TopModel::TopModel(std::string file, const wire::Query& query) : fixed_limit_(qu
 wire::ViewRequest TopModel::next_request() {
   timed_request_ = !std::exchange(changed_, false);
   wire::ViewRequest request;
+  request.set_baseline(state_.baseline);
   const wire::Query& query = *request.add_queries() = level().query;
   if (state_.process_pane && query.by() != wire::BY_PROCESS && query.by() != wire::BY_STACK) {
     wire::Query& pane = *request.add_queries() = query;
     pane.set_by(wire::BY_PROCESS);
     pane.set_limit(kPaneRows);
     pane.clear_filter();
+    pane.clear_question();
   }
   return request;
 }
@@ -73,6 +75,8 @@ void TopModel::receive(Result<wire::ViewReply> reply) {
   }
   state_.fault.reset();
   if (changed_ || (timed_request_ && state_.paused)) return;
+  if (std::exchange(state_.baseline_unix_nanos, reply->baseline_unix_nanos()) != reply->baseline_unix_nanos())
+    level().trends.clear();
   TopLevel& list = level();
   // The cursor stays on its row as rows move, unless it is at the top.
   const auto followed =
@@ -140,6 +144,14 @@ void TopModel::press_in_list(char32_t key) {
       return;
     case ' ':
       state_.paused = state_.file.empty() && !state_.paused;
+      return;
+    case 'b':
+      if (!state_.file.empty()) {
+        state_.message = "This is one moment; 'allocprof diff' compares two.";
+        return;
+      }
+      state_.baseline = state_.baseline == 0 ? ++baselines_ : 0;
+      changed_ = true;
       return;
     case '/':
       state_.prompt = TopState::Prompt::kFilter;
@@ -237,6 +249,7 @@ void TopModel::open_row() {
     opened.title = by == wire::BY_TYPE   ? row->type()
                    : by == wire::BY_FILE ? std::string(base_name(row->site().file()))
                                          : brief_name(row->site().function());
+    opened.query.set_question(wire::Query::SHAPE);
     opened.query.mutable_within()->set_by(by);
     opened.query.mutable_within()->set_key(row->key());
     opened.query.set_by(wire::BY_STACK);

@@ -59,6 +59,8 @@ struct TopState {
   std::string input;
   std::string message;         // Until the next key.
   std::optional<Error> fault;  // Why the last refresh failed.
+  uint32_t baseline = 0;       // Above 0, figures are changes since it was marked.
+  int64_t baseline_unix_nanos = 0;
   bool paused = false;
   bool process_pane = true;
   bool memory_pane = false;
@@ -108,6 +110,7 @@ class TopModel {
 
   TopState state_;
   std::optional<Export> export_;
+  uint32_t baselines_ = 0;
   bool fixed_limit_ = false;
   bool changed_ = true;
   bool timed_request_ = false;  // The clock caused the last request, not a key.

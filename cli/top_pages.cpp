@@ -15,7 +15,7 @@ constexpr Glossary kKeyHelp = {{"Up Down j k", "Move; also PgUp, PgDn, Home and 
                                {"g G", "Group by site, function, file, stack, type or process"},
                                {"Tab, p, m", "Sites or processes; the process pane; the memory pane"},
                                {"/", "Filter by text"},
-                               {"Space", "Pause or resume"},
+                               {"Space, b", "Pause or resume; mark a baseline and show changes, or stop"},
                                {"e", "Export: folded stacks for *.folded, else pprof"},
                                {"w", "Read all warnings and notes"},
                                {"q", "Quit"}};

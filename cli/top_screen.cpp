@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "cli/choices.h"
 #include "cli/explain_report.h"
+#include "cli/leak_report.h"
 #include "cli/source.h"
 #include "cli/top_pages.h"
 #include "cli/view_table.h"
@@ -78,6 +79,7 @@ class TopPainter {
                level_.view->summary().processes() > 0) {
       status.add("ENDED  ", Style::kWarning);
     }
+    if (state_.baseline_unix_nanos != 0) status.add("CHANGE SINCE MARK  ", Style::kWarning);
     if (level_.view && level_.view->summary().elapsed_seconds() > 0) {
       status.add(format_seconds(level_.view->summary().elapsed_seconds()), Style::kDim);
     }
@@ -119,6 +121,8 @@ class TopPainter {
                  Style::kDim);
       }
     }
+    if (level_.view && size_.height >= 20)
+      append(lines, shape_lines(level_.view->total().shape(), size_.width));
     append(lines, caveats());
     return lines;
   }
@@ -279,6 +283,7 @@ class TopPainter {
     hint("/", "filter");
     if (is_live_) hint("Space", state_.paused ? "resume" : "pause");
     hint("e", "export");
+    if (is_live_) hint("b", state_.baseline == 0 ? "baseline" : "unmark");
     hint("Tab", level_.query.by() == wire::BY_PROCESS ? "sites" : "processes");
     return line.add("?", Style::kAccent)
         .add(" help  ", Style::kDim)

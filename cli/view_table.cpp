@@ -117,6 +117,10 @@ TextLine row_name(const wire::Row& row, wire::Grouping by, int width) {
 
 }  // namespace
 
+TextLine row_title(const wire::Row& row, wire::Grouping by, int width) {
+  return by == wire::BY_STACK ? stack_name(row, true, width) : row_name(row, by, width);
+}
+
 std::vector<Column> capture_columns(const std::function<const wire::Image&(int row)>& image) {
   const auto allocator = [image](int row) {
     return TextLine(allocators_text(image(row)),

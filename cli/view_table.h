@@ -17,6 +17,9 @@ struct ViewTable {
   TextLines lines(const wire::View& view, int first, int end, int width) const;
 };
 
+// What a row is of: its site, stack, process and so on.
+TextLine row_title(const wire::Row& row, wire::Grouping by, int width);
+
 // Allocator, mode, overhead and coverage.
 std::vector<Column> capture_columns(const std::function<const wire::Image&(int row)>& image);
 

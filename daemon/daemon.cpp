@@ -62,7 +62,7 @@ void reload(const std::vector<std::string>& command_line, const Settings& at_sta
 }
 
 Result<> write_profile(Recorder& recorder, OutputFile& output, spdlog::logger& log) {
-  const auto profile = recorder.profile();
+  const auto profile = recorder.detailed_profile({});
   if (!profile) return fail(profile.error());
   if (profile->health.lost_events() > 0)
     log.warn("{} events were lost; try a larger --ring-size", profile->health.lost_events());
@@ -93,6 +93,7 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
   // The recorder is declared first because it must outlive the server, but a second daemon must be turned
   // away before it probes anything.
   std::unique_ptr<Recorder> recorder;
+  Result<std::unique_ptr<serve::History>> history;
   const std::string socket = proto::socket_path(options.socket);
   const auto server = serve::SocketServer::listen(socket);
   if (!server) return fail(server.error());
@@ -104,6 +105,10 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
     return fail(started.error());
   }
 
+  history = serve::History::start(options.history, *recorder, recorder->oom_descriptor(),
+                                  [&log](const std::string& text) { log.warn("{}", printable(text)); });
+  if (!history) return fail(history.error());
+  recorder->set_history(history->get());
   const auto attached = recorder->set_rules(settings->rules);
   if (!attached) return fail(attached.error());
   (*server)->start(*recorder);

@@ -27,6 +27,31 @@ size_t ring_size_argument(const std::string& text) {
   return std::bit_ceil(*size);
 }
 
+void add_history_flags(CLI::App& app, serve::HistoryOptions& history) {
+  const auto add_time = [&app](const std::string& flag, double& seconds, const char* help) {
+    const auto set = [flag, &seconds](const std::string& text) {
+      const auto time = parse_seconds(text);
+      if (!time) throw CLI::ValidationError(flag, time.error().message);
+      if (*time < 0.1 || *time > 1e9) throw CLI::ValidationError(flag, "give a time from 100ms to 10000d");
+      seconds = *time;
+    };
+    app.add_option_function<std::string>(flag, set, help)->type_name("TIME")->group("History");
+  };
+  app.add_option("--state-dir", history.folder, "Keep snapshots and the profiles of OOM kills here, for --at")
+      ->type_name("DIR")
+      ->group("History");
+  add_time("--snapshot-interval", history.interval_seconds, "The time between snapshots (1m)");
+  add_time("--history-time", history.retention.max_seconds, "Delete what is older (7d)");
+  const auto set_size = [&history](const std::string& text) {
+    const auto size = parse_size(text);
+    if (!size) throw CLI::ValidationError("--history-size", size.error().message);
+    history.retention.max_bytes = *size;
+  };
+  app.add_option_function<std::string>("--history-size", set_size, "Delete the oldest past this size (1GiB)")
+      ->type_name("SIZE")
+      ->group("History");
+}
+
 void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
   app.add_option("--socket", options.socket,
                  "Where to listen; else $ALLOCPROF_SOCKET, else /run/allocprof/allocprofd.sock")
@@ -104,7 +129,9 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
   proto::add_capture_flags(app, *options.attach.mutable_capture());
   add_http_flags(app, options.http);
   add_daemon_flags(app, options);
+  add_history_flags(app, options.history);
   app.final_callback([&] {
+    options.history.can_be_asked = !options.is_private;
     constexpr size_t kExactRingBytes = size_t{128} << 20;
     if (options.attach.capture().exact() && app.count("--ring-size") == 0)
       options.recorder.ring_bytes = kExactRingBytes;

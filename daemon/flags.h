@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemon/recorder.h"
+#include "daemon/serve/history.h"
 #include "daemon/serve/http_access.h"
 
 namespace allocprof {
@@ -15,6 +16,7 @@ struct DaemonOptions {
   wire::AttachRequest attach;
   RecorderOptions recorder;
   serve::HttpOptions http;  // Off while its host is empty.
+  serve::HistoryOptions history;
   std::string socket;
   std::string output;
   std::string config;

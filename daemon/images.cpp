@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "daemon/heap/peaks.h"
 #include "proto/collections.h"
 
 namespace allocprof {
@@ -23,7 +24,9 @@ void add_allocator(wire::Image& image, std::string_view name) { add_once(*image.
 
 wire::Image& Images::start(wire::Image::Origin origin, uint32_t parent, uint32_t pid, uint64_t time) {
   const uint32_t id = lineage_.add(parent);
+  ledger_.set_time(time);
   ledger_.open(id);
+  ledger_.peaks().link(id, parent, origin == wire::Image::EXEC);
   wire::Image& image = images_[id];
   image.set_id(id);
   image.set_pid(pid);
@@ -33,11 +36,17 @@ wire::Image& Images::start(wire::Image::Origin origin, uint32_t parent, uint32_t
   return image;
 }
 
+void Images::set_parent(uint32_t image, uint32_t parent) {
+  lineage_.set_parent(image, parent);
+  ledger_.peaks().link(image, parent, false);
+}
+
 void Images::end(wire::Image& image, wire::Image::End how, uint64_t time) {
   const uint32_t id = image.id();
   image.set_end(how);
   image.set_end_unix_nanos(to_unix_nanos(time));
   lineage_.end(id);
+  ledger_.set_time(time);
   ledger_.end(id);
   pages_.in_both(&heap::RangeLedger::end, id);
   ended_tallies_ += ledger_.tally_count(id);
@@ -65,6 +74,7 @@ uint32_t Images::home_for_orphans() {
     home.set_end(wire::Image::EXITED);
     home.set_end_unix_nanos(home.start_unix_nanos());
     orphans_ = home.id();
+    ledger_.end(orphans_);
   }
   return orphans_;
 }

@@ -29,7 +29,7 @@ class Images {
 
   // The reference is good until the image has ended.
   wire::Image& start(wire::Image::Origin origin, uint32_t parent, uint32_t pid, uint64_t time);
-  void set_parent(uint32_t image, uint32_t parent) { lineage_.set_parent(image, parent); }
+  void set_parent(uint32_t image, uint32_t parent);
   void end(wire::Image& image, wire::Image::End how, uint64_t time);
   // For an image that is to be shown nowhere.
   void discard(wire::Image& image);

@@ -7,11 +7,14 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "daemon/evidence_builder.h"
 #include "daemon/explain/explain.h"
+#include "daemon/heap/peaks.h"
 #include "daemon/mailbox.h"
 #include "daemon/page_recorder.h"
 #include "daemon/profile_builder.h"
 #include "daemon/targeting.h"
+#include "daemon/timeline.h"
 
 namespace allocprof {
 namespace {
@@ -71,11 +74,25 @@ class Recorder::Parts {
     mailbox_.ring();
   }
 
-  Result<proto::Profile> profile() {
-    auto snapshot = mailbox_.call([this]() -> Result<RecorderSnapshot> { return take_snapshot(); });
+  Result<proto::Profile> profile(serve::Detail detail) {
+    EvidenceSnapshot evidence;
+    std::vector<proto::TimelinePoint> timeline;
+    auto snapshot = mailbox_.call([&]() -> Result<RecorderSnapshot> {
+      RecorderSnapshot taken = take_snapshot();
+      if (detail.peaks) evidence.peaks = ledger_.peaks().snapshot();
+      if (detail.lifetimes) evidence.biographies = ledger_.lifetimes().snapshot();
+      evidence.time = monotonic_nanos();
+      timeline = timeline_.points();
+      return taken;
+    });
     if (!snapshot) return fail(snapshot.error());
     note_resident_sizes(snapshot->images);
+    const auto built = detail.peaks || detail.lifetimes
+                           ? build_evidence(std::move(evidence), snapshot->ledger, snapshot->images)
+                           : nullptr;
     proto::Profile profile = builder_.build(std::move(*snapshot), stacks_.names());
+    profile.evidence = built;
+    profile.timeline = std::move(timeline);
     explain::note_other_growth(profile);
     return profile;
   }
@@ -124,6 +141,7 @@ class Recorder::Parts {
   }
 
   int finished_descriptor() const { return finished_.get(); }
+  int oom_descriptor() const { return tracker_.oom_descriptor(); }
 
  private:
   void run(const std::stop_token& stop) {
@@ -160,7 +178,17 @@ class Recorder::Parts {
     asleep = 0;
   }
 
+  void extend_timeline(uint64_t now) {
+    if (!timeline_.is_due(now, targets_.all().size())) return;
+    std::vector<Pid> pids;
+    for (const auto& [pid, target] : targets_.all()) {
+      if (!targets_.is_hidden(target) && !target.shares_heap()) pids.push_back(pid);
+    }
+    timeline_.add(now, ledger_.peaks().live_bytes(), pids);
+  }
+
   void tick(uint64_t now) {
+    extend_timeline(now);
     stacks_.flush();
     if (!targets_.all().empty()) throttle_.calibrate_once();
     if (++ticks_ % 4 != 0) return;
@@ -276,6 +304,7 @@ class Recorder::Parts {
   Targeting targeting_;
   PageRecorder pages_;
   ProfileBuilder builder_;
+  Timeline timeline_;
   std::jthread thread_;
 };
 
@@ -291,8 +320,10 @@ Result<std::unique_ptr<Recorder>> Recorder::start(const RecorderOptions& options
 Recorder::Recorder(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Recorder::~Recorder() = default;
 
-Result<proto::Profile> Recorder::profile() { return parts_->profile(); }
 Result<wire::Explanation> Recorder::explain(uint32_t pid) { return parts_->explain(pid); }
+Result<proto::Profile> Recorder::profile() { return parts_->profile({false, false}); }
+Result<proto::Profile> Recorder::detailed_profile(serve::Detail detail) { return parts_->profile(detail); }
+int Recorder::oom_descriptor() const { return parts_->oom_descriptor(); }
 Result<wire::Status> Recorder::status() { return parts_->status(); }
 Result<wire::AttachReply> Recorder::attach(const wire::AttachRequest& request) {
   return parts_->attach(request);

@@ -26,6 +26,8 @@ class Recorder final : public serve::Backend {
   ~Recorder() override;  // Removes every probe.
 
   Result<proto::Profile> profile() override;
+  Result<proto::Profile> detailed_profile(serve::Detail detail) override;
+  serve::History* history() override { return history_; }
   Result<wire::Status> status() override;
   Result<wire::Explanation> explain(uint32_t pid) override;
   Result<wire::AttachReply> attach(const wire::AttachRequest& request) override;
@@ -35,11 +37,16 @@ class Recorder final : public serve::Backend {
   Result<wire::AttachReply> set_rules(const std::vector<wire::AttachRequest>& rules);
   // Becomes readable once there have been targets and none is left.
   int finished_descriptor() const;
+  // An eventfd that counts OOM kills of targets.
+  int oom_descriptor() const;
+  // Before any server starts.
+  void set_history(serve::History* history) { history_ = history; }
 
  private:
   class Parts;
   explicit Recorder(std::unique_ptr<Parts> parts);
   std::unique_ptr<Parts> parts_;
+  serve::History* history_ = nullptr;
 };
 
 }  // namespace allocprof

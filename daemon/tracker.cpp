@@ -82,6 +82,7 @@ void Tracker::handle(std::span<const std::byte> record) {
   Target* target = target_of(*header);
   if (target == nullptr) return;
 
+  ledger_.set_time(header->time);
   switch (header->kind) {
     case AP_ALLOCATION:
       if (const auto* event = record_as<ap_allocation>(record))
@@ -238,6 +239,7 @@ void Tracker::on_exit(Target& target, const ap_exit& event) {
   throttle_.settle(target, event.usage, event.header.time);
   target.image->set_wait_status(event.wait_status);
   target.image->set_oom_killed((event.header.flags & AP_OOM_KILLED) != 0);
+  if (target.image->oom_killed()) eventfd_write(oom_kills_.get(), 1);
   targets_.end(target, wire::Image::EXITED, event.header.time);
 }
 

@@ -2,6 +2,8 @@
 // were lost, it notices and repairs from /proc.
 #pragma once
 
+#include <sys/eventfd.h>
+
 #include <set>
 
 #include "daemon/collectors.h"
@@ -31,6 +33,9 @@ class Tracker {
   std::set<Pid> take_changed() { return std::exchange(changed_, {}); }
   uint64_t lost_mapping_batches() const { return lost_mapping_batches_; }
 
+  // An eventfd that counts the targets that were OOM-killed.
+  int oom_descriptor() const { return oom_kills_.get(); }
+
  private:
   bool read_up_to(uint64_t position, uint64_t end, uint64_t time);
   void handle(std::span<const std::byte> record);
@@ -57,6 +62,7 @@ class Tracker {
   std::shared_ptr<const Policy> stranger_policy_;
   std::shared_ptr<const Policy> latest_policy_;
   std::set<Pid> changed_;
+  Fd oom_kills_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   uint64_t repaired_losses_ = 0;
   uint64_t lost_mapping_batches_ = 0;
   bool mappings_need_repair_ = false;

@@ -8,6 +8,9 @@ namespace allocprof::proto {
 bool asks_about_profile(const wire::Request& request);
 Result<wire::Reply> answer_from(const Profile& profile, const wire::Request& request, Viewer& viewer);
 
+// For a profile that is of the moment asked for already. `note` says which that is.
+Result<wire::Reply> answer_with_note(const Profile& profile, wire::Request request, const std::string& note);
+
 // Puts a result into the field of a reply that `field` opens.
 template <class Message>
 Result<wire::Reply> to_reply(Result<Message> result, Message* (wire::Reply::*field)()) {

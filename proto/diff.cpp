@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/text.h"
 #include "proto/sites.h"
 #include "proto/summary.h"
 
@@ -33,8 +32,8 @@ class Differ {
         number = static_cast<uint32_t>(result_.samples.size());
       }
       Sample& sum = result_.samples[number - 1];
-      if (allocator) sum.allocated += signed_amount(sample.allocated, sign);
-      if (holder) sum.live += signed_amount(sample.live, sign);
+      if (allocator) sum.allocated += signed_amount(scope.sized(sample.allocated), sign);
+      if (holder) sum.live += signed_amount(scope.sized(sample.live), sign);
     }
     const wire::Summary summary = summarize(scope);
     result_.sample_bytes =
@@ -55,8 +54,7 @@ class Differ {
   uint32_t merge_line(const Symbols& source, const Location& location, const Line& line) {
     const Function& function = source.functions[line.function];
     const std::string_view name = stable_name(function.name);
-    const auto [entry, added] = locations_.try_emplace(
-        combine_keys(text_key(name), text_key(base_name(function.file))), symbols_.locations.size());
+    const auto [entry, added] = locations_.try_emplace(text_key(name), symbols_.locations.size());
     if (!added) return entry->second;
     Location& merged = symbols_.locations.emplace_back(
         Location{.address = entry->second + uint64_t{1}, .lines = {{entry->second, line.line}}});
@@ -146,8 +144,8 @@ Profile change_since(const Profile& baseline, Profile now) {
     }
     if (sample.holders != 0) sample.holders += first_set;
     // The later total holds the very samples of the earlier one.
-    sample.allocated = {-sample.allocated.objects, -sample.allocated.bytes, -sample.allocated.variance,
-                        -sample.allocated.waste};
+    sample.allocated = signed_amount(sample.allocated, -1);
+    sample.allocated.variance *= -1;
     sample.live = signed_amount(sample.live, -1);
     sample.unknown = {};
     now.samples.push_back(sample);

@@ -8,10 +8,14 @@ namespace allocprof::proto {
 // A function's name without what differs from build to build: an offset, or a compiler's suffix.
 std::string_view stable_name(std::string_view function);
 
-// Matches stacks by the stable names of their functions and the base names of their files, so that two builds
+// Matches stacks by the stable names of their functions, so that two builds
 // compare. Each stack has one sample, with no image, and none if it did not change. A location is one
 // function, with a line that `after` has for it if it has any. Variances add.
 Profile diff(const Scope& before, const Scope& after);
+
+// Likewise for two views of one grouping, each with all its rows. Sites match by function, and processes by
+// name. Rows that did not change are left out; the largest change in `order` comes first.
+wire::View diff(const wire::View& before, const wire::View& after, wire::Order order);
 
 // For two profiles of one daemon. Keeps lines, labels and images, so any selection applies to the result;
 // a stack may have several samples, which add up to its change.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "proto/buckets.h"
+#include "base/buckets.h"
 #include "proto/evidence.pb.h"
 #include "proto/fields.h"
 
@@ -19,7 +19,8 @@ bool is_sound(const wire::Evidence::Peak& peak) {
     return column.size() == peak.stacks_size() &&
            std::ranges::all_of(column, [](double value) { return std::isfinite(value) && value >= 0; });
   };
-  return fits(peak.images()) && fits(peak.objects()) && fits(peak.bytes()) && fits(peak.variances());
+  return fits(peak.images()) && fits(peak.objects()) && fits(peak.bytes()) && fits(peak.variances()) &&
+         fits(peak.wastes());
 }
 
 }  // namespace

@@ -3,8 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "base/text.h"
+#include "proto/diff.h"
+#include "proto/inquiry.h"
 #include "proto/summary.h"
 #include "proto/tally.h"
 
@@ -18,6 +21,7 @@ struct Ranked {
   const Group* group = nullptr;
   double growth = 0;
   double rate = 0;
+  double rank = 0;  // Goes before the order.
 
   double measure(wire::Order order) const {
     switch (order) {
@@ -96,7 +100,7 @@ void keep_matches(std::vector<Ranked>& rows, const wire::Query& query, const Sco
 
 void keep_first(std::vector<Ranked>& rows, const wire::Query& query) {
   const auto rank = [order = query.order()](const Ranked& row) {
-    return std::tuple(-row.measure(order), -row.group->live.bytes, -row.group->allocated.bytes,
+    return std::tuple(row.rank, -row.measure(order), -row.group->live.bytes, -row.group->allocated.bytes,
                       row.group->key);
   };
   const size_t count = query.limit() == 0 ? rows.size() : std::min<size_t>(query.limit(), rows.size());
@@ -115,6 +119,18 @@ void add_shared_bytes(const Scope& scope, wire::View& view) {
 }  // namespace
 
 Result<wire::ViewReply> Viewer::view(const Profile& profile, const wire::ViewRequest& request) {
+  if (std::exchange(baseline_number_, request.baseline()) != request.baseline()) {
+    memories_.clear();
+    baseline_ = request.baseline() == 0 ? Profile() : profile;
+    baseline_.evidence = nullptr;
+  }
+  if (request.baseline() == 0) return view_all(profile, request);
+  auto reply = view_all(change_since(baseline_, profile), request);
+  if (reply) reply->set_baseline_unix_nanos(baseline_.time_unix_nanos);
+  return reply;
+}
+
+Result<wire::ViewReply> Viewer::view_all(const Profile& profile, const wire::ViewRequest& request) {
   if (request.queries_size() > kMaxQueries) {
     return fail(fmt::format("a request may hold at most {} queries", kMaxQueries));
   }
@@ -172,7 +188,11 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   const Moment& before = only_newer ? memory.newer : memory.older;
   const int64_t since = before.unix_nanos != 0 ? before.unix_nanos : profile.start_unix_nanos;
   const double window = since > 0 && now > since ? static_cast<double>(now - since) / 1e9 : 0;
-  if (window == 0 && !sums.groups.empty() && (query.order() == wire::GROWTH || query.order() == wire::RATE)) {
+  std::optional<Inquiry> inquiry;
+  if (query.question() != wire::Query::TOTALS) inquiry.emplace(*scope, query, sites);
+  const bool is_ranked = inquiry && query.question() != wire::Query::SHAPE;
+  if (window == 0 && !is_ranked && !sums.groups.empty() &&
+      (query.order() == wire::GROWTH || query.order() == wire::RATE)) {
     return fail(
         "this profile does not say how long it ran, so it has no growth or rate; sort by live or alloc");
   }
@@ -187,6 +207,10 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   for (const Group& group : sums.groups) {
     const auto then = before.rows.find(group.key);
     rows.push_back(compare(group, then == before.rows.end() ? Moment::Totals{} : then->second));
+    if (!is_ranked) continue;
+    const Inquiry::Standing standing = inquiry->standing(group.key, group.sample);
+    rows.back().rank = standing.rank;
+    rows.back().growth = standing.growth;
   }
   if (!query.filter().empty()) keep_matches(rows, query, *scope, sites);
 
@@ -196,10 +220,12 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   view.set_window_seconds(window);
   *view.mutable_total() = figures_of(compare(sums.total, before.total));
   *view.mutable_summary() = summarize(*scope);
+  if (inquiry) inquiry->describe_total(*view.mutable_total());
   keep_first(rows, query);
   for (const Ranked& ranked : rows) {
     wire::Row& row = *view.add_rows() = figures_of(ranked);
     name_row(*ranked.group, query.by(), *scope, sites, row);
+    if (inquiry) inquiry->describe(ranked.group->sample, row);
     if (query.by() == wire::BY_STACK) sites.append_frames(ranked.group->sample->stack, *row.mutable_stack());
   }
   if (query.by() == wire::BY_PROCESS && !query.has_within()) add_shared_bytes(*scope, view);

@@ -38,9 +38,12 @@ class Viewer {
     Moment newer;
   };
 
+  Result<wire::ViewReply> view_all(const Profile& profile, const wire::ViewRequest& request);
   Result<wire::View> view(const Profile& profile, const wire::Query& query, SiteFinder& sites);
   Memory& recall(const wire::Query& query, int64_t now);
 
+  uint32_t baseline_number_ = 0;
+  Profile baseline_;
   std::list<Memory> memories_;  // The latest used first.
 };
 

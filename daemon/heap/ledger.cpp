@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "daemon/heap/lifetimes.h"
+#include "daemon/heap/peaks.h"
+
 namespace allocprof::heap {
 namespace {
 
@@ -46,6 +49,18 @@ Amount live_amount(const Block& block, uint64_t thinning_bytes) {
   return lot_of(block) < kept ? Amount::of(block.size, block.chance * kept, block.real_size) : Amount{};
 }
 
+Ledger::Ledger(size_t max_blocks)
+    : max_blocks_(max_blocks),
+      peaks_(std::make_unique<Peaks>(*this)),
+      lifetimes_(std::make_unique<Lifetimes>()) {}
+
+Ledger::~Ledger() = default;
+
+const Account* Ledger::account(ImageId image) const {
+  const auto found = accounts_.find(image);
+  return found == accounts_.end() ? nullptr : &found->second;
+}
+
 Account* Ledger::find(ImageId image) {
   const auto found = accounts_.find(image);
   return found == accounts_.end() ? nullptr : &found->second;
@@ -57,7 +72,11 @@ SiteId Ledger::intern(const Site& site) {
   return entry->second;
 }
 
-void Ledger::open(ImageId image) { accounts_.try_emplace(image, image); }
+void Ledger::open(ImageId image) {
+  accounts_.try_emplace(image, image);
+  peaks_->open(image);
+  lifetimes_->open(image, now_);
+}
 
 void Ledger::fork(ImageId parent, ImageId child, uint64_t time) {
   Account heir(child);
@@ -68,6 +87,7 @@ void Ledger::fork(ImageId parent, ImageId child, uint64_t time) {
     heir.family = source->family;
   }
   accounts_.insert_or_assign(child, std::move(heir));
+  peaks_->fork(parent, child);
 }
 
 void Ledger::settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after) {
@@ -82,12 +102,17 @@ void Ledger::settle_own_blocks(Account& account, Amount Tally::* column, uint64_
 
 void Ledger::end(ImageId image) {
   close_window(image, 1);
-  if (Account* account = find(image)) settle_own_blocks(*account, &Tally::held_at_end, account->last_fork);
+  Account* account = find(image);
+  if (account == nullptr) return;
+  peaks_->end(image);
+  lifetimes_->end(image, account->blocks, thinning_bytes_, now_);
+  settle_own_blocks(*account, &Tally::held_at_end, account->last_fork);
 }
 
 bool Ledger::forget_inherited(ImageId image) {
   Account* account = find(image);
   if (account == nullptr || account->family == image || account->blocks.root() == nullptr) return false;
+  peaks_->forget_inherited(image);
   BlockTable own(image);
   if (account->own_blocks > 0) {
     BlockTable::for_each(account->blocks.root(), [&](const Block& block) {
@@ -102,6 +127,8 @@ void Ledger::fold(ImageId image, ImageId into, bool descendants_remain) {
   Account* account = find(image);
   Account* heir = find(into);
   if (account == nullptr || heir == nullptr || account == heir) return;
+  peaks_->erase(image);
+  lifetimes_->erase(image);
   settle_own_blocks(*account, descendants_remain ? nullptr : &Tally::held_at_end, 0);
   if (account->tallies) {
     for (const auto& [site, tally] : *account->tallies) {
@@ -116,6 +143,8 @@ void Ledger::fold(ImageId image, ImageId into, bool descendants_remain) {
 }
 
 void Ledger::erase(ImageId image) {
+  peaks_->erase(image);
+  lifetimes_->erase(image);
   if (const auto account = accounts_.extract(image)) blocks_ -= account.mapped().own_blocks;
   windows_.erase(image);
 }
@@ -124,6 +153,13 @@ void Ledger::drop(Account& account, ImageId image, const Block& block) {
   if (block.origin != image) return;
   account.own_blocks--;
   blocks_--;
+}
+
+void Ledger::on_freed(Account& account, ImageId image, const Block& block) {
+  const Amount amount = live_amount(block, thinning_bytes_);
+  peaks_->release(image, block, amount);
+  lifetimes_->freed(image, block, amount, now_);
+  drop(account, image, block);
 }
 
 void Ledger::allocate(ImageId image, const Allocation& allocation) {
@@ -142,12 +178,15 @@ void Ledger::allocate(ImageId image, const Allocation& allocation) {
         Amount::of(block.size - allocation.kept_bytes, block.chance, block.real_size);
   }
 
-  if (thinning_bytes_ != 0 && live_amount(block, thinning_bytes_).objects == 0) {
+  const Amount live = live_amount(block, thinning_bytes_);
+  if (live.objects == 0) {
     free(image, allocation.site.allocator, allocation.address);
     return;
   }
   // An address that is handed out again was freed, whether or not that has been reported yet.
-  if (const auto replaced = account->blocks.insert(block)) drop(*account, image, *replaced);
+  if (const auto replaced = account->blocks.insert(block)) on_freed(*account, image, *replaced);
+  peaks_->hold(image, block, live);
+  lifetimes_->born(block, live);
   account->last_birth = std::max(account->last_birth, block.born);
   account->own_blocks++;
   if (++blocks_ > max_blocks_) thin();
@@ -157,7 +196,9 @@ void Ledger::free(ImageId image, uint8_t allocator, uint64_t address, uint64_t b
   Account* account = find(image);
   if (account == nullptr) return;
   if (const auto freed = account->blocks.erase(block_key(allocator, address), born_before)) {
-    drop(*account, image, *freed);
+    on_freed(*account, image, *freed);
+  } else {
+    lifetimes_->freed_unmatched(image);
   }
 }
 
@@ -177,7 +218,7 @@ void Ledger::move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to) 
 void Ledger::thin() {
   constexpr uint64_t kLargest = uint64_t{1} << 62;
   while (blocks_ > max_blocks_ / 4 * 3 && thinning_bytes_ < kLargest) {
-    thinning_bytes_ = std::max<uint64_t>(thinning_bytes_ * 2, 64);
+    peaks_->rescale(std::exchange(thinning_bytes_, std::max<uint64_t>(thinning_bytes_ * 2, 64)));
     for (auto& entry : accounts_) {
       Account& account = entry.second;
       account.blocks.take_own([&](const Block& block) {
@@ -218,6 +259,7 @@ std::vector<uint64_t> Ledger::live_addresses(ImageId image, const std::set<uint8
 void Ledger::lose_track(ImageId image) {
   Account* account = find(image);
   if (account == nullptr) return;
+  peaks_->release_all(image);
   settle_own_blocks(*account, &Tally::unknown, 0);
   account->blocks.clear();
 }

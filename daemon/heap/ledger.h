@@ -82,10 +82,20 @@ struct Snapshot {
   uint64_t thinning_bytes = 0;
 };
 
+class Lifetimes;
+class Peaks;
+
 class Ledger {
  public:
   // Past `max_blocks`, only a known share of the smaller blocks stays in the live table.
-  explicit Ledger(size_t max_blocks) : max_blocks_(max_blocks) {}
+  explicit Ledger(size_t max_blocks);
+  Ledger(const Ledger&) = delete;
+  Ledger& operator=(const Ledger&) = delete;
+  ~Ledger();
+
+  // When the calls that follow happened.
+  void set_time(uint64_t time) { now_ = time; }
+  uint64_t now() const { return now_; }
 
   void open(ImageId image);
   void fork(ImageId parent, ImageId child, uint64_t time);
@@ -114,15 +124,22 @@ class Ledger {
   Snapshot snapshot() const;
   uint64_t thinning_bytes() const { return thinning_bytes_; }
   size_t tally_count(ImageId image) const;
+  const Account* account(ImageId image) const;
+  Peaks& peaks() { return *peaks_; }
+  const Lifetimes& lifetimes() const { return *lifetimes_; }
 
  private:
   Account* find(ImageId image);
   SiteId intern(const Site& site);
   void drop(Account& account, ImageId image, const Block& block);
+  void on_freed(Account& account, ImageId image, const Block& block);
   void settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after);
   void thin();
 
   size_t max_blocks_;
+  std::unique_ptr<Peaks> peaks_;
+  std::unique_ptr<Lifetimes> lifetimes_;
+  uint64_t now_ = 0;
   size_t blocks_ = 0;
   uint64_t thinning_bytes_ = 0;
   std::vector<Site> sites_;

@@ -7,12 +7,23 @@
 
 namespace allocprof::serve {
 
+class History;
+
+// The parts of a profile's evidence. Each costs about as much as the profile itself.
+struct Detail {
+  bool peaks = true;
+  bool lifetimes = true;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
 
   // Everything up to now, symbolized, ended images included.
   virtual Result<proto::Profile> profile() = 0;
+  virtual Result<proto::Profile> detailed_profile(Detail) { return profile(); }
+  // Null if no past is kept.
+  virtual History* history() { return nullptr; }
   virtual Result<wire::Status> status() = 0;
   virtual Result<wire::Explanation> explain(uint32_t /*pid*/) {
     return fail("this server sees no processes");

@@ -12,7 +12,10 @@ class Session {
   Result<wire::Reply> answer(const wire::Request& request);
 
  private:
+  Result<wire::Reply> answer_from_history(const wire::Request& request);
+
   Backend& backend_;
+  std::shared_ptr<const proto::Profile> past_;  // Held, so that browsing it reads its file once.
   proto::Viewer viewer_;
 };
 

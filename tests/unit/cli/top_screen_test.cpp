@@ -67,6 +67,19 @@ TEST_F(TopScreen, FitsSeveralSizes) {
   expect_snapshot("sites-44x12", {44, 12});
 }
 
+TEST_F(TopScreen, ABaselineTurnsFiguresIntoChanges) {
+  pass_seconds(2);
+  press(U"b");
+  pass_seconds(3);
+  EXPECT_THAT(screen(), HasSubstr("CHANGE SINCE MARK"));
+  EXPECT_THAT(screen(), HasSubstr("live 96.0 KiB in 24 objects"));
+  press(U"\n");
+  EXPECT_THAT(screen(), HasSubstr("live 96.0 KiB in 24 objects"));
+  press(U"b");
+  EXPECT_THAT(screen(), HasSubstr("in 296 objects"));
+  EXPECT_THAT(screen(), Not(HasSubstr("CHANGE SINCE MARK")));
+}
+
 TEST_F(TopScreen, AdmitsEstimatesAndLosses) {
   profile_.images[0].set_before_attach_bytes(5 << 20);
   profile_.images[1].set_coverage(0.25);

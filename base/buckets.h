@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-namespace allocprof::proto {
+namespace allocprof {
 
 // An image's time is cut into at most this many windows, and at least half as many once it is a second old.
 constexpr size_t kWindows = 16;
@@ -27,4 +27,4 @@ constexpr size_t bucket_of(const std::array<uint64_t, N>& edges, uint64_t value)
   return std::ranges::lower_bound(edges, value) - edges.begin();
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof

@@ -1,0 +1,125 @@
+#include "proto/diff.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <future>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "cli/source.h"
+#include "cli/view_table.h"
+#include "cli/wording.h"
+#include "proto/moment.h"
+
+namespace allocprof::cli {
+namespace {
+
+constexpr uint32_t kDiffRows = 30;
+
+// A file of that name goes before a moment.
+Result<wire::View> view_of_side(const std::string& side, Options options) {
+  if (side == "-" || ::access(side.c_str(), F_OK) == 0 || side.find('/') != std::string::npos) {
+    options.file = side;
+  } else if (const auto moment = proto::parse_moment(side, to_unix_nanos(monotonic_nanos()))) {
+    options.at = *moment;
+  } else {
+    return fail("there is no such file, and " + moment.error().message);
+  }
+  const auto source = Source::open(options.file, options.socket, options.moment());
+  if (!source) return fail(source.error());
+  wire::Query query;
+  *query.mutable_selection() = options.selection;
+  query.set_by(options.by.value_or(wire::BY_SITE));
+  return (*source)->view(query);
+}
+
+std::string change_text(const wire::Figure& figure, bool of_objects = false) {
+  const double value = of_objects ? figure.objects() : figure.bytes();
+  if (std::abs(value) < 0.5) return "0";
+  return fmt::format("{}{}{}", figure.estimated() ? "~" : "", value > 0 ? "+" : "-",
+                     (of_objects ? format_count : format_size)(std::abs(value)));
+}
+
+std::string margin_text(const wire::Figure& figure) {
+  return figure.error_bytes() < 1 ? "" : format_size(figure.error_bytes());
+}
+
+// Dim where sampling alone could have made it.
+TextLine change_cell(const wire::Figure& figure) {
+  const bool is_noise = std::abs(figure.bytes()) <= figure.error_bytes();
+  return TextLine(change_text(figure), is_noise             ? Style::kDim
+                                       : figure.bytes() > 0 ? Style::kWarning
+                                                            : Style::kGood);
+}
+
+TextLines diff_table(const wire::View& view, int width) {
+  std::vector<Column> columns;
+  const auto add = [&](const char* title, const char* count_title, auto figure, int dispensability) {
+    const auto of = [&view, figure](int row) -> const wire::Figure& { return (view.rows(row).*figure)(); };
+    columns.push_back({title, [of](int row) { return change_cell(of(row)); }});
+    if ((view.total().*figure)().error_bytes() >= 1)
+      columns.push_back({"+-", [of](int row) { return TextLine(margin_text(of(row)), Style::kDim); }, false,
+                         0, dispensability});
+    columns.push_back({count_title, [of](int row) { return TextLine(change_text(of(row), true)); }, false, 0,
+                       2 + dispensability});
+  };
+  add("LIVE", "OBJECTS", &wire::Row::live, 0);
+  add("ALLOCATED", "ALLOCS", &wire::Row::allocated, 1);
+  int room = 0;
+  columns.push_back({"WHERE", [&](int row) { return row_title(view.rows(row), view.by(), room); }, true});
+  room = room_for_last(columns, 0, view.rows_size(), width);
+  return lay_out(columns, 0, view.rows_size(), width);
+}
+
+TextLines diff_report(const wire::View& view, const Options& options, int width) {
+  TextLines lines{TextLine(printable(options.compared[0] + " -> " + options.compared[1]), Style::kBold)};
+  for (const auto& [label, figure] :
+       {std::pair{"live", view.total().live()}, {"allocated", view.total().allocated()}}) {
+    lines.emplace_back(fmt::format("{:13}", label), Style::kDim).add(change_cell(figure));
+    if (figure.error_bytes() >= 1) lines.back().add(" (+-" + margin_text(figure) + ")");
+  }
+  lines.emplace_back();
+  append(lines, view.rows().empty() ? TextLines{TextLine("Nothing changed.")} : diff_table(view, width));
+  if (const uint32_t more = view.row_count() - view.rows_size(); more > 0)
+    lines.emplace_back(fmt::format("and {} more; --limit 0 shows all", more), Style::kDim);
+  if (view.total().live().estimated())
+    lines.emplace_back("~ marks an estimate, and +- is its 95% error.", Style::kDim);
+  const TextLines caveats = caveat_lines(view.summary(), width);
+  if (!caveats.empty()) lines.emplace_back();
+  append(lines, caveats);
+  return lines;
+}
+
+}  // namespace
+
+Result<int> diff_command(const Options& options) {
+  if (options.compared[0] == "-" && options.compared[1] == "-") return fail("only one side can be stdin");
+  auto first = std::async(std::launch::async, view_of_side, options.compared[0], options);
+  const auto after = view_of_side(options.compared[1], options);
+  const auto before = first.get();
+  if (!before || !after) return fail(before ? after.error() : before.error());
+
+  const wire::Order order = options.order.value_or(wire::LIVE);
+  wire::View view = proto::diff(*before, *after, order);
+  const uint32_t limit = options.limit.value_or(options.json ? 0 : kDiffRows);
+  if (limit != 0 && limit < view.row_count()) {
+    const auto kept = static_cast<int>(limit);
+    view.mutable_rows()->DeleteSubrange(kept, view.rows_size() - kept);
+  }
+  const auto printed = options.json ? print(view_json(view, order))
+                                    : print(diff_report(view, options, output_width(STDOUT_FILENO)));
+  if (!printed) return fail(printed.error());
+
+  const wire::Figure& growth = view.total().live();
+  if (!options.fail_over_bytes || std::round(growth.bytes()) <= static_cast<double>(*options.fail_over_bytes))
+    return 0;
+  return fail(fmt::format("live bytes grew by {}{}, which is over --fail-over {}", bytes_text(growth),
+                          growth.error_bytes() < 1 ? "" : " (+-" + margin_text(growth) + ")",
+                          format_size(static_cast<double>(*options.fail_over_bytes))));
+}
+
+}  // namespace allocprof::cli

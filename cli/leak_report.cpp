@@ -1,0 +1,156 @@
+#include "cli/leak_report.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+#include <span>
+
+#include "base/buckets.h"
+#include "base/units.h"
+#include "cli/choices.h"
+#include "cli/view_table.h"
+
+namespace allocprof::cli {
+namespace {
+
+constexpr int kLabelWidth = 11;
+constexpr std::array<const char*, kSizeBuckets> kSizeLabels{
+    "<=16B", "<=64B", "<=256B", "<=1K", "<=4K", "<=16K", "<=64K", "<=256K", "<=1M", "<=16M", ">16M"};
+constexpr std::array<const char*, kAgeBuckets> kAgeLabels{"<=1ms", "<=10ms", "<=100ms", "<=1s", "<=10s",
+                                                          "<=1m",  "<=10m",  "<=1h",    ">1h"};
+
+TextLine labelled(const char* label) {
+  return TextLine(fmt::format("{:{}}", label, kLabelWidth), Style::kDim);
+}
+
+void add_histogram(TextLines& lines, const char* label, const google::protobuf::RepeatedField<double>& counts,
+                   std::span<const char* const> names, int width) {
+  const double total = std::accumulate(counts.begin(), counts.end(), 0.0);
+  std::vector<int> shown;
+  for (int at = 0; at < std::min(counts.size(), static_cast<int>(names.size())); ++at) {
+    if (counts[at] > 0) shown.push_back(at);
+  }
+  while (!shown.empty() && total > 0) {
+    TextLine line = labelled(label);
+    for (const int at : shown) {
+      const double percent = 100 * counts[at] / total;
+      if (at != shown[0]) line.add("  ");
+      line.add(names[at], Style::kDim).add(percent < 1 ? " <1%" : fmt::format(" {:.0f}%", percent));
+    }
+    if (line.width() <= width) return lines.push_back(line);
+    shown.erase(std::ranges::min_element(shown, {}, [&](int at) { return counts[at]; }));
+  }
+}
+
+std::string whereabouts(const wire::Finding& finding) {
+  constexpr int kMaxListed = 4;
+  const auto listed = std::span(finding.pids().data(), std::min(finding.pids_size(), kMaxListed));
+  const std::string pids =
+      fmt::format("{}{}", fmt::join(listed, ", "), finding.pids_size() > kMaxListed ? ", ..." : "");
+  if (finding.processes() <= 1) return "pid " + pids;
+  return fmt::format("{} of the {} processes that allocate here: pid {}", finding.pids_size(),
+                     finding.processes(), pids);
+}
+
+TextLines evidence_lines(const wire::Row& row, wire::Grouping by, int width) {
+  const wire::Finding& finding = row.finding();
+  TextLines lines{TextLine("leak: ", Style::kBad).add(row_title(row, by, width - 6))};
+  const auto add = [&](const char* label, const std::string& text) {
+    for (const TextLine& line : wrap("", text, Style::kPlain, std::max(width - kLabelWidth, 20)))
+      lines.push_back(labelled(std::exchange(label, "")).add(line));
+  };
+  add("why", finding.reason());
+  add("where", whereabouts(finding));
+  std::vector<std::string> quarters;
+  for (int quarter = 1; quarter <= 4 && finding.live_bytes_size() >= 4; ++quarter) {
+    quarters.push_back((row.live().estimated() ? "~" : "") +
+                       format_size(finding.live_bytes(finding.live_bytes_size() * quarter / 4 - 1)));
+  }
+  add("growth", fmt::format("{}", fmt::join(quarters, " -> ")));
+  append(lines, shape_lines(row.shape(), width));
+  return lines;
+}
+
+TextLines verdict_table(const wire::View& view, bool by_churn, int width) {
+  const auto mark = [&](int row) { return std::string(view.rows(row).allocated().estimated() ? "~" : ""); };
+  const auto verdict = [&](int row) {
+    const auto found = view.rows(row).finding().verdict();
+    return TextLine(std::string(name_of(kVerdictNames, found)), found == wire::Finding::LEAK ? Style::kBad
+                                                                : found == wire::Finding::UNDECIDED
+                                                                    ? Style::kWarning
+                                                                    : Style::kDim);
+  };
+  const auto growth = [&](int row) {
+    const bool is_known = view.rows(row).has_shape();
+    return TextLine(is_known ? mark(row) + rate_text(view.rows(row).growth(), true) : "-");
+  };
+  const auto brief = [&](int row) {
+    const auto& lifetimes = view.rows(row).shape().lifetimes();
+    return TextLine(lifetimes.empty() ? "-" : mark(row) + format_count(lifetimes[0]));
+  };
+  const auto brief_bytes = [&](int row) {
+    return TextLine(view.rows(row).has_shape()
+                        ? mark(row) + format_size(view.rows(row).shape().short_lived_bytes())
+                        : "-");
+  };
+  int room = 0;
+  std::vector<Column> columns{
+      {"VERDICT", verdict, true, 0, by_churn ? 3 : 0},
+      {"LIVE", [&](int row) { return TextLine(bytes_text(view.rows(row).live())); }},
+      {"GROWTH/s", growth, false, 0, by_churn ? 4 : 0},
+      {"OBJECTS", [&](int row) { return TextLine(objects_text(view.rows(row).live())); }, false, 0, 5},
+      {"SHORT-LIVED", brief, false, 0, by_churn ? 0 : 1, by_churn}};
+  if (by_churn) columns.push_back({"THEIR BYTES", brief_bytes});
+  columns.push_back({"WHERE", [&](int row) { return row_title(view.rows(row), view.by(), room); }, true});
+  room = room_for_last(columns, 0, view.rows_size(), width);
+  return lay_out(columns, 0, view.rows_size(), width);
+}
+
+}  // namespace
+
+TextLines shape_lines(const wire::Shape& shape, int width) {
+  TextLines lines;
+  add_histogram(lines, "live sizes", shape.sizes(), kSizeLabels, width);
+  add_histogram(lines, "live ages", shape.ages(), kAgeLabels, width);
+  add_histogram(lines, "freed at", shape.lifetimes(), kAgeLabels, width);
+  return lines;
+}
+
+TextLines leak_report(const wire::View& view, wire::Query::Question question, int width) {
+  const wire::Summary& summary = view.summary();
+  const std::string subject = subject_text(summary);
+  TextLines lines{TextLine(subject.empty() ? "heap profile" : subject, Style::kBold), TextLine()};
+  if (summary.elapsed_seconds() > 0) lines[0].add(", " + format_seconds(summary.elapsed_seconds()));
+  lines[0].add(", " + accuracy_text(summary));
+  if (view.rows().empty()) {
+    append(lines, wrap("", emptiness_text(view), Style::kPlain, width));
+  } else {
+    append(lines, verdict_table(view, question == wire::Query::CHURN, width));
+    if (const uint32_t more = view.row_count() - view.rows_size(); more > 0)
+      lines.emplace_back(fmt::format("and {} more; --limit 0 shows all", more), Style::kDim);
+    lines.emplace_back("SHORT-LIVED counts the objects that were freed within 1 ms.", Style::kDim);
+  }
+  constexpr int kMaxExplained = 5;
+  for (int at = 0; question == wire::Query::LEAKS && at < std::min(view.rows_size(), kMaxExplained); ++at) {
+    const wire::Row& row = view.rows(at);
+    const auto verdict = row.finding().verdict();
+    lines.emplace_back();
+    if (at == 0 && verdict != wire::Finding::LEAK) lines.emplace_back("No leak was found.", Style::kBold);
+    if (verdict == wire::Finding::LEAK) {
+      append(lines, evidence_lines(row, view.by(), width));
+    } else if (verdict == wire::Finding::STEADY) {
+      if (at > 0) lines.pop_back();
+      break;
+    } else {
+      lines.push_back(TextLine(std::string(name_of(kVerdictNames, verdict)) + ": ", Style::kBold)
+                          .add(row_title(row, view.by(), width - kLabelWidth)));
+      append(lines, wrap(std::string(kLabelWidth, ' '), row.finding().reason(), Style::kPlain, width));
+    }
+  }
+  const TextLines caveats = caveat_lines(summary, width);
+  if (!caveats.empty()) lines.emplace_back();
+  append(lines, caveats);
+  return lines;
+}
+
+}  // namespace allocprof::cli

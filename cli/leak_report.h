@@ -1,0 +1,15 @@
+// Verdicts, churn, and the sizes and ages of blocks, for people.
+#pragma once
+
+#include "cli/wording.h"
+
+namespace allocprof::cli {
+
+constexpr std::array<std::string_view, wire::Finding::Verdict_ARRAYSIZE> kVerdictNames{"leak", "undecided",
+                                                                                       "turnover", "steady"};
+
+TextLines leak_report(const wire::View& view, wire::Query::Question question, int width);
+// A line for each histogram that is not empty: its largest buckets, with their shares of the objects.
+TextLines shape_lines(const wire::Shape& shape, int width);
+
+}  // namespace allocprof::cli

@@ -1,0 +1,77 @@
+#include "daemon/heap/gauge.h"
+
+#include <cmath>
+
+namespace allocprof::heap {
+namespace {
+
+// Weights are at least 1, so anything less is rounding.
+bool is_nothing(const Amount& amount) {
+  return std::abs(amount.objects) < 0.01 && std::abs(amount.bytes) < 0.5;
+}
+
+}  // namespace
+
+Amount scaled(const Amount& amount, double factor) {
+  return {amount.objects * factor, amount.bytes * factor, amount.variance * factor, amount.waste * factor};
+}
+
+void Gauge::inherit(const BlockTable& blocks, double bytes, uint64_t thinning_bytes, uint64_t time) {
+  inherited_ = blocks;
+  inherited_thinning_bytes_ = thinning_bytes;
+  bytes_ += bytes;
+  check_for_high(time);
+}
+
+void Gauge::forget_inherited(ImageId owner) {
+  if (inherited_.root() == nullptr) return;
+  inherited_.clear();
+  absl::erase_if(entries_, [owner](const auto& entry) { return entry.first.second != owner; });
+}
+
+void Gauge::add(const Block& block, const Amount& amount) {
+  if (entries_.size() >= sweep_at_) sweep();
+  Entry& entry = entries_[{block.site, block.origin}];
+  if (std::exchange(entry.high, highs_) != highs_) entry.at_high = entry.live;
+  entry.live += amount;
+  bytes_ += amount.bytes;
+}
+
+void Gauge::check_for_high(uint64_t time) {
+  if (bytes_ < highest_bytes_ + 0.5) return;
+  highest_bytes_ = bytes_;
+  high_time_ = time;
+  highs_++;
+}
+
+void Gauge::sweep() {
+  absl::erase_if(entries_, [this](const auto& entry) {
+    return is_nothing(entry.second.live) && is_nothing(at_peak(entry.second));
+  });
+  sweep_at_ = std::max(kFirstSweep, 2 * entries_.size());
+}
+
+Peak Gauge::peak(ImageId image, bool of_tree) const {
+  Peak peak{image, of_tree, high_time_, highest_bytes_, {}, inherited_, inherited_thinning_bytes_};
+  for (const auto& [key, entry] : entries_) {
+    if (!is_nothing(at_peak(entry))) peak.shares.push_back({key.first, key.second, at_peak(entry)});
+  }
+  return peak;
+}
+
+std::vector<Peak::Share> add_up(const Peak& peak) {
+  std::vector<Peak::Share> shares = peak.shares;
+  if (peak.inherited.root() != nullptr) {
+    absl::flat_hash_map<std::pair<SiteId, ImageId>, size_t> places;
+    for (size_t at = 0; at < shares.size(); at++) places[{shares[at].site, shares[at].origin}] = at;
+    BlockTable::for_each(peak.inherited.root(), [&](const Block& block) {
+      const auto [place, is_new] = places.try_emplace({block.site, block.origin}, shares.size());
+      if (is_new) shares.push_back({block.site, block.origin});
+      shares[place->second].amount += live_amount(block, peak.inherited_thinning_bytes);
+    });
+  }
+  std::erase_if(shares, [](const Peak::Share& share) { return share.amount.objects < 0.01; });
+  return shares;
+}
+
+}  // namespace allocprof::heap

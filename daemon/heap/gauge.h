@@ -1,0 +1,67 @@
+// The live bytes of some processes by site, and what they were at their highest, at a constant cost for each
+// block. A new high only counts up: a site notes its own figure when it is next changed.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "daemon/heap/ledger.h"
+
+namespace allocprof::heap {
+
+struct Peak {
+  struct Share {
+    SiteId site = 0;
+    ImageId origin = 0;
+    Amount amount;  // Negative where inherited blocks had been freed.
+  };
+  ImageId image = 0;  // 0 for all processes.
+  bool of_tree = false;
+  uint64_t time = 0;
+  double bytes = 0;
+  std::vector<Share> shares;
+  // What the first process started with. It adds to `shares`.
+  BlockTable inherited{0};
+  uint64_t inherited_thinning_bytes = 0;
+};
+
+// `amount` times `factor`, as when it is taken back out of a sum.
+Amount scaled(const Amount& amount, double factor);
+
+class Gauge {
+ public:
+  void inherit(const BlockTable& blocks, double bytes, uint64_t thinning_bytes, uint64_t time);
+  // From now on the peak lists only what `owner` allocated itself.
+  void forget_inherited(ImageId owner);
+
+  void add(const Block& block, const Amount& amount);
+  void check_for_high(uint64_t time);
+
+  double bytes() const { return bytes_; }
+  Peak peak(ImageId image, bool of_tree) const;
+
+ private:
+  struct Entry {
+    Amount live;
+    Amount at_high;  // Valid while `high` is the latest; until then, `live` has not changed since.
+    uint64_t high = 0;
+  };
+  const Amount& at_peak(const Entry& entry) const {
+    return entry.high == highs_ ? entry.at_high : entry.live;
+  }
+  void sweep();
+
+  static constexpr size_t kFirstSweep = 1024;
+  absl::flat_hash_map<std::pair<SiteId, ImageId>, Entry> entries_;
+  size_t sweep_at_ = kFirstSweep;
+  BlockTable inherited_{0};
+  uint64_t inherited_thinning_bytes_ = 0;
+  double bytes_ = 0;
+  double highest_bytes_ = 0;
+  uint64_t highs_ = 0;
+  uint64_t high_time_ = 0;
+};
+
+// One share for each site and origin, inherited blocks included. It may run on any thread.
+std::vector<Peak::Share> add_up(const Peak& peak);
+
+}  // namespace allocprof::heap

@@ -1,0 +1,75 @@
+// How each site's blocks come and go in each image: the evidence that tells a leak from a cache.
+#pragma once
+
+#include <deque>
+
+#include "base/buckets.h"
+#include "daemon/heap/ledger.h"
+
+namespace allocprof::heap {
+
+// What events said of one site.
+struct Trace {
+  SiteId site = 0;
+  uint64_t longest_life = 0;
+  double short_lived_bytes = 0;
+  std::array<double, kWindows> changes{};       // Of live bytes.
+  std::array<double, kAgeBuckets> lifetimes{};  // Freed objects.
+};
+
+// What its live blocks say.
+struct Survivors {
+  uint64_t samples = 0;
+  std::array<double, kWindows> bytes_by_birth{};
+  std::array<double, kSizeBuckets> sizes{};
+  std::array<double, kAgeBuckets> ages{};
+};
+
+// Of the blocks that one image allocated itself. Copies are cheap, and later changes do not reach them.
+struct Biography {
+  using Census = absl::flat_hash_map<SiteId, Survivors>;
+  static constexpr uint64_t kFirstWindowNanos = uint64_t{1} << 26;
+
+  size_t window_of(uint64_t time) const { return (std::max(time, start) - start) / window_nanos; }
+  Trace& writable(size_t place);
+  // Windows merge in pairs until they reach `time`.
+  void extend_to(uint64_t time);
+  Census take_census(const BlockTable& blocks, uint64_t thinning_bytes) const;
+
+  ImageId image = 0;
+  uint64_t start = 0;
+  uint64_t last = 0;
+  uint64_t window_nanos = kFirstWindowNanos;
+  double inherited_frees = 0;
+  uint64_t unmatched_frees = 0;
+  bool was_sampled = false;  // Then most unmatched frees are of blocks that sampling passed over.
+  std::vector<std::shared_ptr<std::vector<Trace>>> traces;  // In pieces, so that a change copies little.
+  std::shared_ptr<const Census> census_at_end;
+};
+
+class Lifetimes {
+ public:
+  void open(ImageId image, uint64_t time);
+  void born(const Block& block, const Amount& amount);
+  void freed(ImageId image, const Block& block, const Amount& amount, uint64_t time);
+  void freed_unmatched(ImageId image);
+  void end(ImageId image, const BlockTable& blocks, uint64_t thinning_bytes, uint64_t time);
+  void erase(ImageId image);
+
+  std::vector<Biography> snapshot() const;
+
+ private:
+  struct Subject {
+    Biography biography;
+    absl::flat_hash_map<SiteId, uint32_t> places;  // Empty once it has ended.
+    size_t traces = 0;
+  };
+  Subject* running(ImageId image);
+  static Trace& trace_of(Subject& subject, SiteId site, uint64_t time);
+
+  absl::flat_hash_map<ImageId, Subject> subjects_;
+  std::deque<ImageId> ended_;
+  size_t ended_traces_ = 0;
+};
+
+}  // namespace allocprof::heap

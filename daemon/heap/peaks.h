@@ -1,0 +1,66 @@
+// Keeps a gauge for each image, for each process that has had children, and for all processes. A tree counts
+// each block once, for as long as any of its running images holds it.
+#pragma once
+
+#include <absl/container/node_hash_map.h>
+
+#include "daemon/heap/gauge.h"
+
+namespace allocprof::heap {
+
+class Peaks {
+ public:
+  // Each level costs every allocation below it one more update.
+  static constexpr int kDeepestTree = 12;
+
+  explicit Peaks(const Ledger& ledger) : ledger_(ledger) {}
+
+  void open(ImageId image);
+  // Before `image` holds anything.
+  void link(ImageId image, ImageId parent, bool by_exec);
+  // After the ledger has given `child` its blocks.
+  void fork(ImageId parent, ImageId child);
+  void hold(ImageId image, const Block& block, const Amount& amount);
+  // After the block has left the image's table.
+  void release(ImageId image, const Block& block, const Amount& amount);
+  // These three come before the ledger changes the tables.
+  void release_all(ImageId image);
+  void end(ImageId image);
+  void rescale(uint64_t old_thinning_bytes);
+  void forget_inherited(ImageId image);
+  void erase(ImageId image);
+
+  double live_bytes() const { return all_->gauge.bytes(); }
+  std::vector<Peak> snapshot() const;
+
+ private:
+  struct Tree {
+    Gauge gauge;
+    std::shared_ptr<Tree> outer;
+    int depth = 0;
+    size_t running = 0;
+    absl::flat_hash_map<ImageId, std::vector<ImageId>> families;  // Running images that may share blocks.
+  };
+  struct Member {
+    Gauge own;
+    std::shared_ptr<Tree> tree;  // The smallest that it is in.
+    bool is_root = false;        // Of `tree`.
+    bool running = true;
+    ImageId family = 0;  // Once it has forked or inherited.
+  };
+
+  Member* running(ImageId image);
+  static void enter(Member& member, std::shared_ptr<Tree> tree);
+  static void leave(Member& member, ImageId image);
+  void join_family(Member& member, ImageId image);
+  bool is_held_in(Tree& tree, ImageId family, const Block& block) const;
+  // Adds `change` of each block that `image` holds, and no other image of the tree with an id under `below`.
+  void shift(Tree& tree, ImageId image, ImageId below, const std::function<Amount(const Block&)>& change);
+  std::function<Amount(const Block&)> amounts(double sign) const;
+
+  const Ledger& ledger_;
+  std::shared_ptr<Tree> all_ = std::make_shared<Tree>();
+  absl::node_hash_map<ImageId, Member> members_;
+};
+
+}  // namespace allocprof::heap

@@ -1,0 +1,67 @@
+// The past: periodic snapshots, and the last profile of each process that the OOM killer ended.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "daemon/serve/backend.h"
+#include "daemon/serve/snapshot_folder.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::serve {
+
+struct HistoryOptions {
+  std::string folder;  // Empty: no snapshots, and OOM kills are kept in memory alone.
+  double interval_seconds = 60;
+  Retention retention;
+  bool can_be_asked = true;  // False for a private daemon, whose log should not say how to ask it.
+};
+
+class History {
+ public:
+  using Warn = std::function<void(const std::string&)>;
+  using SharedProfile = std::shared_ptr<const proto::Profile>;
+
+  // `oom_kills` is an eventfd that counts up when the backend has seen one.
+  static Result<std::unique_ptr<History>> start(const HistoryOptions& options, Backend& backend,
+                                                int oom_kills, Warn warn);
+  // Takes a last snapshot.
+  ~History();
+
+  // For a moment that is a TIME or an OOM kill. Any thread may call.
+  Result<SharedProfile> at(const wire::Moment& moment);
+
+ private:
+  History(Backend& backend, int oom_kills, Warn warn);
+  void run(double interval_seconds);
+  void take_snapshot();
+  void save_oom_kills();
+  void save_oom_kill(const proto::Profile& profile, const wire::Image& image);
+  Result<SharedProfile> snapshot_at(int64_t unix_nanos);
+  Result<SharedProfile> oom_kill_of(const wire::Selection& subject);
+  Result<SharedProfile> load(const SavedProfile& saved);
+
+  Backend& backend_;
+  int oom_kills_;
+  Warn warn_;
+  Fd stop_;
+  std::optional<SnapshotFolder> folder_;
+  bool can_be_asked_ = true;
+  bool was_running_ = false;
+  bool is_failing_ = false;
+
+  std::mutex kills_mutex_;
+  std::set<uint32_t> saved_kills_;                              // Images.
+  std::deque<std::pair<SavedProfile, std::string>> unwritten_;  // Kills that are in no file, oldest first.
+
+  std::mutex loaded_mutex_;
+  std::string loaded_name_;
+  std::weak_ptr<const proto::Profile> loaded_;
+  std::thread thread_;
+};
+
+}  // namespace allocprof::serve

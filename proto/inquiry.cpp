@@ -1,0 +1,134 @@
+#include "proto/inquiry.h"
+
+#include <algorithm>
+
+namespace allocprof::proto {
+namespace {
+
+void write_shape(const Conduct& conduct, wire::Shape& shape) {
+  shape.mutable_sizes()->Add(conduct.sizes.begin(), conduct.sizes.end());
+  shape.mutable_ages()->Add(conduct.ages.begin(), conduct.ages.end());
+  shape.mutable_lifetimes()->Add(conduct.lifetimes.begin(), conduct.lifetimes.end());
+  shape.set_short_lived_bytes(conduct.short_lived_bytes);
+}
+
+}  // namespace
+
+Inquiry::Inquiry(const Scope& scope, const wire::Query& query, SiteFinder& sites)
+    : scope_(scope), question_(query.question()) {
+  const auto& evidence = scope.profile().evidence;
+  const auto is_by_type = [](wire::Grouping by) { return by == wire::BY_TYPE; };
+  if (!evidence || is_by_type(query.by()) || (query.has_within() && is_by_type(query.within().by()))) return;
+  for (const auto& watch : evidence->watches()) {
+    if (scope.member(watch.image()).holds) watches_[watch.image()] = &watch;
+  }
+  for (const auto& record : evidence->records()) {
+    const auto key = [&](wire::Grouping by) {
+      return by == wire::BY_PROCESS ? record.image() : sites.key(record.stack(), by);
+    };
+    if (!watches_.contains(record.image())) continue;
+    if (query.has_within() && key(query.within().by()) != query.within().key()) continue;
+    entries_.push_back({question_ == wire::Query::SHAPE ? 0 : key(query.by()), record.image(), &record});
+  }
+  if (question_ != wire::Query::SHAPE) open_cases();
+}
+
+void Inquiry::open_cases() {
+  std::ranges::sort(entries_, {}, [](const Entry& entry) { return std::pair(entry.key, entry.image); });
+  const bool lost_frees = std::ranges::any_of(scope_.profile().health.losses(), [](const auto& loss) {
+    return loss.first.starts_with("frees") && loss.second > 0;
+  });
+  cases_.reserve(entries_.size());
+  case_ranges_.reserve(entries_.size());
+  absl::flat_hash_map<uint32_t, std::vector<Judgement*>> by_image;
+  for (uint32_t first = 0, end = 0; first < entries_.size(); first = end) {
+    const Entry& entry = entries_[first];
+    while (end < entries_.size() && entries_[end].key == entry.key && entries_[end].image == entry.image)
+      ++end;
+    const Conduct conduct = conduct_of(first, end);
+    const auto number = static_cast<uint32_t>(cases_.size());
+    Case& opened = cases_.emplace_back(
+        Case{entry.image, first, end, conduct.lifetimes[0], judge(conduct, *watches_[entry.image])});
+    const Scope::Member& member = scope_.member(entry.image);
+    const bool is_leak = verdict_of(opened.judgement.reason) == wire::Finding::LEAK;
+    if (member.windowed() || (is_leak && lost_frees && member.image && member.image->lost_events() > 0))
+      opened.judgement = {Reason::kFreesWereMissed};
+    by_image[entry.image].push_back(&opened.judgement);
+    case_ranges_.try_emplace(entry.key, number, number).first->second.second++;
+  }
+  for (const auto& [image, judgements] : by_image) weigh_together(judgements, *watches_[image]);
+  for (const auto& [key, range] : case_ranges_) {
+    std::ranges::sort(cases_.begin() + range.first, cases_.begin() + range.second, {}, [](const Case& one) {
+      return std::tuple(verdict_of(one.judgement.reason), -one.judgement.live_bytes, one.image);
+    });
+  }
+}
+
+Conduct Inquiry::conduct_of(uint32_t first_entry, uint32_t end_entry) const {
+  Conduct conduct;
+  for (uint32_t at = first_entry; at < end_entry; ++at) conduct.add(*entries_[at].record);
+  return conduct;
+}
+
+std::span<const Inquiry::Case> Inquiry::cases_of(uint64_t key) const {
+  const auto found = case_ranges_.find(key);
+  if (found == case_ranges_.end()) return {};
+  return std::span(cases_).subspan(found->second.first, found->second.second - found->second.first);
+}
+
+Reason Inquiry::reason_without_case(const Sample* sample) const {
+  if (sample == nullptr || !scope_.profile().evidence) return Reason::kNoEvidence;
+  const Scope::Member* holder = scope_.share(*sample).holder;
+  if (holder == nullptr && !scope_.member(sample->image).running()) return Reason::kEnded;
+  if (holder == nullptr || sample->live.empty()) return Reason::kKeepsNothing;
+  return holder->image && holder->image->id() != sample->image ? Reason::kOnlyInherited : Reason::kNoEvidence;
+}
+
+Inquiry::Standing Inquiry::standing(uint64_t key, const Sample* sample) const {
+  const std::span<const Case> cases = cases_of(key);
+  const auto verdict = verdict_of(cases.empty() ? reason_without_case(sample) : cases[0].judgement.reason);
+  Standing standing{question_ == wire::Query::LEAKS ? static_cast<double>(verdict) : 0};
+  for (const Case& one : cases) {
+    if (question_ == wire::Query::CHURN) standing.rank -= one.short_lived;
+    if (verdict_of(one.judgement.reason) == verdict) standing.growth += one.judgement.growth;
+  }
+  return standing;
+}
+
+void Inquiry::write_finding(std::span<const Case> cases, wire::Finding& finding) const {
+  const Case& first = cases[0];
+  const Conduct conduct = conduct_of(first.first_entry, first.end_entry);
+  const wire::Evidence::Watch& watch = *watches_.at(first.image);
+  finding.set_verdict(verdict_of(first.judgement.reason));
+  finding.set_reason(reason_text(first.judgement, conduct, watch));
+  finding.set_processes(static_cast<uint32_t>(cases.size()));
+  finding.set_window_seconds(static_cast<double>(watch.window_nanos()) / 1e9);
+  for (const double bytes : live_series(conduct, watch)) finding.add_live_bytes(bytes);
+  for (const Case& one : cases) {
+    const wire::Image* image = scope_.member(one.image).image;
+    if (image && verdict_of(one.judgement.reason) == finding.verdict()) finding.add_pids(image->pid());
+  }
+}
+
+void Inquiry::describe(const Sample* sample, wire::Row& row) const {
+  if (question_ == wire::Query::SHAPE) return;
+  const std::span<const Case> cases = cases_of(row.key());
+  wire::Finding& finding = *row.mutable_finding();
+  if (cases.empty()) {
+    const Judgement judgement{reason_without_case(sample)};
+    finding.set_verdict(verdict_of(judgement.reason));
+    finding.set_reason(reason_text(judgement, {}, {}));
+    return;
+  }
+  write_finding(cases, finding);
+  write_shape(conduct_of(std::ranges::min(cases, {}, &Case::first_entry).first_entry,
+                         std::ranges::max(cases, {}, &Case::end_entry).end_entry),
+              *row.mutable_shape());
+}
+
+void Inquiry::describe_total(wire::Row& total) const {
+  if (!entries_.empty())
+    write_shape(conduct_of(0, static_cast<uint32_t>(entries_.size())), *total.mutable_shape());
+}
+
+}  // namespace allocprof::proto

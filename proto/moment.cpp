@@ -1,0 +1,167 @@
+#include "proto/moment.h"
+
+#include <fmt/core.h>
+
+#include <ctime>
+#include <optional>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "proto/evidence.pb.h"
+#include "proto/summary.h"
+
+namespace allocprof::proto {
+namespace {
+
+using Peak = wire::Evidence::Peak;
+constexpr int64_t kNanosInSecond = 1'000'000'000;
+
+std::optional<time_t> parse_clock_time(std::string text, time_t now) {
+  const bool is_utc = text.ends_with('z');
+  if (is_utc) text.pop_back();
+  std::ranges::replace(text, 't', ' ');
+  for (const char* format : {"%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d", "%H:%M:%S", "%H:%M"}) {
+    const bool has_date = format[1] == 'Y';
+    tm parts{};
+    if (!has_date) (is_utc ? gmtime_r : localtime_r)(&now, &parts);
+    parts.tm_sec = 0;
+    const char* end = strptime(text.c_str(), format, &parts);
+    if (end == nullptr || *end != '\0') continue;
+    const auto convert = [is_utc](tm& fields) {
+      fields.tm_isdst = -1;
+      return is_utc ? timegm(&fields) : mktime(&fields);
+    };
+    const int day = parts.tm_mday;
+    const time_t time = convert(parts);
+    if (parts.tm_mday != day || time < 0) return std::nullopt;
+    if (has_date || time <= now) return time;
+    parts.tm_mday--;
+    return convert(parts);
+  }
+  return std::nullopt;
+}
+
+double bytes_of(const Peak& peak) {
+  double bytes = 0;
+  for (const double part : peak.bytes()) bytes += part;
+  return bytes;
+}
+
+Result<const Peak*> find_peak(const Scope& scope, const wire::Selection& subject) {
+  const auto& peaks = scope.profile().evidence->peaks();
+  uint32_t pid = subject.pids().empty() ? 0 : subject.pids(0);
+  if (!subject.trees().empty()) pid = subject.trees(0);
+  if (!subject.images().empty()) pid = scope.images()[0]->pid();
+  if (scope.is_whole()) {
+    if (const auto all = std::ranges::find(peaks, Peak::ALL, &Peak::of); all != peaks.end()) return &*all;
+    pid = summarize(scope).subject().pid();
+  }
+  const bool has_others =
+      std::ranges::any_of(scope.images(), [pid](auto* image) { return image->pid() != pid; });
+  const bool wants_tree = subject.pids().empty() && subject.images().empty();
+  bool is_complete = !has_others;
+  const Peak* highest = nullptr;
+  for (const Peak& peak : peaks) {
+    const Scope::Member& member = scope.member(peak.image());
+    if (!member.selected || !member.image || member.image->pid() != pid) continue;
+    if (peak.of() == Peak::TREE && !wants_tree) continue;
+    is_complete |= peak.of() == Peak::TREE;
+    if (highest == nullptr || bytes_of(peak) > bytes_of(*highest)) highest = &peak;
+  }
+  if (highest != nullptr && is_complete) return highest;
+  return fail("that peak was not kept; choose one process with --pid, or a tree nearer the top with --tree");
+}
+
+}  // namespace
+
+Result<wire::Moment> parse_moment(std::string_view text, int64_t now_unix_nanos) {
+  std::string word = lowercase(text);
+  word.erase(0, word.find_first_not_of(" \t"));
+  word.erase(word.find_last_not_of(" \t\r\n") + 1);
+  wire::Moment moment;
+  if (word == "now" || word == "peak" || word == "oom") {
+    moment.set_kind(word == "now"    ? wire::Moment::NOW
+                    : word == "peak" ? wire::Moment::PEAK
+                                     : wire::Moment::OOM);
+    return moment;
+  }
+  moment.set_kind(wire::Moment::TIME);
+  const time_t now = now_unix_nanos / kNanosInSecond;
+  if (const auto time = parse_clock_time(word, now)) {
+    if (*time > now)
+      return fail(fmt::format("'{}' is in the future; give a time that has passed", printable(text)));
+    // The whole of that second is meant.
+    moment.set_unix_nanos((*time + 1) * kNanosInSecond - 1);
+    return moment;
+  }
+  if (word.ends_with(" ago")) word.resize(word.size() - 4);
+  const auto seconds = parse_seconds(word);
+  if (!seconds || *seconds > static_cast<double>(now)) {
+    return fail(fmt::format(
+        "'{:.60}' is not a moment; give now, peak, oom, a time ago such as 10m, 14:05 or '2025-03-01 14:05'",
+        printable(text)));
+  }
+  moment.set_unix_nanos(now_unix_nanos - static_cast<int64_t>(*seconds * 1e9));
+  return moment;
+}
+
+std::string format_clock_time(int64_t unix_nanos) {
+  const time_t time = unix_nanos / kNanosInSecond;
+  tm parts{};
+  localtime_r(&time, &parts);
+  std::array<char, 64> text{};
+  return {text.data(), strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S %Z", &parts)};
+}
+
+Result<Profile> at_peak(const Profile& profile, const wire::Selection& subject) {
+  if (!profile.evidence || profile.evidence->peaks().empty())
+    return fail("this profile keeps no peaks; heap profiles that allocprof saves without --at do");
+  if (subject.pids_size() + subject.trees_size() + subject.images_size() > 1)
+    return fail("a peak is of one process, one tree or everything; give --pid or --tree once");
+  const auto scope = Scope::create(profile, subject);
+  if (!scope) return fail(scope.error());
+  const auto found = find_peak(*scope, subject);
+  if (!found) return fail(found.error());
+  const Peak& peak = **found;
+
+  Profile then = profile;
+  then.evidence = nullptr;
+  then.start_unix_nanos = 0;  // With the totals of a later moment, there is no rate.
+  if (peak.unix_nanos() != 0) then.time_unix_nanos = peak.unix_nanos();
+  for (wire::Image& image : then.images) {
+    image.clear_rss_bytes();
+    if (image.start_unix_nanos() <= then.time_unix_nanos && image.end_unix_nanos() >= then.time_unix_nanos) {
+      image.set_end(wire::Image::RUNNING);
+      image.clear_wait_status();
+    }
+  }
+  absl::flat_hash_map<uint32_t, std::pair<uint32_t, uint32_t>> labels;
+  for (Sample& sample : then.samples) {
+    sample.live = sample.unknown = {};
+    labels[sample.stack] = {sample.allocator, sample.type};
+  }
+  for (int at = 0; at < peak.stacks_size(); ++at) {
+    const auto [allocator, type] = labels[peak.stacks(at)];
+    then.samples.push_back({.stack = peak.stacks(at),
+                            .image = scope->member(peak.images(at)).selected ? peak.images(at) : peak.image(),
+                            .allocator = allocator,
+                            .type = type,
+                            .live = {peak.objects(at), peak.bytes(at), peak.variances(at), peak.wastes(at)}});
+  }
+  return then;
+}
+
+Result<const wire::Image*> last_oom_kill(const Profile& profile, const wire::Selection& subject) {
+  const auto scope = Scope::create(profile, subject);
+  if (!scope) return fail(scope.error());
+  const wire::Image* last = nullptr;
+  for (const wire::Image* image : scope->images()) {
+    if (image->oom_killed() && (last == nullptr || image->end_unix_nanos() > last->end_unix_nanos()))
+      last = image;
+  }
+  if (last == nullptr)
+    return fail("no process here was OOM-killed; 'allocprof tree' shows how each one ended");
+  return last;
+}
+
+}  // namespace allocprof::proto

@@ -1,0 +1,18 @@
+// Moments other than now: their names, and profiles of them.
+#pragma once
+
+#include "proto/scope.h"
+
+namespace allocprof::proto {
+
+// "now", "peak", "oom", a time ago such as "10m", the latest "14:05[:30]", or "2025-03-01 14:05[:30][Z]".
+Result<wire::Moment> parse_moment(std::string_view text, int64_t now_unix_nanos);
+// "2025-03-01 14:05:30 CET".
+std::string format_clock_time(int64_t unix_nanos);
+
+// The live blocks when `subject` held most. Allocated totals stay those of `profile`.
+Result<Profile> at_peak(const Profile& profile, const wire::Selection& subject);
+// The latest image in `subject` that the OOM killer ended.
+Result<const wire::Image*> last_oom_kill(const Profile& profile, const wire::Selection& subject);
+
+}  // namespace allocprof::proto

@@ -1,0 +1,220 @@
+#include "proto/verdict.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numeric>
+#include <span>
+
+#include "base/units.h"
+
+namespace allocprof::proto {
+namespace {
+
+using Watch = wire::Evidence::Watch;
+
+constexpr uint64_t kShortestWatchNanos = 5'000'000'000;
+constexpr size_t kFewestWindows = 4;
+constexpr uint64_t kFewestSamples = 10;
+constexpr double kSteadyShare = 0.6;  // Of the earlier rate; growth below it is slowing.
+
+double sum_of(std::span<const double> values) { return std::accumulate(values.begin(), values.end(), 0.0); }
+double mean_of(std::span<const double> values) { return sum_of(values) / static_cast<double>(values.size()); }
+double in_seconds(uint64_t nanos) { return static_cast<double>(nanos) / 1e9; }
+
+template <size_t N>
+void add_list(std::array<double, N>& sums, const google::protobuf::RepeatedField<int64_t>& values) {
+  for (int at = 0; at < std::min<int>(N, values.size()); ++at) sums[at] += static_cast<double>(values[at]);
+}
+
+// The age past which the site all but never frees.
+uint64_t horizon_of(const Conduct& conduct, double live_objects) {
+  double older = 0;
+  for (size_t bucket = kAgeBuckets - 1; bucket > 0; --bucket) {
+    older += conduct.lifetimes[bucket];
+    if (older <= live_objects / 50) continue;
+    return std::min(conduct.longest_life_nanos,
+                    bucket < kAgeEdgesNanos.size() ? kAgeEdgesNanos[bucket] : UINT64_MAX);
+  }
+  return std::min(conduct.longest_life_nanos, kShortLifeNanos);
+}
+
+// `old` are the survivors of the windows that lie past the horizon.
+Reason judge_survivors(std::span<const double> old, Judgement& judgement) {
+  std::array<size_t, kWindows> active{};
+  size_t count = 0;
+  for (size_t window = 0; window < old.size(); ++window) {
+    if (old[window] > 0) active[count++] = window;
+  }
+  judgement.windows = static_cast<int>(count);
+  judgement.old_windows = static_cast<int>(old.size());
+  if (count < kFewestWindows || active[count - 2] < old.size() / 2) return Reason::kTooFewWindows;
+  const size_t last = active[count - 1];
+  const size_t usual_gap = std::max(last - active[count - 2], active[count - 2] - active[count - 3]);
+  if (old.size() - 1 - last > usual_gap) return Reason::kSlowing;
+  // The first window may hold all that the program set up.
+  const auto growing = old.subspan(active[0] + 1, last - active[0]);
+  const size_t half = growing.size() / 2;
+  const bool keeps_pace = mean_of(growing.subspan(half)) >= kSteadyShare * mean_of(growing.first(half));
+  return keeps_pace ? Reason::kLeavesBlocksBehind : Reason::kSlowing;
+}
+
+Reason judge_turnover(const Conduct& conduct, const Watch& watch, const Judgement& judgement,
+                      size_t windows) {
+  const auto changes = std::span(conduct.changes).first(windows);
+  const double early = sum_of(changes.first(windows / 2));
+  const double late = sum_of(changes.subspan(windows / 2));
+  const auto rises =
+      static_cast<size_t>(std::ranges::count_if(changes, [](double change) { return change > 0; }));
+  const bool falls = std::ranges::min(changes) < -judgement.live_bytes / 50;
+  if (falls || rises < kFewestWindows || late < kSteadyShare * early) return Reason::kFreesOldBlocks;
+  constexpr double kFewBlocks = 16;
+  const bool is_sampled = judgement.live_objects > static_cast<double>(conduct.live_samples);
+  if (!is_sampled && judgement.live_objects <= kFewBlocks &&
+      sum_of(conduct.lifetimes) >= 3 * judgement.live_objects)
+    return Reason::kBlockKeepsGrowing;
+  const bool replaces_unseen = (watch.late() && !watch.sees_unmatched_frees()) ||
+                               static_cast<double>(watch.unmatched_frees()) >= judgement.live_objects / 2;
+  return replaces_unseen ? Reason::kFreesOldBlocks : Reason::kGrowsAndFrees;
+}
+
+Reason find_reason(const Conduct& conduct, const Watch& watch, Judgement& judgement) {
+  const size_t windows = watch.nanos() / watch.window_nanos() + 1;
+  const double kept_a_while = sum_of(std::span(conduct.lifetimes).subspan(2));
+  const bool frees_old =
+      kept_a_while > judgement.live_objects / 50 && kept_a_while > sum_of(conduct.lifetimes) / 100;
+  if (judgement.live_objects == 0) return frees_old ? Reason::kFreesOldBlocks : Reason::kKeepsNothing;
+  if (watch.nanos() < kShortestWatchNanos || windows < 2 * kFewestWindows) return Reason::kTooShort;
+
+  const uint64_t horizon = std::min(horizon_of(conduct, judgement.live_objects), watch.nanos());
+  const auto old = std::span(conduct.survivors).first((watch.nanos() - horizon) / watch.window_nanos());
+  const Reason reason = old.size() >= windows / 2 ? judge_survivors(old, judgement) : Reason::kTooFewWindows;
+  const bool is_thin = conduct.live_samples < kFewestSamples &&
+                       judgement.live_objects > 1.5 * static_cast<double>(conduct.live_samples);
+  if (reason == Reason::kLeavesBlocksBehind) return is_thin ? Reason::kTooFewSamples : reason;
+  const bool has_young = sum_of(std::span(conduct.survivors).subspan(windows * 2 / 3)) > 0;
+  if (frees_old && (has_young || is_thin || old.size() < windows / 2))
+    return judge_turnover(conduct, watch, judgement, windows);
+  if (is_thin) return Reason::kTooFewSamples;
+  // A buffer that doubles rests for as long again as it has grown.
+  if (frees_old && judge_turnover(conduct, watch, judgement, windows) == Reason::kBlockKeepsGrowing)
+    return Reason::kTooFewWindows;
+  if (!has_young) return Reason::kStoppedGrowing;
+  // What a busy site has just allocated, and is about to free.
+  const bool in_flight = sum_of(old) == 0 && sum_of(conduct.lifetimes) > 10 * judgement.live_objects;
+  return in_flight ? Reason::kKeepsNothing : reason;
+}
+
+bool is_about(double value, double expected) { return std::abs(value - expected) <= 4 + expected / 20; }
+
+}  // namespace
+
+void Conduct::add(const wire::Evidence::Record& record) {
+  add_list(changes, record.changes());
+  add_list(survivors, record.survivors());
+  add_list(sizes, record.sizes());
+  add_list(ages, record.ages());
+  add_list(lifetimes, record.lifetimes());
+  short_lived_bytes += static_cast<double>(record.short_lived_bytes());
+  longest_life_nanos = std::max(longest_life_nanos, record.longest_life_nanos());
+  live_samples += record.live_samples();
+}
+
+Judgement judge(const Conduct& conduct, const Watch& watch) {
+  Judgement judgement{.live_bytes = sum_of(conduct.survivors), .live_objects = sum_of(conduct.sizes)};
+  judgement.reason = find_reason(conduct, watch, judgement);
+  const size_t middle = watch.nanos() / watch.window_nanos() / 2;
+  const double seconds = in_seconds(watch.nanos() - middle * watch.window_nanos());
+  if (seconds > 0) judgement.growth = sum_of(std::span(conduct.changes).subspan(middle)) / seconds;
+  return judgement;
+}
+
+void weigh_together(const std::vector<Judgement*>& judgements, const Watch& watch) {
+  auto unexplained = static_cast<double>(watch.unmatched_frees());
+  double suspect_objects = 0;
+  std::vector<Judgement*> suspects;
+  for (Judgement* judgement : judgements) {
+    if (judgement->reason == Reason::kFreesOldBlocks) unexplained -= judgement->live_objects;
+    if (judgement->reason != Reason::kLeavesBlocksBehind) continue;
+    suspects.push_back(judgement);
+    suspect_objects += judgement->live_objects;
+  }
+  // A queue that outlasts the watch has freed one older block for each one that it now holds.
+  const auto matches = [&](const Judgement* suspect) { return is_about(unexplained, suspect->live_objects); };
+  const bool is_enough = unexplained >= kFewestSamples;
+  const bool all_replace = is_enough && is_about(unexplained, suspect_objects);
+  const bool one_replaces = is_enough && std::ranges::count_if(suspects, matches) == 1;
+  for (Judgement* suspect : suspects) {
+    if (all_replace || (one_replaces && matches(suspect))) {
+      suspect->reason = Reason::kReplacesOlder;
+    } else if (!one_replaces && unexplained >= suspect->live_objects / 2) {
+      suspect->reason = Reason::kMayReplaceOlder;
+    } else if (watch.late() && !watch.sees_unmatched_frees() &&
+               static_cast<double>(watch.rss_growth_bytes()) < suspect->live_bytes / 2) {
+      suspect->reason = Reason::kNoResidentGrowth;
+    }
+  }
+}
+
+wire::Finding::Verdict verdict_of(Reason reason) {
+  return reason < Reason::kNoEvidence       ? wire::Finding::LEAK
+         : reason < Reason::kFreesOldBlocks ? wire::Finding::UNDECIDED
+         : reason < Reason::kKeepsNothing   ? wire::Finding::TURNOVER
+                                            : wire::Finding::STEADY;
+}
+
+std::string reason_text(const Judgement& judgement, const Conduct& conduct, const Watch& watch) {
+  const std::string watched = format_seconds(in_seconds(watch.nanos()));
+  const std::string longest = format_seconds(in_seconds(conduct.longest_life_nanos));
+  switch (judgement.reason) {
+    case Reason::kLeavesBlocksBehind:
+      return fmt::format("blocks from {} of {} windows in {} are still live; {}", judgement.windows,
+                         judgement.old_windows, watched,
+                         sum_of(conduct.lifetimes) == 0 ? "none was ever freed"
+                                                        : "those freed lived " + longest + " at most");
+    case Reason::kBlockKeepsGrowing:
+      return fmt::format("its few blocks were replaced by ever larger ones for {}", watched);
+    case Reason::kNoEvidence:
+      return "the profile does not say how old these blocks are";
+    case Reason::kFreesWereMissed:
+      return "frees may have been missed, as when probing is part-time; use --fast";
+    case Reason::kTooShort:
+      return fmt::format("watched for only {}; it takes 5s", watched);
+    case Reason::kTooFewSamples:
+      return fmt::format("only {} of its live blocks were sampled; wait, or use a smaller --sample",
+                         conduct.live_samples);
+    case Reason::kTooFewWindows:
+      return fmt::format("it grew lately, but too seldom in {} to tell; watch for longer", watched);
+    case Reason::kSlowing:
+      return "its growth is slowing, as in a warm-up; watch for longer";
+    case Reason::kGrowsAndFrees:
+      return fmt::format("it grows, but also frees blocks as old as {}, as a filling cache does", longest);
+    case Reason::kMayReplaceOlder:
+      return fmt::format("it grows, but the process freed {} older blocks that these may replace",
+                         watch.unmatched_frees());
+    case Reason::kNoResidentGrowth:
+      return "it grows, but RSS is not known to have followed, so it may replace blocks from before the "
+             "attach";
+    case Reason::kFreesOldBlocks:
+      return fmt::format("it frees its blocks, at ages of up to {}", longest);
+    case Reason::kReplacesOlder:
+      return "the process freed as many blocks from before the attach or fork as this site added";
+    case Reason::kKeepsNothing:
+      return "it frees its blocks at once";
+    case Reason::kStoppedGrowing:
+      return fmt::format("it kept nothing new in the last third of {}", watched);
+    case Reason::kEnded:
+      return "the process has ended; --pid judges what it held";
+    case Reason::kOnlyInherited:
+      return "its blocks were allocated before a fork";
+  }
+  return {};
+}
+
+std::vector<double> live_series(const Conduct& conduct, const Watch& watch) {
+  std::vector<double> series(watch.nanos() / watch.window_nanos() + 1);
+  std::partial_sum(conduct.changes.begin(), conduct.changes.begin() + std::ssize(series), series.begin());
+  return series;
+}
+
+}  // namespace allocprof::proto

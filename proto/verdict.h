@@ -1,0 +1,68 @@
+// Judges the blocks that one process allocated at one site.
+//
+// A leak leaves blocks behind in window after window, and they outlive every block that the site does free.
+// A cache may grow too, but its blocks are freed at the very ages that its live ones have.
+#pragma once
+
+#include <string>
+
+#include "base/buckets.h"
+#include "proto/evidence.pb.h"
+#include "proto/requests.pb.h"
+
+namespace allocprof::proto {
+
+// The sum of some records of one image.
+struct Conduct {
+  void add(const wire::Evidence::Record& record);
+
+  std::array<double, kWindows> changes{};
+  std::array<double, kWindows> survivors{};
+  std::array<double, kSizeBuckets> sizes{};
+  std::array<double, kAgeBuckets> ages{};
+  std::array<double, kAgeBuckets> lifetimes{};
+  double short_lived_bytes = 0;
+  uint64_t longest_life_nanos = 0;
+  uint64_t live_samples = 0;
+};
+
+enum class Reason : uint8_t {
+  kLeavesBlocksBehind,
+  kBlockKeepsGrowing,
+  kNoEvidence,
+  kFreesWereMissed,
+  kTooShort,
+  kTooFewSamples,
+  kTooFewWindows,
+  kSlowing,
+  kGrowsAndFrees,
+  kMayReplaceOlder,
+  kNoResidentGrowth,
+  kFreesOldBlocks,
+  kReplacesOlder,
+  kKeepsNothing,
+  kStoppedGrowing,
+  kOnlyInherited,
+  kEnded,
+};
+
+struct Judgement {
+  Reason reason = Reason::kNoEvidence;
+  double growth = 0;  // Bytes a second.
+  double live_bytes = 0;
+  double live_objects = 0;
+  int windows = 0;  // Those that left blocks behind, of `old_windows`.
+  int old_windows = 0;
+};
+
+Judgement judge(const Conduct& conduct, const wire::Evidence::Watch& watch);
+// Weighs all the judgements of one process against its frees of blocks that it never saw allocated.
+void weigh_together(const std::vector<Judgement*>& judgements, const wire::Evidence::Watch& watch);
+
+wire::Finding::Verdict verdict_of(Reason reason);
+std::string reason_text(const Judgement& judgement, const Conduct& conduct,
+                        const wire::Evidence::Watch& watch);
+// At the end of each window.
+std::vector<double> live_series(const Conduct& conduct, const wire::Evidence::Watch& watch);
+
+}  // namespace allocprof::proto

@@ -1,0 +1,64 @@
+// The recorder's ledger under a clock that the test turns. Site N is the function "siteN".
+#pragma once
+
+#include "daemon/evidence_builder.h"
+#include "daemon/heap/peaks.h"
+#include "daemon/images.h"
+#include "daemon/profile_builder.h"
+#include "proto/profile_file.h"
+
+namespace allocprof::test {
+
+class Simulation {
+ public:
+  static constexpr uint32_t kSites = 8;
+
+  explicit Simulation(size_t max_blocks = 1 << 20) : ledger(max_blocks) {}
+
+  void pass(uint64_t nanos) { ledger.set_time(now_ += nanos); }
+  // The pid is 100 more than the id of the process's first image.
+  wire::Image& start(wire::Image::Origin origin, const wire::Image* parent = nullptr) {
+    pass(1);
+    wire::Image& image = images.start(origin, parent ? parent->id() : 0, 0, now_);
+    image.set_pid(origin == wire::Image::EXEC ? parent->pid() : 100 + image.id());
+    image.add_allocators("glibc");
+    if (origin == wire::Image::FORK) ledger.fork(parent->id(), image.id(), now_);
+    return image;
+  }
+  void end(wire::Image& image, wire::Image::End how = wire::Image::EXITED) { images.end(image, how, now_); }
+
+  uint64_t allocate(const wire::Image& image, uint32_t site, uint64_t size, double chance = 1) {
+    pass(1);
+    ledger.allocate(
+        image.id(),
+        {.site = {.stack = site}, .address = address_ += 64, .size = size, .chance = chance, .time = now_});
+    return address_;
+  }
+  void free(const wire::Image& image, uint64_t address) { ledger.free(image.id(), 0, address); }
+
+  proto::Profile profile() {
+    RecorderSnapshot snapshot{.ledger = ledger.snapshot(), .images = images.all(), .allocators = {""}};
+    const auto evidence = build_evidence({ledger.peaks().snapshot(), ledger.lifetimes().snapshot(), now_},
+                                         snapshot.ledger, snapshot.images);
+    proto::Profile profile = ProfileBuilder().build(std::move(snapshot), {});
+    profile.evidence = evidence;
+    auto symbols = std::make_shared<proto::Symbols>();
+    for (uint32_t site = 1; site <= kSites; ++site) {
+      symbols->functions.push_back({"site" + std::to_string(site)});
+      symbols->locations.push_back({.address = site, .lines = {{site - 1, 1}}});
+      profile.stacks.push_back({site - 1, 0});
+    }
+    profile.symbols = symbols;
+    return profile;
+  }
+  proto::Profile saved() { return proto::decode_pprof(proto::encode_pprof(profile()).value()).value(); }
+
+  heap::Ledger ledger;
+  Images images{ledger, {}};
+
+ private:
+  uint64_t now_ = 1000;
+  uint64_t address_ = 0x10000;
+};
+
+}  // namespace allocprof::test
