@@ -2,6 +2,9 @@
 // and judge_block().
 #pragma once
 
+// An allocation has one detail, and here that is the runtime's own.
+#define AP_WITHOUT_SCRIPT_STACKS
+
 #include "bpf/sample.bpf.h"
 #include "bpf/stack.bpf.h"
 #include "bpf/tracked.bpf.h"

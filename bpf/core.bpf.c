@@ -22,6 +22,17 @@ static __always_inline int track(struct ap_globals* all, __u32 pid) {
   return error ? (int)error : (int)process.generation;
 }
 
+// A thread may be reading it, so the kind comes last.
+static __always_inline int set_interpreter(struct ap_process* process, struct ap_interpreter* interpreter) {
+  if (process->interpreter.kind || process->generation != interpreter->generation) return 0;
+  const __u8 kind = interpreter->kind;
+  interpreter->kind = 0;
+  process->interpreter = *interpreter;
+  barrier();
+  process->interpreter.kind = kind;
+  return 0;
+}
+
 SEC("raw_tp")
 int control(struct bpf_raw_tracepoint_args* context) {
   const __u64 command = context->args[0], operand = context->args[1];
@@ -39,8 +50,10 @@ int control(struct bpf_raw_tracepoint_args* context) {
     target.process->settings = target.globals->new_settings;
     return 0;
   }
+  if (command == AP_SET_INTERPRETER) return set_interpreter(target.process, &target.globals->new_interpreter);
   // The ring must show the change, or the daemon would trust what it should not.
   if (!emit_report(&target, command == AP_PAUSE ? AP_PAUSED : AP_RESUMED, true)) return -ENOSPC;
+  target.process->interpreter.resumptions += command == AP_RESUME;
   target.process->paused = command == AP_PAUSE;
   return 0;
 }

@@ -167,12 +167,25 @@ struct ap_pace {
   __u64 burst_used;
 };
 
+enum { AP_INTERPRETER_PLACES = 4 };
+
+// Where to find the frames of a script; see script_events.h. Children inherit it, and an exec clears it.
+struct ap_interpreter {
+  __u8 kind;  // 0 if the process has none.
+  __u8 allocator;
+  __u16 resumptions;  // Of the process's probes. What they noted before the last may be out of date.
+  __u32 generation;   // Only for AP_SET_INTERPRETER: the image that is meant.
+  __u64 bias;
+  __u32 places[AP_INTERPRETER_PLACES];  // As linked.
+};
+
 struct ap_process {
   struct ap_settings settings;
   __u32 generation;
   __u32 paused;
   struct ap_usage usage;
   struct ap_pace pace;
+  struct ap_interpreter interpreter;
 };
 
 enum ap_role {
@@ -253,14 +266,16 @@ struct ap_globals {
   struct ap_settings new_settings;  // The argument of AP_TRACK and AP_CONFIGURE.
   __u64 file_device;                // The answer to AP_IDENTIFY_FILE.
   __u64 file_inode;
+  struct ap_interpreter new_interpreter;
 };
 
 // ---- Commands, run by the `control` program so that they cannot race with its neighbours' updates.
 
 enum ap_command {
-  AP_TRACK = 1,      // (pid): returns the generation, or a negative errno.
-  AP_CONFIGURE,      // (pid)
-  AP_PAUSE,          // (pid)
-  AP_RESUME,         // (pid)
-  AP_IDENTIFY_FILE,  // (an address at which the caller has mapped it)
+  AP_TRACK = 1,        // (pid): returns the generation, or a negative errno.
+  AP_CONFIGURE,        // (pid)
+  AP_PAUSE,            // (pid)
+  AP_RESUME,           // (pid)
+  AP_IDENTIFY_FILE,    // (an address at which the caller has mapped it)
+  AP_SET_INTERPRETER,  // (pid)
 };

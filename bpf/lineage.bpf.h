@@ -31,7 +31,8 @@ int on_fork(struct bpf_raw_tracepoint_args* context) {
   struct ap_process process = {.settings = caller.process->settings,
                                .generation = next_generation(caller.globals),
                                .paused = caller.process->paused,
-                               .pace = caller.process->pace};
+                               .pace = caller.process->pace,
+                               .interpreter = caller.process->interpreter};
   __u16 flags = BPF_CORE_READ(child, mm) == BPF_CORE_READ(parent, mm) ? AP_SHARES_MEMORY : 0;
   if (!(process.settings.flags & AP_FOLLOW_CHILDREN)) {
     process.settings.flags |= AP_UNTIL_EXEC;
@@ -100,6 +101,7 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
   process->paused = false;
   process->usage = (struct ap_usage){};
   process->pace = (struct ap_pace){};
+  process->interpreter.kind = 0;
   bpf_task_storage_delete(&threads, bpf_get_current_task_btf());
 
   struct ap_exec* event = reserve_lineage(&caller, sizeof *event);

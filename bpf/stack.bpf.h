@@ -2,6 +2,9 @@
 #pragma once
 
 #include "bpf/shared.bpf.h"
+#ifndef AP_WITHOUT_SCRIPT_STACKS
+#include "bpf/script_stack.bpf.h"
+#endif
 
 enum {
   CHUNK_BYTES = 256,  // Divides a page, so a chunk is readable whole or not at all.
@@ -172,9 +175,8 @@ static __always_inline void step_over_ret(struct ap_stack* stack, __u64 sp) {
 
 enum allocation_flags { AT_RETURN = 256, AT_RET_INSTRUCTION = 1 << 15 };
 
-// Reports `block` with the stack that `regs` describes. `how` is the allocator, with AT_RETURN if the
-// instruction pointer is a return address. Global, so that the verifier checks it once.
-__noinline int emit_allocation(struct pt_regs* regs, const struct ap_block* block, __u32 how) {
+// Global, so that the verifier checks it once.
+__noinline int emit_native_stack(struct pt_regs* regs, const struct ap_block* block, __u32 how) {
   struct caller caller = {};
   if (!regs || !block || !find_caller(&caller)) return 0;
 
@@ -206,4 +208,13 @@ __noinline int emit_allocation(struct pt_regs* regs, const struct ap_block* bloc
   if (how & AT_RET_INSTRUCTION) step_over_ret(&event->stack, regs->sp);
   submit(caller.globals, event, false);
   return 0;
+}
+
+// Reports `block` with the stack that `regs` describes. `how` is the allocator, with AT_RETURN if the
+// instruction pointer is a return address. Neither step calls the other, since their stacks would not fit.
+static __always_inline int emit_allocation(struct pt_regs* regs, const struct ap_block* block, __u32 how) {
+#ifndef AP_WITHOUT_SCRIPT_STACKS
+  emit_script_stack(regs->sp, block->address, how);
+#endif
+  return emit_native_stack(regs, block, how);
 }

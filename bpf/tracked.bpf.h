@@ -61,23 +61,28 @@ __noinline int count_collector_loss(__u32 is_free) {
   return 0;
 }
 
-// Returns 0, and counts a loss, if the table is full.
-__noinline int track_block(__u32 generation, __u32 space, __u64 address) {
+// For judge_block(), which is too deep among the calls for the next.
+static __always_inline bool try_to_track(__u32 generation, __u32 space, __u64 address) {
   const struct ap_region_key key = {generation, space, address >> AP_REGION_SHIFT};
   struct ap_region* region = bpf_map_lookup_elem(&tracked_regions, &key);
   if (!region) {
     struct ap_heap* heap = find_heap(generation);
-    if (!heap || !key.number) return count_collector_loss(false);
+    if (!heap || !key.number) return false;
     const bool is_new = !bpf_map_update_elem(&tracked_regions, &key, &empty_region, BPF_NOEXIST);
     region = bpf_map_lookup_elem(&tracked_regions, &key);
-    if (!region) return count_collector_loss(false);
+    if (!region) return false;
     if (is_new) {
       region->next = *first_region(heap, space);
       *first_region(heap, space) = key.number;
     }
   }
   *word_of(region, address) |= bit_of(address);
-  return 1;
+  return true;
+}
+
+// Returns 0, and counts a loss, if the table is full.
+__noinline int track_block(__u32 generation, __u32 space, __u64 address) {
+  return try_to_track(generation, space, address) ? 1 : count_collector_loss(false);
 }
 
 __noinline int is_tracked(__u32 generation, __u32 space, __u64 address) {

@@ -56,6 +56,19 @@ std::shared_ptr<const capture::ProbeSet> Catalog::lighten(const Entry& entry) {
   return std::make_shared<const capture::ProbeSet>(std::move(set));
 }
 
+void Catalog::introduce_interpreter(capture::Pid pid, uint32_t generation, const process::Mapping& mapping) {
+  const auto collectors = look_up(mapping.module).collectors;
+  const auto bias = collectors ? runtimes::bias_of(mapping) : std::nullopt;
+  if (!bias) return;
+  for (const runtimes::Collector& collector : *collectors) {
+    if (collector.interpreter == 0) continue;
+    ap_interpreter interpreter{collector.interpreter, allocator_number(collector.name), 0, generation, *bias};
+    for (size_t place = 0; place < AP_INTERPRETER_PLACES; place++)
+      interpreter.places[place] = static_cast<uint32_t>(collector.parameters[place]);
+    (void)programs_.set_interpreter(pid, interpreter);
+  }
+}
+
 void Catalog::forget_ended_images() {
   for (const auto& [object, programs] : collector_programs_) {
     if (programs) (*programs)->forget_ended_images(programs_);

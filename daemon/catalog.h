@@ -20,7 +20,7 @@ class Catalog {
     std::shared_ptr<const capture::ProbeSet> set;  // Null if there is nothing to probe.
     std::vector<std::string> gaps;
     std::shared_ptr<const std::vector<runtimes::Collector>> collectors;  // Those in `set`; may be null.
-    std::string pools;  // Those that were looked for in it.
+    std::string pools;                                                   // Those that were looked for in it.
     std::shared_ptr<const capture::ProbeSet> light_set;  // With the collectors' light points; may be null.
 
     auto set_for(bool is_adaptive) const { return is_adaptive && light_set ? light_set : set; }
@@ -46,6 +46,8 @@ class Catalog {
   // Whether any file so far had a garbage collector.
   bool has_collectors() const { return !collector_programs_.empty(); }
   void forget_ended_images();
+  // Tells the kernel programs of an interpreter in this mapping, if there is one.
+  void introduce_interpreter(capture::Pid pid, uint32_t generation, const process::Mapping& mapping);
 
  private:
   Entry examine(const process::Module& module);

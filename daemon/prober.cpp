@@ -174,7 +174,9 @@ void Prober::on_mapping(Target& target, const process::Mapping& mapping, uint64_
   if (mapping.module->is_profiler_code && target.policy->preloads && !target.gate.was_tried) {
     target.gate = {.phase = GateStanding::Phase::kAwaited, .is_preloaded = true};
   }
-  if (!is_known) cover(target, mapping.module, mapped_at);
+  if (is_known) return;
+  cover(target, mapping.module, mapped_at);
+  catalog_.introduce_interpreter(target.pid, target.generation, mapping);
 }
 
 bool Prober::on_held_open(Target& target, const std::shared_ptr<const process::Module>& module) {

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "daemon/heap/totals.h"
+#include "daemon/runtimes/collector.h"
 
 namespace allocprof {
 namespace {
@@ -13,6 +14,11 @@ constexpr unsigned kModuleAddressBits = 36;
 
 proto::Amount exported(const heap::Amount& amount) {
   return {amount.objects, amount.bytes, amount.variance, amount.waste};
+}
+
+// As if each block had fallen to its stack by chance.
+void mark_approximate(proto::Amount& amount) {
+  if (amount.objects > 0) amount.variance += amount.bytes * amount.bytes / amount.objects;
 }
 
 }  // namespace
@@ -92,6 +98,10 @@ proto::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Na
                                .allocated = exported(row.allocated),
                                .live = exported(row.live),
                                .unknown = exported(row.unknown)});
+    if (site.type != 0 && snapshot.types[site.type].ends_with(runtimes::kApproximateTypeSuffix)) {
+      mark_approximate(profile.samples.back().allocated);
+      mark_approximate(profile.samples.back().live);
+    }
   }
   return profile;
 }

@@ -1,5 +1,7 @@
 #include "proto/sites.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "proto/wrappers.h"
 
@@ -17,7 +19,9 @@ SiteFinder::SiteFinder(const Profile& profile)
     : profile_(profile),
       symbols_(*profile.symbols),
       functions_(symbols_.functions.size()),
-      locations_(symbols_.locations.size()) {}
+      locations_(symbols_.locations.size()),
+      has_scripts_(
+          std::ranges::any_of(symbols_.locations, [this](const Location& one) { return is_script(one); })) {}
 
 const SiteFinder::FunctionFacts& SiteFinder::function_facts(uint32_t function) {
   FunctionFacts& facts = functions_[function];
@@ -58,6 +62,7 @@ const SiteFinder::LocationFacts& SiteFinder::location_facts(uint32_t location) {
       facts.file_key = file_key;
     }
   }
+  facts.is_script = facts.own_line != kAllWrappers && is_script(place);
   return facts;
 }
 
@@ -70,7 +75,17 @@ bool SiteFinder::is_inside_wrapper(uint32_t node) {
          symbols_.locations[caller].mapping == symbols_.locations[frame.location].mapping;
 }
 
+bool SiteFinder::is_script(const Location& location) const {
+  return location.mapping == Location::kNoMapping &&
+         is_script_file(symbols_.functions[location.lines[0].function].file);
+}
+
 uint32_t SiteFinder::site_location(uint32_t stack) {
+  // A line of a script pays for what the interpreter and its extensions do for it.
+  for (uint32_t node = has_scripts_ ? stack : 0; node != 0; node = profile_.stacks[node].caller) {
+    const uint32_t location = profile_.stacks[node].location;
+    if (location_facts(location).is_script) return location;
+  }
   for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
     const uint32_t location = profile_.stacks[node].location;
     if (location_facts(location).own_line != kAllWrappers && !is_inside_wrapper(node)) return location;
@@ -126,12 +141,15 @@ wire::Frame SiteFinder::site(uint32_t stack) {
 }
 
 void SiteFinder::append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames) {
-  bool before_site = stack != 0 && location_facts(site_location(stack)).own_line != kAllWrappers;
+  if (stack == 0) return;
+  const uint32_t site = site_location(stack);
+  bool before_site = location_facts(site).own_line != kAllWrappers;
   for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
     const uint32_t location = profile_.stacks[node].location;
     const Location& place = symbols_.locations[location];
     for (uint32_t i = 0; i < place.lines.size(); ++i) {
-      before_site = before_site && (i != location_facts(location).own_line || is_inside_wrapper(node));
+      before_site = before_site &&
+                    (location != site || i != location_facts(location).own_line || is_inside_wrapper(node));
       frames.Add(frame(place, place.lines[i]));
       frames.rbegin()->set_wrapper(before_site);
     }

@@ -18,7 +18,7 @@ class SiteFinder {
  public:
   explicit SiteFinder(const Profile& profile);
 
-  // The innermost frame that is no wrapper; the leaf if all are.
+  // The innermost frame of a script, or else the innermost that is no wrapper; the leaf if all are.
   wire::Frame site(uint32_t stack);
   void append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames);
 
@@ -36,7 +36,8 @@ class SiteFinder {
   struct LocationFacts {
     bool known = false;
     bool unnamed = false;
-    bool allocates = false;            // A wrapper that does nothing else.
+    bool allocates = false;  // A wrapper that does nothing else.
+    bool is_script = false;
     uint32_t own_line = kAllWrappers;  // Index of its first line that is no wrapper.
     // Of that line, or else the first.
     uint64_t site_key = 0;
@@ -48,6 +49,7 @@ class SiteFinder {
   const FunctionFacts& function_facts(uint32_t function);
   const LocationFacts& location_facts(uint32_t location);
   bool is_inside_wrapper(uint32_t node);
+  bool is_script(const Location& location) const;
   uint32_t site_location(uint32_t stack);
   uint64_t stack_key(uint32_t stack);
   std::string_view module_of(const Location& location) const;
@@ -57,6 +59,7 @@ class SiteFinder {
   const Symbols& symbols_;
   std::vector<FunctionFacts> functions_;
   std::vector<LocationFacts> locations_;
+  bool has_scripts_;
   std::vector<uint64_t> stack_keys_;
 };
 

@@ -138,6 +138,12 @@ bool is_wrapper(const Function& function) {
          });
 }
 
+// RubyGems gives its own files names such as "<internal:/usr/lib/ruby/...>".
+bool is_script_file(std::string_view file) {
+  return file.starts_with("<internal:/") ||
+         !(file.empty() || has_prefix(file, {"<internal:", "<frozen importlib.", "[truncated]"}));
+}
+
 bool is_system_library(std::string_view path) { return has_prefix(base_name(path), kSystemLibraries); }
 
 }  // namespace allocprof::proto

@@ -11,6 +11,10 @@ bool is_wrapper(const Function& function);
 // The C and C++ libraries, the loader and the allocators: all of their code is a wrapper.
 bool is_system_library(std::string_view path);
 
+// For the file of a frame that is in no module. False for the parts of an interpreter that are written in its
+// own language.
+bool is_script_file(std::string_view file);
+
 // "ns::f<int>" from "void ns::f<int>(int) const".
 std::string_view qualified_name(std::string_view signature);
 

@@ -111,6 +111,11 @@ Result<> Programs::set_paused(Pid pid, bool paused) {
   return command(paused ? AP_PAUSE : AP_RESUME, pid).map([](uint32_t) {});
 }
 
+Result<> Programs::set_interpreter(Pid pid, const ap_interpreter& interpreter) {
+  globals().new_interpreter = interpreter;
+  return command(AP_SET_INTERPRETER, pid).map([](uint32_t) {});
+}
+
 void Programs::untrack(Pid pid) { bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.processes), &pid); }
 
 std::optional<ap_process> Programs::process(Pid pid) const {

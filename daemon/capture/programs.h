@@ -57,6 +57,7 @@ class Programs {
   Result<uint32_t> track(Pid pid, const ap_settings& settings);
   Result<> configure(Pid pid, const ap_settings& settings);
   Result<> set_paused(Pid pid, bool paused);
+  Result<> set_interpreter(Pid pid, const ap_interpreter& interpreter);
   void untrack(Pid pid);
   std::optional<ap_process> process(Pid pid) const;
   std::vector<Pid> tracked_pids() const;

@@ -29,6 +29,9 @@ struct ProcessView {
   uint64_t retired_roles = 0;
 };
 
+// Ends the name of a type whose blocks are charged to their stacks only roughly. Its figures get error bars.
+inline constexpr std::string_view kApproximateTypeSuffix = " (approximate)";
+
 // One allocation, on its way to the ledger.
 struct Sighting {
   ProcessView& process;
@@ -84,6 +87,8 @@ struct Collector {
   // What another allocator gives to these functions is carved into blocks, and so is not counted.
   std::vector<binary::AddressRange> carvers;
   std::function<std::unique_ptr<Decoder>(const DecoderContext&)> make_decoder;
+  // An ap_interpreter_kind, if its frames are to be added to every stack. Its places start `parameters`.
+  uint8_t interpreter = 0;
 };
 
 // Takes a skeleton's NAME_bpf__elf_bytes.

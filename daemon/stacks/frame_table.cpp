@@ -23,6 +23,17 @@ FrameId FrameTable::intern_named(std::string_view function, std::string_view fil
   return count_++;
 }
 
+FrameId FrameTable::add_named(std::string_view function, std::string_view file) {
+  if (is_full()) return kTruncatedFrame;
+  rename(count_, function, file);
+  return count_++;
+}
+
+void FrameTable::rename(FrameId frame, std::string_view function, std::string_view file) {
+  if (frame == kTruncatedFrame) return;
+  new_.named.emplace_back(frame, SourceLine{std::string(function), std::string(function), std::string(file)});
+}
+
 NewFrames FrameTable::take_new() { return std::exchange(new_, {}); }
 
 }  // namespace allocprof::stacks

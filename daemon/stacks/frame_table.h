@@ -41,6 +41,8 @@ class FrameTable {
   // The caller remembers which it has added.
   FrameId add_native(const std::shared_ptr<const process::Module>& module, uint64_t offset);
   FrameId intern_named(std::string_view function, std::string_view file, uint32_t line);
+  FrameId add_named(std::string_view function, std::string_view file);
+  void rename(FrameId frame, std::string_view function, std::string_view file);
   bool is_full() const { return count_ == kMaxFrames; }
   NewFrames take_new();
 

@@ -36,6 +36,14 @@ FrameId Stacks::intern_named_frame(std::string_view function, std::string_view f
   return parts_->frames.intern_named(function, file, line);
 }
 
+FrameId Stacks::add_renamable_frame(std::string_view function, std::string_view file) {
+  return parts_->frames.add_named(function, file);
+}
+
+void Stacks::rename_frame(FrameId frame, std::string_view function, std::string_view file) {
+  parts_->frames.rename(frame, function, file);
+}
+
 StackId Stacks::intern(std::span<const FrameId> frames) { return parts_->table.intern(frames); }
 
 std::vector<Node> Stacks::nodes() const { return parts_->table.nodes(); }

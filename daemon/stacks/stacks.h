@@ -94,6 +94,9 @@ class Stacks {
   // frame. What unwind() returns lasts until the next stack is unwound.
   std::span<const UnwoundFrame> unwind(const CapturedStack& stack, const process::AddressSpace& space);
   FrameId intern_named_frame(std::string_view function, std::string_view file, uint32_t line);
+  // A frame that is equal to no other, for when its true name comes later.
+  FrameId add_renamable_frame(std::string_view function, std::string_view file);
+  void rename_frame(FrameId frame, std::string_view function, std::string_view file);
   StackId intern(std::span<const FrameId> frames);
 
   std::vector<Node> nodes() const;

@@ -1,0 +1,29 @@
+// Finds where to probe a stripped Ruby 3.1. Each function fails with what it could not find.
+#pragma once
+
+#include "daemon/runtimes/collector.h"
+#include "daemon/runtimes/script/machine_code.h"
+
+namespace allocprof::runtimes::ruby {
+
+using Points = std::vector<CollectorPoint>;
+
+// The exported functions that the object allocator is inlined into.
+inline constexpr std::string_view kAllocators[] = {"rb_wb_protected_newobj_of",
+                                                   "rb_ec_wb_protected_newobj_of",
+                                                   "rb_wb_unprotected_newobj_of",
+                                                   "rb_newobj",
+                                                   "rb_newobj_of",
+                                                   "rb_imemo_new",
+                                                   "rb_data_object_wrap",
+                                                   "rb_data_typed_object_wrap",
+                                                   "rb_alloc_tmp_buffer_with_count"};
+
+// Every place that hands out a slot.
+Result<Points> find_slot_points(const script::MachineCode& code);
+// Where the collector is entered and left, begins a sweep, and moves an object.
+Result<Points> find_collector_points(const script::MachineCode& code);
+// Where a load begins, and where its file has been found.
+Result<Points> find_load_points(const script::MachineCode& code);
+
+}  // namespace allocprof::runtimes::ruby

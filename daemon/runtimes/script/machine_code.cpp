@@ -1,0 +1,146 @@
+#include "daemon/runtimes/script/machine_code.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "daemon/binary/instruction.h"
+
+namespace allocprof::runtimes::script {
+namespace {
+
+constexpr uint64_t kLargestFunction = uint64_t{1} << 20;
+constexpr uint64_t kLargestSection = uint64_t{64} << 20;
+
+int number_of(ZydisRegister name) {
+  const ZydisRegister whole = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name);
+  return ZydisRegisterGetClass(whole) == ZYDIS_REGCLASS_GPR64 ? ZydisRegisterGetId(whole) : -1;
+}
+
+Operand operand_of(const binary::Instruction& instruction, size_t index, uint64_t next) {
+  if (index >= instruction.decoded.operand_count_visible) return {};
+  const ZydisDecodedOperand& operand = instruction.operands[index];
+  const int bytes = operand.size / 8;
+  if (operand.type == ZYDIS_OPERAND_TYPE_REGISTER)
+    return {Operand::Kind::kRegister, number_of(operand.reg.value), bytes};
+  if (instruction.has_immediate(index)) {
+    const bool is_relative = operand.imm.is_relative != 0;
+    return {Operand::Kind::kImmediate, -1, bytes, operand.imm.value.u + (is_relative ? next : 0),
+            is_relative};
+  }
+  if (!instruction.has_memory(index)) return {};
+  const bool is_relative = operand.mem.base == ZYDIS_REGISTER_RIP;
+  return {Operand::Kind::kMemory, number_of(operand.mem.base), bytes,
+          operand.mem.disp.value + (is_relative ? next : 0), is_relative};
+}
+
+}  // namespace
+
+MachineCode::MachineCode(const binary::ElfFile& file, const std::vector<std::string_view>& symbols)
+    : file_(file), unwind_table_(file, binary::UnwindTable::Format::kEhFrame) {
+  for (const std::string_view name : symbols) symbols_[name];
+  for (const binary::Symbol& found : file.find_symbols(symbols)) symbols_.at(found.name) = found;
+}
+
+binary::Symbol MachineCode::symbol(std::string_view name) const {
+  const auto found = symbols_.find(name);
+  return found == symbols_.end() ? binary::Symbol{} : found->second;
+}
+
+std::optional<std::string_view> MachineCode::first_missing_symbol() const {
+  for (const auto& [name, found] : symbols_) {
+    if (found.name.empty()) return name;
+  }
+  return std::nullopt;
+}
+
+std::vector<Step> MachineCode::steps(binary::AddressRange range) const {
+  std::vector<Step> steps;
+  if (range.end - range.start > kLargestFunction) return steps;
+  const auto code = file_.read(range.start, range.end - range.start);
+  for (size_t offset = 0; code && offset < code->size();) {
+    const auto instruction = binary::decode(*code, offset);
+    if (!instruction) break;
+    const uint64_t next = range.start + instruction->next();
+    steps.push_back({range.start + offset, ZydisMnemonicGetString(instruction->decoded.mnemonic),
+                     operand_of(*instruction, 0, next), operand_of(*instruction, 1, next)});
+    offset = instruction->next();
+  }
+  return steps;
+}
+
+std::vector<Step> MachineCode::steps(std::string_view function) const {
+  const binary::Symbol found = symbol(function);
+  return steps({found.address, found.address + found.size});
+}
+
+bool MachineCode::uses(std::string_view function, const std::vector<uint64_t>& numbers) const {
+  const std::vector<Step> all = steps(function);
+  return std::ranges::all_of(numbers, [&](uint64_t number) {
+    return std::ranges::any_of(
+        all, [&](const Step& step) { return step.first.value == number || step.second.value == number; });
+  });
+}
+
+binary::AddressRange MachineCode::function_at(uint64_t address) const {
+  const auto start_of = [this](uint64_t at) {
+    return rule_at(at).value_or(binary::UnwindRule{}).function_start;
+  };
+  const uint64_t start = start_of(address);
+  if (start == 0) return {};
+  uint64_t inside = address, outside = start + kLargestFunction;
+  while (inside + 1 < outside) {
+    const uint64_t middle = inside + (outside - inside) / 2;
+    (start_of(middle) == start ? inside : outside) = middle;
+  }
+  return {start, outside};
+}
+
+const std::vector<uint8_t>& MachineCode::all_code() const {
+  const auto [start, end] = file_.code_range();
+  if (all_code_.empty() && end - start <= kLargestSection)
+    all_code_ = file_.read(start, end - start).value_or(std::vector<uint8_t>{});
+  return all_code_;
+}
+
+std::vector<uint64_t> MachineCode::references(const std::vector<uint8_t>& opcode, uint64_t target) const {
+  const std::vector<uint8_t>& code = all_code();
+  const uint64_t start = file_.code_range().start, length = opcode.size() + sizeof(int32_t);
+  std::vector<uint64_t> found;
+  for (size_t at = 0; at + length <= code.size(); at++) {
+    int32_t distance = 0;
+    std::memcpy(&distance, &code[at + opcode.size()], sizeof distance);
+    if (start + at + length + distance == target && std::equal(opcode.begin(), opcode.end(), &code[at]))
+      found.push_back(start + at);
+  }
+  return found;
+}
+
+binary::AddressRange MachineCode::function_using(std::string_view text) const {
+  const auto section = file_.find_section(".rodata");
+  if (!section || section->size > kLargestSection) return {};
+  const auto bytes = file_.read_section(*section).value_or(std::vector<uint8_t>{});
+  const std::string_view constants(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const size_t at = constants.find(std::string(text) + '\0');
+  if (at == std::string_view::npos) return {};
+  // No opcode is asked for, since a `lea` is spelt differently for each register.
+  for (const uint64_t distance : references({}, section->address + at)) {
+    constexpr uint64_t kLeaBytes = 3;
+    const std::vector<Step> lea = steps({distance - kLeaBytes, distance + sizeof(int32_t)});
+    if (lea.size() == 1 && lea[0].name == "lea") return function_at(lea[0].address);
+  }
+  return {};
+}
+
+uint64_t MachineCode::word_at(uint64_t address) const {
+  uint64_t word = 0;
+  if (const auto bytes = file_.read(address, sizeof word)) std::memcpy(&word, bytes->data(), sizeof word);
+  return word;
+}
+
+std::string MachineCode::string_at(uint64_t address) const {
+  constexpr size_t kLongest = 63;
+  const auto bytes = file_.read(address, kLongest).value_or(std::vector<uint8_t>{});
+  return {bytes.begin(), std::ranges::find(bytes, 0)};
+}
+
+}  // namespace allocprof::runtimes::script

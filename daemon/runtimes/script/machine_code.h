@@ -1,0 +1,78 @@
+// Reads a stripped interpreter's code, to find what has no symbol and to check the layouts that it uses.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/binary/elf_file.h"
+#include "daemon/binary/unwind_table.h"
+
+namespace allocprof::runtimes::script {
+
+struct Operand {
+  enum class Kind { kNone, kRegister, kMemory, kImmediate };
+  Kind kind = Kind::kNone;
+  int base = -1;  // The register, or the one that memory is found by, as instructions number them.
+  int bytes = 0;
+  // The immediate or the displacement; for either, an address if it counts from the instruction pointer.
+  uint64_t value = 0;
+  bool is_relative = false;
+
+  bool is_register() const { return kind == Kind::kRegister; }
+  bool is_immediate(uint64_t number) const { return kind == Kind::kImmediate && value == number; }
+  bool is_field(uint64_t offset, int size) const {
+    return kind == Kind::kMemory && !is_relative && value == offset && bytes == size;
+  }
+};
+
+struct Step {
+  uint64_t address = 0;
+  std::string_view name;  // The mnemonic.
+  Operand first, second;
+
+  bool is_conditional_jump() const { return name.starts_with('j') && name != "jmp"; }
+  // Where a direct call or jump leads; 0 for anything else.
+  uint64_t target() const {
+    return first.kind == Operand::Kind::kImmediate && first.is_relative ? first.value : 0;
+  }
+};
+
+class MachineCode {
+ public:
+  // The file must outlive this.
+  MachineCode(const binary::ElfFile& file, const std::vector<std::string_view>& symbols);
+
+  const binary::ElfFile& file() const { return file_; }
+  // Of one of those named above; zero if the file lacks it.
+  binary::Symbol symbol(std::string_view name) const;
+  std::optional<std::string_view> first_missing_symbol() const;
+
+  // Ends early at what cannot be read or decoded.
+  std::vector<Step> steps(binary::AddressRange range) const;
+  std::vector<Step> steps(std::string_view function) const;
+  // Whether each number is among the function's operands.
+  bool uses(std::string_view function, const std::vector<uint64_t>& numbers) const;
+  std::optional<binary::UnwindRule> rule_at(uint64_t address) const { return unwind_table_.find(address); }
+  // By the unwind table; empty if that has no entry.
+  binary::AddressRange function_at(uint64_t address) const;
+
+  // The addresses of instructions that start with these bytes and end with the distance to `target`.
+  std::vector<uint64_t> references(const std::vector<uint8_t>& opcode, uint64_t target) const;
+  // The first function that takes the address of this constant string.
+  binary::AddressRange function_using(std::string_view text) const;
+
+  uint64_t word_at(uint64_t address) const;
+  std::string string_at(uint64_t address) const;  // Of up to 63 bytes.
+
+ private:
+  const std::vector<uint8_t>& all_code() const;
+
+  const binary::ElfFile& file_;
+  binary::UnwindTable unwind_table_;
+  std::map<std::string_view, binary::Symbol> symbols_;
+  mutable std::vector<uint8_t> all_code_;  // Read when first needed.
+};
+
+}  // namespace allocprof::runtimes::script

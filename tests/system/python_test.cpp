@@ -1,0 +1,191 @@
+#include <filesystem>
+#include <sstream>
+
+#include "tests/system/support/script.h"
+#include "tests/system/support/system_test.h"
+
+namespace allocprof::test {
+namespace {
+
+constexpr const char* kPython = "/usr/bin/python3.11";
+
+// The first line of each script is line 1.
+constexpr const char* kDictsAndStrings = R"(import os, sys
+def build():
+    dicts = [{"id": None, "name": None} for _ in range(DICTS)]
+    strings = ["x" * (100_000 + i) for i in range(50)]
+    return dicts, strings
+kept = build()
+if "tracemalloc" in sys._xoptions:
+    import tracemalloc
+    sizes = {one.traceback[0].lineno: one.size for one in tracemalloc.take_snapshot().statistics("lineno")
+             if one.traceback[0].filename == __file__}
+    print(sizes[3], sizes[4], flush=True)
+os._exit(0)
+)";
+
+class HostPython : public SystemTest {
+ protected:
+  Args command(const std::string& text, const Args& flags = {}) const {
+    write_file(folder_ / "main.py", text);
+    return Args{kPython, "-S", "-u"} + flags + Args{folder_ / "main.py"};
+  }
+
+  Profile profile_of(const Args& argv, const Args& flags = {"--exact"}, const Args& environment = {}) {
+    output_of(Args{cli_path(), "run", "-o", file_} + flags + Args{"--"} + argv, {.environment = environment});
+    return read_pprof(file_);
+  }
+
+  static std::string with_dicts(int count) {
+    std::string text = kDictsAndStrings;
+    return text.replace(text.find("DICTS"), 5, std::to_string(count));
+  }
+
+  std::pair<double, double> tracemalloc_of(const std::string& text) const {
+    std::istringstream sizes(output_of(command(text, {"-X", "tracemalloc"})));
+    std::pair<double, double> both;
+    sizes >> both.first >> both.second;
+    return both;
+  }
+
+  std::string file_ = folder_ / "python.pb.gz";
+};
+
+using Python = SystemTest;
+
+// Guests lack its library, without which it can do no more than this.
+TEST_F(Python, ItsProgramsPassTheVerifier) {
+  const std::string file = folder_ / "python.pb.gz";
+  output_of({cli_path(), "run", "--exact", "-o", file, "--", kPython, "-V"});
+  const Json image = cli_json({"tree", file}).at("images").back();
+  EXPECT_EQ(image.at("collections").at(0).at("allocator"), "python") << image.dump();
+}
+
+TEST_F(HostPython, LinesRankAsTracemallocHasThem) {
+  for (const int count : {15'000, 60'000}) {
+    const auto [dicts, strings] = tracemalloc_of(with_dicts(count));
+    const Profile profile = profile_of(command(with_dicts(count)));
+    EXPECT_NEAR(real_sum(on_line(profile, "main.py", 3), "inuse_space"), dicts, dicts / 8);
+    EXPECT_NEAR(real_sum(on_line(profile, "main.py", 4), "inuse_space"), strings, strings / 100);
+
+    const Json sites = cli_json({"top", file_}).at("sites");
+    EXPECT_EQ(sites.at(0).at("line"), dicts > strings ? 3 : 4);
+    EXPECT_EQ(sites.at(1).at("line"), dicts > strings ? 4 : 3);
+    EXPECT_EQ(sites.at(0).at("function"), "build.<locals>.<listcomp>");
+  }
+  EXPECT_EQ(cli_json({"top", file_}).at("exact"), false);
+  EXPECT_THAT(cli_json({"tree", file_}).dump(), HasSubstr("PYTHONMALLOC=malloc"));
+}
+
+TEST_F(HostPython, WithoutPymallocSmallObjectsAreExact) {
+  const double dicts = tracemalloc_of(with_dicts(15'000)).first;
+  const Profile profile = profile_of(command(with_dicts(15'000)), {"--exact"}, {"PYTHONMALLOC=malloc"});
+  EXPECT_NEAR(real_sum(on_line(profile, "main.py", 3), "inuse_space"), dicts, dicts / 200);
+  EXPECT_THAT(profile.labelled("allocator", "python").samples, IsEmpty());
+}
+
+TEST_F(HostPython, FramesAreMergedInOrderAndOutliveTheirCode) {
+  const Profile profile = profile_of(command(R"py(import os, _thread, zlib
+def größe(_):
+    return bytes(300_000)
+def outer():
+    return sorted([1], key=größe)
+outer()
+for i in range(30):
+    exec(compile("\n" * i + "bytes(200_000)", f"made_{i:02}.py", "exec"))
+def squeeze():
+    zlib.compress(b"x")
+    done.release()
+done = _thread.allocate_lock(); done.acquire()
+_thread.start_new_thread(squeeze, ()); done.acquire()
+if os.fork() == 0:
+    kept = bytes(400_000); os._exit(0)
+os.wait()
+)py"));
+  const char* loop = "_PyEval_EvalFrameDefault";
+  EXPECT_EQ(on_line(profile, "main.py", 3)
+                .through({"größe", loop, "outer", "<module>", loop, "PyEval_EvalCode"})
+                .labelled("allocator", "glibc")
+                .sum("alloc_space"),
+            300'033);
+  for (int i = 0; i < 30; i++) {
+    const std::string file = (i < 10 ? "made_0" : "made_") + std::to_string(i) + ".py";
+    EXPECT_EQ(on_line(profile, file, i + 1).labelled("allocator", "glibc").sum("alloc_space"), 200'033)
+        << file;
+  }
+  EXPECT_GT(on_line(profile, "main.py", 10).through({"deflateInit2_", "squeeze"}).sum("alloc_space"),
+            200'000);
+  EXPECT_EQ(on_line(profile, "main.py", 15).labelled("allocator", "glibc").sum("inuse_space"), 400'033);
+}
+
+TEST_F(HostPython, AThreadWithoutTheLockHasItsOwnFrames) {
+  const Profile profile = profile_of(command(R"(import ctypes, threading
+malloc = ctypes.CDLL(None).malloc
+def first():
+    for _ in range(500): malloc(70_001)
+def second():
+    for _ in range(500): malloc(90_001)
+threads = [threading.Thread(target=work) for work in (first, second)]
+for thread in threads: thread.start()
+for thread in threads: thread.join()
+)"));
+  EXPECT_EQ(on_line(profile, "main.py", 4).at("ffi_call"), kept(500, 70'001));
+  EXPECT_EQ(on_line(profile, "main.py", 6).at("ffi_call"), kept(500, 90'001));
+}
+
+TEST_F(HostPython, AttachingGivesLinesPausesAndFreedPools) {
+  Child python(command(R"(import gc, os
+gc.disable(); print("up"); os.read(0, 1)
+large = bytes(5_000_000)
+small = [(i, i) for i in range(100_000)]
+print("full"); os.read(0, 1)
+del small; gc.collect(); gc.collect(0); gc.collect()
+print("empty"); os.read(0, 1)
+)"));
+  python.read_line();
+  const Daemon daemon({"--pid", python.id(), "--exact"});
+  python.write_line("");
+  python.read_line();
+  EXPECT_EQ(on_line(daemon.profile(), "main.py", 3).labelled("allocator", "glibc").totals(),
+            kept(1, 5'000'033));
+  // A pair takes 64 bytes and its number 32.
+  EXPECT_NEAR(
+      real_sum(on_line(daemon.profile(), "main.py", 4).labelled("allocator", "python"), "inuse_space"), 9.6e6,
+      0.3e6);
+  python.write_line("");
+  python.read_line();
+  EXPECT_LT(on_line(daemon.profile(), "main.py", 4).sum("inuse_space"), 100'000);
+  EXPECT_EQ(daemon.status_of(python.id()).at("collections").at(0).at("count"), 3);
+}
+
+TEST_F(HostPython, MappingsHaveTheirLines) {
+  Child python(
+      command("import mmap, os\nprint('up'); os.read(0, 1)\nkept = mmap.mmap(-1, 8 << 20)\nprint('done'); "
+              "os.read(0, 1)\n"));
+  python.read_line();
+  const Daemon daemon({"--pid", python.id(), "--record", "mapped"});
+  python.write_line("");
+  python.read_line();
+  const Json first = daemon.json({"top", "--profile", "mapped"}).at("sites").at(0);
+  EXPECT_EQ(first.at("line"), 3) << first.dump();
+  EXPECT_EQ(first.at("live_bytes"), 8 << 20);
+}
+
+TEST_F(HostPython, TheGateKeepsTheLines) {
+  const Profile profile = profile_of(command("for _ in range(20):\n    bytes(20_000_000)\n"), {"--fast"});
+  EXPECT_NEAR(real_sum(on_line(profile, "main.py", 2), "alloc_space"), 400e6, 20e6);
+}
+
+TEST_F(HostPython, AnotherVersionGivesNativeFramesAndSaysSo) {
+  using std::string_literals::operator""s;
+  // Py_Version, which nothing in the interpreter reads.
+  copy_replacing(kPython, folder_ / "python", "\xf0\x02\x0b\x03\0\0\0\0"s, "\xf0\x02\x0c\x03\0\0\0\0"s);
+  std::filesystem::permissions(folder_ / "python", std::filesystem::perms::owner_all);
+  const Profile profile = profile_of({folder_ / "python", "-S", "-c", "bytes(9_000_000)"});
+  EXPECT_THAT(cli_json({"tree", file_}).dump(), ContainsRegex("Python 3.12.2 .*only 3.11"));
+  EXPECT_THAT(profile.through({"<module>"}).samples, IsEmpty());
+  EXPECT_GT(profile.at("PyEval_EvalCode").alloc_space, 9'000'000);
+}
+
+}  // namespace
+}  // namespace allocprof::test
