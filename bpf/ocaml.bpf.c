@@ -106,13 +106,25 @@ static __always_inline void on_minor_heap_empty(const struct hit* hit, struct ap
   if (heap->words[WATCH_PROBE] || heap->words[WATCH_HITS]) watch(hit, heap);
 }
 
+// A pause within another is part of it, and an empty minor heap is not collected.
+static __always_inline bool begin_pause(struct hit* hit) {
+  const struct awaited_calls* outer = of_this_thread(&awaited);
+  if (!outer || outer->depth) return false;
+  const __u64 state = variable(hit, AP_OCAML_STATE);
+  hit->saved[0] = bpf_ktime_get_ns();
+  return hit->probe->role == AP_OCAML_MAJOR_PAUSE ||
+         read_user_word(state + YOUNG_PTR) != read_user_word(state + YOUNG_ALLOC_END);
+}
+
 static __always_inline bool on_hit(struct hit* hit) {
   struct ap_heap* heap = heap_of(hit);
   if (!heap) return false;
   const __u32 role = hit->probe->role;
+  if (role == AP_OCAML_MINOR_PAUSE || role == AP_OCAML_MAJOR_PAUSE) return begin_pause(hit);
   if (role == AP_OCAML_PROMOTED || role == AP_OCAML_MARKED) {
     struct sweep sweep = {.space = role == AP_OCAML_PROMOTED ? YOUNG : OLD, .to_space = OLD};
     sweep_tracked(hit, &sweep);
+    if (role == AP_OCAML_MARKED) report_pause(hit, 0, 1);
   } else if (role == AP_OCAML_COMPACTING) {
     replay_compaction(hit);
   } else if (role == AP_OCAML_MINOR_HEAP_EMPTY) {
@@ -130,5 +142,7 @@ static __always_inline bool on_hit(struct hit* hit) {
   return false;
 }
 
-// A return address that the kernel has replaced would stop the collector, which looks them up.
-static __always_inline void on_hit_return(struct hit* hit) { (void)hit; }
+// Only calls from C have return probes: the collector looks up the return addresses of OCaml code.
+static __always_inline void on_hit_return(struct hit* hit) {
+  report_pause(hit, bpf_ktime_get_ns() - hit->saved[0], hit->probe->role == AP_OCAML_MINOR_PAUSE);
+}

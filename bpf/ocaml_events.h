@@ -23,6 +23,8 @@ enum ap_ocaml_role {
   AP_OCAML_MINOR_HEAP_EMPTY,  // Parameter: whether the checks have no probes.
   AP_OCAML_MARKED,
   AP_OCAML_COMPACTING,
+  AP_OCAML_MINOR_PAUSE,
+  AP_OCAML_MAJOR_PAUSE,
 };
 
 // At a check in C, the header that is about to be written is parameter 0 plus the terms in 1 and 2.

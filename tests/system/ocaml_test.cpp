@@ -34,6 +34,7 @@ TEST_P(HostOcaml, AttachingNamesSitesAndKindsOfBlock) {
   EXPECT_EQ(profile.labelled("type", "float array").at("Ocaml_puppet.make_floats"), kept(500, 48));
   EXPECT_EQ(profile.labelled("type", "closure").at("Ocaml_puppet.make_closure.add"), kept(500, 32));
   EXPECT_THAT(profile.comments, Not(Contains(HasSubstr("-g"))));
+  EXPECT_THAT(profile.comments, Contains(ContainsRegex("ocaml: [1-9][0-9]* collections seen, with pauses")));
 }
 
 TEST_P(HostOcaml, TheTotalIsTheCollectorsOwnAndItsChunksAreNotCountedAgain) {

@@ -16,6 +16,7 @@ struct Hook {
   std::string_view function;
   ap_ocaml_role role;
   unsigned arguments;
+  bool wants_return = false;
 };
 
 // The runtime calls Memprof's bookkeeping even while Memprof is off.
@@ -26,6 +27,10 @@ constexpr Hook kHooks[] = {
     {"caml_fl_reset_and_switch_policy", AP_OCAML_COMPACTING, 0},
     {"caml_memprof_track_alloc_shr", AP_OCAML_LARGE, 1},
     {"caml_memprof_track_interned", AP_OCAML_UNMARSHALLED, 2},
+    {"caml_empty_minor_heap", AP_OCAML_MINOR_PAUSE, 0, true},
+    {"caml_major_collection_slice", AP_OCAML_MAJOR_PAUSE, 0, true},
+    {"caml_finish_major_cycle", AP_OCAML_MAJOR_PAUSE, 0, true},
+    {"caml_compact_heap", AP_OCAML_MAJOR_PAUSE, 0, true},
     {"caml_ba_alloc", AP_OCAML_BIGARRAY, 0},
     {"caml_ba_deserialize", AP_OCAML_BIGARRAY, 0},
 };
@@ -144,8 +149,8 @@ Result<Collector> make_collector(const binary::ElfFile& file, RuntimeSymbols& sy
       is_bytecode ? binary::AddressRange{} : symbols.range("caml_garbage_collection")};
   for (const Hook& hook : kHooks) {
     const binary::Symbol function = symbols.need(hook.function);
-    const auto point =
-        symbols.check().and_then([&] { return entry_point(file, function, hook.role, hook.arguments); });
+    const auto point = symbols.check().and_then(
+        [&] { return entry_point(file, function, hook.role, hook.arguments, hook.wants_return); });
     if (!point) return fail(point.error());
     collector.points.push_back(*point);
   }
