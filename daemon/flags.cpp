@@ -132,6 +132,9 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
   add_history_flags(app, options.history);
   app.final_callback([&] {
     options.history.can_be_asked = !options.is_private;
+    // These two are left on in production, where the other profiles would cost more than the heap's.
+    const bool is_left_on = options.attach.targets().all() || options.attach.capture().fast();
+    if (is_left_on && options.recorder.profiles.empty()) options.recorder.profiles = {"heap"};
     constexpr size_t kExactRingBytes = size_t{128} << 20;
     if (options.attach.capture().exact() && app.count("--ring-size") == 0)
       options.recorder.ring_bytes = kExactRingBytes;
