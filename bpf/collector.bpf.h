@@ -10,7 +10,7 @@
 #include "bpf/tracked.bpf.h"
 
 #ifndef AP_EXTRA_BYTES
-#define AP_EXTRA_BYTES 8192
+#define AP_EXTRA_BYTES 4096  // Some kernels cannot allocate 8 KiB for a thread here.
 #endif
 
 struct hit {

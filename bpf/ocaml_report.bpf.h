@@ -78,7 +78,7 @@ static long has_room_or_no_time(__u32 index, struct wait* wait) {
 // One collection can say more than the ring holds. A process that is to be counted whatever it costs waits
 // for room, unless the daemon has stopped reading.
 __noinline int await_room(void) {
-  enum { LONGEST_WAIT_NANOS = 1000000000 };
+  enum { LONGEST_WAIT_NANOS = 250000000 };
   struct caller caller = {};
   const struct ap_globals* all = get_globals();
   if (!all || ring_is_below(all, FULL_STACKS_BELOW) || !find_caller(&caller)) return 0;

@@ -64,7 +64,7 @@ void while_stopped(Daemon& daemon, const std::function<void()>& work) {
 
 TEST_F(Accuracy, AFullRingIsReportedInEveryView) {
   Puppet target;
-  Daemon daemon({"--pid", target.id(), "--exact", "--ring-size", "256KiB"});
+  Daemon daemon({"--pid", target.id(), "--exact", "--ring-size", "256KiB", "--record", "heap"});
   while_stopped(daemon, [&] { target.tell("a 10000 10"); });
 
   const Json top = daemon.json({"top"});
