@@ -61,7 +61,8 @@ bool unpack_evidence(std::string_view bytes, Profile& profile) {
   // An empty entry is two bytes in the file, and far more in memory.
   size_t room = 3 * (profile.samples.size() + profile.images.size()) + 1;
   auto evidence = std::make_shared<wire::Evidence>();
-  if (!for_each_field(bytes, [&room](const RawField&) { return room-- > 0; }) ||
+  const auto fits = [&room](const RawField&) { return room-- > 0; };
+  if (!for_each_field(bytes, fits) ||
       !evidence->ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return false;
   }

@@ -119,6 +119,7 @@ Result<> Sideband::watch_everything(std::vector<Fd>& events) const { return open
 
 std::vector<int> Sideband::descriptors() const {
   std::vector<int> descriptors;
+  descriptors.reserve(buffers_.size());
   for (const Buffer& buffer : buffers_) descriptors.push_back(buffer.event.get());
   return descriptors;
 }

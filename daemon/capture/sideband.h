@@ -26,7 +26,7 @@ struct SidebandRecord {
 };
 
 // Adds the perf record to `records` if it is one of ours, and whole.
-void decode_sideband(std::span<const std::byte> record, std::vector<SidebandRecord>& records);
+void decode_sideband(std::span<const std::byte> bytes, std::vector<SidebandRecord>& records);
 
 class Sideband {
  public:

@@ -112,7 +112,7 @@ Result<History::SharedProfile> History::load(const SavedProfile& saved) {
   if (SharedProfile known = loaded_.lock(); known && loaded_name_ == saved.name()) return known;
   auto profile = proto::read_profile(folder_->path_of(saved));
   if (!profile) return fail(profile.error());
-  const auto shared = std::make_shared<const proto::Profile>(std::move(*profile));
+  auto shared = std::make_shared<const proto::Profile>(std::move(*profile));
   loaded_name_ = saved.name();
   loaded_ = shared;
   return shared;

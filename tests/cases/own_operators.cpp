@@ -44,8 +44,9 @@ SITE void site_aligned() {
                           operator new[](200, kLine, std::nothrow),
                           operator new(200, kLine),
                           operator new[](200, kLine),
-                          sink = operator new(200, kLine),
-                          sink = operator new[](200, kLine)};
+                          operator new(200, kLine),
+                          operator new[](200, kLine)};
+  for (void* block : blocks) sink = block;
   operator delete(blocks[0], kLine);
   operator delete[](blocks[1], kLine);
   operator delete(blocks[2], kLine, std::nothrow);

@@ -134,7 +134,7 @@ TEST_F(HostQuestions, HistoryOutlivesKillNineAndDamage) {
 
   std::filesystem::rename(state + "/" + newest, state + "/heap-20200101T000000.000Z.pb.gz");
   for (const std::string& name : files_in(state)) {
-    if (!name.starts_with("heap-2020")) write_file(state + "/" + name, "damaged");
+    if (!name.starts_with("heap-2020")) write_file(std::filesystem::path(state) / name, "damaged");
   }
   EXPECT_EQ(past(second), expected);
 }

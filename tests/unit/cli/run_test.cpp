@@ -78,8 +78,10 @@ TEST_F(RunCommand, RunsNothingThatItCannotProfileOrSave) {
 }
 
 TEST_F(RunCommand, PreloadsTheDaemonsLibraryFirst) {
-  const Launch launch{.environment = {"STAND_IN_PRELOAD=/lib/x86_64-linux-gnu/libm.so.6", "LD_PRELOAD=libdl.so.2"}};
-  EXPECT_EQ(output_of(profiled({"printenv", "LD_PRELOAD"}), launch), "/lib/x86_64-linux-gnu/libm.so.6:libdl.so.2\n");
+  const Launch launch{
+      .environment = {"STAND_IN_PRELOAD=/lib/x86_64-linux-gnu/libm.so.6", "LD_PRELOAD=libdl.so.2"}};
+  EXPECT_EQ(output_of(profiled({"printenv", "LD_PRELOAD"}), launch),
+            "/lib/x86_64-linux-gnu/libm.so.6:libdl.so.2\n");
 }
 
 TEST_F(RunCommand, UnderSudoTheCommandAndTheFileAreTheInvokers) {

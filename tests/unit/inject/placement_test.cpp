@@ -22,7 +22,8 @@ int ptrace_calls_to_live = -1;
 extern "C" long __real_ptrace(int request, pid_t pid, void* address, void* data);
 extern "C" long __wrap_ptrace(int request, pid_t pid, void* address, void* data) {
   const long result = __real_ptrace(request, pid, address, data);
-  if (ptrace_calls_to_live > 0 && --ptrace_calls_to_live == 0) raise(SIGKILL);
+  if (ptrace_calls_to_live == 1) raise(SIGKILL);
+  if (ptrace_calls_to_live > 0) --ptrace_calls_to_live;
   return result;
 }
 // NOLINTEND(bugprone-reserved-identifier)
