@@ -34,9 +34,10 @@ static __always_inline __u64 hash_python_object(struct script_walk* walk, __u64 
   const __u64 length = walk->peek[0];
   __u64 hash = length;
   for (__u64 i = 0; i < 8; i++) {
-    __u64 is_data = i * 8 - length;
+    // Hidden from the compiler, which would make a branch of it, and so 256 paths for the verifier.
+    __u64 is_data = (i * 8 - length) >> 63;
     barrier_var(is_data);
-    hash = (hash ^ walk->peek[first + i] * (is_data >> 63)) * 0x9e3779b97f4a7c15;
+    hash = (hash ^ walk->peek[first + i] * is_data) * 0x9e3779b97f4a7c15;
     hash ^= hash >> 32;
   }
   return hash;

@@ -162,12 +162,9 @@ __noinline int find_ruby_load(__u64 frame, __u64 method) {
   const struct ruby_loads* thread = loads_of_thread(0);
   if (!thread) return -1;
   __u64 found = 0;
-  // Without a branch, so that the verifier has one path to follow. No two loads have the same frame.
-  for (__u64 i = 0; i < MAX_RUBY_LOADS; i++) {
-    __u64 difference = thread->loads[i].frame ^ frame;
-    difference = (difference - 1) & ~difference;
-    barrier_var(difference);
-    found += (difference >> 63) * (i + 1);
+  // No two loads have the same frame.
+  for (__u64 i = 0; i < MAX_RUBY_LOADS && !found; i++) {
+    if (thread->loads[i].frame == frame) found = i + 1;
   }
   if (!found--) return -1;
   const struct script_walk* walk = current_walk();
