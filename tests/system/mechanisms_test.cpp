@@ -30,6 +30,10 @@ TEST_P(Mechanism, CountsFromTheAttachOnEveryThread) {
   target_.tell("b 20 50");
   target_.tell("free 4");
   target_.tell("handover");
+  // Some mechanisms' probes are moved once the daemon has heard of that exit, and the gap is reported.
+  const std::string status = "/proc/" + target_.id() + "/status";
+  ASSERT_TRUE(eventually([&] { return contents(status).find("zombie") != std::string::npos; }));
+  daemon.json({"status"});
   target_.tell("a 2 100");
 
   const Profile profile = daemon.profile();
