@@ -66,7 +66,8 @@ auto short_compiles(bool profiled) {
     const TempDir folder;
     write_file(folder / "a.c", "int twice(int x) { return 2 * x; }\n");
     // The driver, the compiler and the assembler make three processes a file.
-    write_file(folder / "Makefile", "all: $(addsuffix .o,$(shell seq 333))\n%.o: ; @gcc -O2 -c a.c -o $@\n");
+    write_file(folder / "Makefile",
+               ".PHONY: all\nall: $(addsuffix .o,$(shell seq 333))\n%.o: ; @gcc -O2 -c a.c -o $@\n");
     std::optional<Daemon> daemon;
     if (profiled) daemon.emplace(libc.all());
     const double milliseconds =
