@@ -103,7 +103,9 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
   const auto lacks = [&](std::string_view flag) {
     return std::ranges::find(arguments, flag) == arguments.end();
   };
-  if (capture.exact() && lacks("--ring-size")) arguments.insert(arguments.end(), {"--ring-size", "128MiB"});
+  // The gate's first few thousand samples can all come within milliseconds.
+  if (lacks("--ring-size"))
+    arguments.insert(arguments.end(), {"--ring-size", capture.exact() ? "128MiB" : "64MiB"});
   if (lacks("--log-level")) {
     arguments.insert(arguments.end(), {"--log-level", "warn"});
     daemon->log_ = scratch_file();

@@ -76,7 +76,7 @@ void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
       ->group("Advanced");
   app.add_option_function<std::string>(
          "--ring-size", [&](const std::string& text) { recorder.ring_bytes = ring_size_argument(text); },
-         "The buffer between kernel and daemon (16MiB; 128MiB with --exact)")
+         "The buffer between kernel and daemon (16MiB; 64MiB with --fast, 128MiB with --exact)")
       ->type_name("SIZE")
       ->group("Advanced");
   app.add_option("--max-live-blocks", recorder.max_live_blocks,
@@ -135,7 +135,9 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
     // These two are left on in production, where the other profiles would cost more than the heap's.
     const bool is_left_on = options.attach.targets().all() || options.attach.capture().fast();
     if (is_left_on && options.recorder.profiles.empty()) options.recorder.profiles = {"heap"};
-    constexpr size_t kExactRingBytes = size_t{128} << 20;
+    constexpr size_t kFastRingBytes = size_t{64} << 20, kExactRingBytes = size_t{128} << 20;
+    if (options.attach.capture().fast() && app.count("--ring-size") == 0)
+      options.recorder.ring_bytes = kFastRingBytes;
     if (options.attach.capture().exact() && app.count("--ring-size") == 0)
       options.recorder.ring_bytes = kExactRingBytes;
   });
