@@ -321,6 +321,11 @@ void Prober::on_unfollowed_fork(const Target& parent) {
 
 void Prober::on_leader_exit(Target& target) {
   if (target.mechanism != Mechanism::kSessions && target.mechanism != Mechanism::kPerf) return;
+  // The kernel reports the exit while /proc still shows the thread alive, and new probes must not go on it.
+  for (int waited = 0; waited < 200 && process::live_thread(target.pid) == target.pid; waited++) {
+    if (process::list_threads(target.pid).size() < 2) break;
+    usleep(1000);
+  }
   const auto old = target.attachments;  // Kept until the new probes are in.
   std::erase_if(target.attachments, std::not_fn(is_feed));
   target.mechanism = kernel_.placer().can_inherit() && !forced_ ? Mechanism::kInherit : Mechanism::kPerf;
