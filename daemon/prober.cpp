@@ -179,11 +179,12 @@ void Prober::on_mapping(Target& target, const process::Mapping& mapping, uint64_
   catalog_.introduce_interpreter(target.pid, target.generation, mapping);
 }
 
-bool Prober::on_held_open(Target& target, const std::shared_ptr<const process::Module>& module) {
+bool Prober::on_held_open(Target& target, const std::shared_ptr<const process::Module>& module,
+                          bool is_still_held) {
   const SetPointer set = catalog_.look_up(module).set_for(!target.policy->interval);
   // A failure is reported if the file is then mapped.
   if (set && (target.awaits_launch || !target.gate.will_stand_in_for(*module)))
-    (void)ensure_probes(target, set, true);
+    (void)ensure_probes(target, set, is_still_held);
   return set != nullptr;
 }
 

@@ -28,7 +28,7 @@ class Prober {
   void on_unfollowed_fork(const Target& parent);
   void on_mapping(Target& target, const process::Mapping& mapping, uint64_t mapped_at);
   // The target is held while it opens this file. True if it is an allocator's.
-  bool on_held_open(Target& target, const std::shared_ptr<const process::Module>& module);
+  bool on_held_open(Target& target, const std::shared_ptr<const process::Module>& module, bool is_still_held);
   void on_leader_exit(Target& target);
   void on_exec(Target& target, bool lost_perf_events);
   // Reads its mappings from /proc, taking new ones to date from `since`; 0 means from before the attach.

@@ -365,7 +365,7 @@ void Targeting::serve_held_opens() {
             std::filesystem::read_symlink(capture::path_of_descriptor(open.file.get()), ignored);
         const auto module =
             modules_.of_descriptor(open.pid, Fd(fcntl(open.file.get(), F_DUPFD_CLOEXEC, 0)), path);
-        is_settled = !prober_.on_held_open(*target, module) && module->file;
+        is_settled = !prober_.on_held_open(*target, module, open.is_surely_held()) && module->file;
       }
       hold->release(open, is_settled);
     }

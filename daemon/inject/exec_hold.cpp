@@ -1,24 +1,23 @@
 #include "daemon/inject/exec_hold.h"
 
-#include <elf.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <mntent.h>
 #include <poll.h>
-#include <sys/eventfd.h>
-#include <sys/fanotify.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <csignal>
 
+#include "daemon/inject/hold_note.h"
+#include "daemon/inject/open_holder.h"
 #include "daemon/inject/stopped_process.h"
 
 namespace allocprof::inject {
 namespace {
-
-constexpr uint64_t kHeldOpens = FAN_OPEN_PERM | FAN_OPEN_EXEC_PERM;
 
 // The kernel denies an open if it cannot open the file for us as well, as on NFS or FUSE it may not.
 bool is_local_file_system(std::string_view type) {
@@ -42,11 +41,19 @@ Result<std::unique_ptr<ExecHold>> ExecHold::start(uint32_t pid, std::function<vo
       mounts == mount_namespace_of(status_field(static_cast<pid_t>(pid), "PPid"))) {
     return fail("the command has no mount namespace of its own");
   }
-  Fd group(fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_QUEUE,
-                         O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const Fd group(fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_QUEUE,
+                               O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!group) return fail_errno("cannot use fanotify");
   const int marks = group.get();
-  auto hold = std::make_unique<ExecHold>(std::move(group), std::move(wake));
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return fail_errno("cannot make a socket");
+  Fd ours(ends[0]);
+  const Fd theirs(ends[1]);
+  const pid_t daemon = getpid(), holder = fork();
+  if (holder < 0) return fail_errno("cannot start a helper process");
+  if (holder == 0) hold_opens(marks, theirs.get(), daemon);
+  auto hold = std::make_unique<ExecHold>(holder, std::move(ours), std::move(wake));
 
   const std::unique_ptr<FILE, int (*)(FILE*)> table(
       setmntent(fmt::format("/proc/{}/mounts", pid).c_str(), "re"), endmntent);
@@ -65,50 +72,38 @@ Result<std::unique_ptr<ExecHold>> ExecHold::start(uint32_t pid, std::function<vo
   return hold;
 }
 
-ExecHold::ExecHold(Fd group, std::function<void()> wake)
-    : group_(std::move(group)),
-      stop_(eventfd(0, EFD_CLOEXEC)),
+ExecHold::ExecHold(pid_t holder, Fd channel, std::function<void()> wake)
+    : holder_(holder),
+      channel_(std::move(channel)),
       wake_(std::move(wake)),
       listener_([this] { listen(); }) {}
 
 ExecHold::~ExecHold() {
-  eventfd_write(stop_.get(), 1);
+  kill(holder_, SIGKILL);
+  shutdown(channel_.get(), SHUT_RDWR);
   listener_.join();
+  waitpid(holder_, nullptr, 0);
 }
+
+bool ExecHold::Open::is_surely_held() const { return monotonic_nanos() - since < kLongestSilence / 2; }
 
 void ExecHold::listen() {
-  std::array<pollfd, 2> sources{{{group_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
-  while (sources[1].revents == 0) {
-    // An event read with no descriptor to spare would be denied; it is better left to wait.
-    const bool has_spare = static_cast<bool>(Fd(fcntl(stop_.get(), F_DUPFD_CLOEXEC, 0)));
-    if (!has_spare) {
-      fanotify_mark(group_.get(), FAN_MARK_FLUSH | FAN_MARK_MOUNT, 0, AT_FDCWD, nullptr);
-      poll(&sources[1], 1, 10);
-    } else if (!sort_next_open()) {
-      poll(sources.data(), sources.size(), -1);
+  for (Fd file; const auto note = receive_note(channel_.get(), file);) {
+    if (note->kind == HoldNote::Kind::kPing) {
+      send_note(channel_.get(), *note);
+      continue;
     }
+    Open open{note->pid, std::exchange(file, {}), note->number, note->since};
+    if (!open.file) {
+      release(open, false);
+      continue;
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      waiting_.push_back(std::move(open));
+    }
+    wake_();
   }
-}
-
-bool ExecHold::sort_next_open() {
-  fanotify_event_metadata event{};
-  if (read(group_.get(), &event, sizeof event) != sizeof event) return false;
-  Open open{static_cast<uint32_t>(event.pid), Fd(event.fd)};
-  Elf64_Ehdr header{};
-  const ssize_t size = pread(event.fd, &header, sizeof header, 0);
-  const bool is_code = size == sizeof header && std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
-                       (header.e_type == ET_EXEC || header.e_type == ET_DYN);
-  if (event.pid == getpid() || !is_code) {
-    // A linker may be filling an empty or zeroed file through a mapping, which does not count as a write.
-    release(open, !is_code && size > 0 && header.e_ident[0] != 0);
-    return true;
-  }
-  {
-    const std::lock_guard lock(mutex_);
-    waiting_.push_back(std::move(open));
-  }
-  wake_();
-  return true;
 }
 
 std::vector<ExecHold::Open> ExecHold::take_waiting() {
@@ -117,13 +112,14 @@ std::vector<ExecHold::Open> ExecHold::take_waiting() {
 }
 
 void ExecHold::release(const Open& open, bool for_good) const {
-  if (for_good) {
-    fanotify_mark(group_.get(), FAN_MARK_ADD | FAN_MARK_IGNORED_MASK | FAN_MARK_EVICTABLE, kHeldOpens,
-                  open.file.get(), nullptr);
+  const HoldNote note{for_good ? HoldNote::Kind::kReleaseForGood : HoldNote::Kind::kRelease, open.pid,
+                      open.number};
+  // A release that went missing would leave its open waiting.
+  if (!send_note(channel_.get(), note)) {
+    pollfd room{channel_.get(), POLLOUT, 0};
+    poll(&room, 1, static_cast<int>(kLongestSilence / kMillisecond));
+    if (!send_note(channel_.get(), note)) kill(holder_, SIGKILL);
   }
-  const fanotify_response answer{open.file.get(), FAN_ALLOW};
-  // Fails only if the process has been killed meanwhile.
-  [[maybe_unused]] const ssize_t written = write(group_.get(), &answer, sizeof answer);
 }
 
 }  // namespace allocprof::inject

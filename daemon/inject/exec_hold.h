@@ -1,6 +1,8 @@
 // Holds a process, unseen, as it opens a program or library, so that the file can be probed before its code
-// runs and kept after it is deleted. If the daemon dies, the kernel lets every open go on.
+// runs and kept after it is deleted. If the daemon dies or is stopped, every open goes on.
 #pragma once
+
+#include <sys/types.h>
 
 #include <cstdint>
 #include <functional>
@@ -20,7 +22,7 @@ class ExecHold {
   // Covers the local file systems in the mount namespace of `pid`, which must be one made for it.
   // `wake` is called, on another thread, whenever an open starts to wait.
   static Result<std::unique_ptr<ExecHold>> start(uint32_t pid, std::function<void()> wake);
-  ExecHold(Fd group, std::function<void()> wake);
+  ExecHold(pid_t holder, Fd channel, std::function<void()> wake);
   ExecHold(const ExecHold&) = delete;
   ExecHold& operator=(const ExecHold&) = delete;
   ~ExecHold();
@@ -28,6 +30,11 @@ class ExecHold {
   struct Open {
     uint32_t pid = 0;
     Fd file;
+    uint64_t number = 0;
+    uint64_t since = 0;
+
+    // Otherwise the holder may have let it go on.
+    bool is_surely_held() const;
   };
   // Each must be passed to release().
   std::vector<Open> take_waiting();
@@ -36,14 +43,12 @@ class ExecHold {
 
  private:
   void listen();
-  bool sort_next_open();
 
-  Fd group_;
-  Fd stop_;
+  pid_t holder_;  // See open_holder.h.
+  Fd channel_;
   std::function<void()> wake_;
   std::mutex mutex_;
   std::vector<Open> waiting_;
-  // The daemon's own opens are held too, so they are answered by a thread that opens nothing.
   std::thread listener_;
 };
 
