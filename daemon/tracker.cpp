@@ -6,30 +6,10 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "bpf/sampling.h"
 #include "daemon/page_recorder.h"
+#include "daemon/records.h"
 
 namespace allocprof {
-namespace {
-
-// Null if the record is too short to be one.
-template <class Event>
-const Event* record_as(std::span<const std::byte> record) {
-  return record.size() >= sizeof(Event) ? reinterpret_cast<const Event*>(record.data()) : nullptr;
-}
-
-std::span<const std::byte> part_of(std::span<const std::byte> bytes, size_t offset, size_t length) {
-  bytes = bytes.subspan(std::min(offset, bytes.size()));
-  return bytes.first(std::min(length, bytes.size()));
-}
-
-double chance_of(const ap_block& block) {
-  if (block.size != 0 && block.weighted_size > block.size)
-    return static_cast<double>(block.size) / static_cast<double>(block.weighted_size);
-  return static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN;
-}
-
-}  // namespace
 
 Tracker::Tracker(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Prober& prober,
                  Throttle& throttle, GateKeeper& gate, Collectors& collectors, heap::Ledger& ledger)
@@ -129,24 +109,11 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
                             std::span<const std::byte> stack_bytes) {
   if (target.awaits_launch) return;
   mappings_.advance(target, event.header.time);
-  const ap_stack& stack = event.stack;
-  std::array<stacks::DivertedReturn, AP_MAX_DIVERTED> diverted;
-  size_t diverted_count = 0;
-  for (const ap_diverted_return& one :
-       std::span(stack.diverted, std::min<size_t>(stack.diverted_count, AP_MAX_DIVERTED))) {
-    if (one.slot != 0) diverted[diverted_count++] = {one.slot, one.address};
-  }
-  stacks::CapturedStack captured{
-      .ip = stack.ip,
-      .ip_is_return_address = stack.ip_is_return_address != 0,
-      .memory = {{{stack.base[0], part_of(stack_bytes, 0, stack.length[0])},
-                  {stack.base[1], part_of(stack_bytes, stack.second_offset, stack.length[1])}}},
-      .diverted_returns = std::span(diverted).first(diverted_count)};
-  std::ranges::copy(stack.registers, captured.registers.begin());
+  const RecordedStack stack(event.stack, stack_bytes);
 
   if (is_page_source(event.header.allocator)) {
     heap::Allocation pages{.address = event.block.address, .size = event.block.size};
-    collectors_.describe(target, event.header, &captured, pages);
+    collectors_.describe(target, event.header, stack.get(), pages);
     return record_pages(targets_.pages(), target.heap, event, pages.site.stack);
   }
   const ap_block& block = event.block;
@@ -161,7 +128,7 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
                               .real_size = real_size,
                               .chance = chance_of(block),
                               .time = event.header.time};
-  if (collectors_.describe(target, event.header, &captured, allocation))
+  if (collectors_.describe(target, event.header, stack.get(), allocation))
     ledger_.allocate(target.heap, allocation);
   target.image->set_sample_bytes(block.interval);
 }
