@@ -24,10 +24,18 @@ struct LinkAttributes {
   uint32_t padding = 0;
 };
 
+// Probes must not take the last descriptors: clients, symbols and held opens need them.
+Result<Fd> take_descriptor(long returned, std::string_view failure) {
+  constexpr long kSpareDescriptors = 64;
+  Fd descriptor(static_cast<int>(returned));
+  if (!descriptor) return fail_errno(failure);
+  if (returned >= sysconf(_SC_OPEN_MAX) - kSpareDescriptors) return fail_errno(failure, EMFILE);
+  return descriptor;
+}
+
 Result<Fd> create_link(const LinkAttributes& attributes) {
-  Fd link(static_cast<int>(syscall(SYS_bpf, BPF_LINK_CREATE, &attributes, sizeof attributes)));
-  if (!link) return fail_errno("cannot attach a probe");
-  return link;
+  return take_descriptor(syscall(SYS_bpf, BPF_LINK_CREATE, &attributes, sizeof attributes),
+                         "cannot attach a probe");
 }
 
 }  // namespace
@@ -39,14 +47,8 @@ perf_event_attr dummy_event() {
 }
 
 Result<Fd> open_perf_event(const perf_event_attr& attributes, int thread, int cpu) {
-  Fd event(
-      static_cast<int>(syscall(SYS_perf_event_open, &attributes, thread, cpu, -1, PERF_FLAG_FD_CLOEXEC)));
-  if (!event) return fail_errno("cannot open a perf event");
-  // Probes must not take the last descriptors: clients, symbols and held opens need them.
-  constexpr long kSpareDescriptors = 64;
-  if (event.get() >= sysconf(_SC_OPEN_MAX) - kSpareDescriptors)
-    return fail_errno("cannot open a perf event", EMFILE);
-  return event;
+  return take_descriptor(syscall(SYS_perf_event_open, &attributes, thread, cpu, -1, PERF_FLAG_FD_CLOEXEC),
+                         "cannot open a perf event");
 }
 
 Result<Fd> link_perf_event(int program, const Fd& event, uint64_t cookie) {
@@ -59,6 +61,7 @@ Result<Fd> link_perf_event(int program, const Fd& event, uint64_t cookie) {
 Result<Fd> link_perf_uprobe(int program, const std::string& path, uint64_t offset, bool at_return,
                             uint64_t cookie, uint32_t thread, uint64_t semaphore) {
   const auto type = read_file("/sys/bus/event_source/devices/uprobe/type");
+  if (!type && type.error().code != ENOENT) return fail(type.error());
   if (!type) return fail("the kernel has no uprobe events; boot one built with CONFIG_UPROBE_EVENTS");
   perf_event_attr attributes{.type = static_cast<uint32_t>(std::stoul(*type)), .size = sizeof attributes};
   attributes.config = semaphore << 32 | (at_return ? 1 : 0);

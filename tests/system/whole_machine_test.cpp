@@ -136,6 +136,7 @@ TEST_F(HostWholeMachine, RunningOutOfDescriptorsCostsCoverageAndSaysSo) {
   target.tell("a 5 100");
   const Json status = daemon.json({"status"});
   EXPECT_THAT(status.dump(), HasSubstr("Too many open files"));
+  EXPECT_THAT(status.dump(), testing::Not(HasSubstr("the kernel has no")));
   EXPECT_EQ(daemon.json({"top"})["exact"], false);
   EXPECT_EQ(daemon.profile().at("site_a"), kept(5, 100));
 }
