@@ -11,7 +11,7 @@ enum ap_event_kind {
   AP_FORK,            // ap_fork
   AP_EXEC,            // ap_exec
   AP_EXIT,            // ap_exit
-  AP_USAGE,           // ap_report, every AP_USAGE_STEP probe hits
+  AP_USAGE,           // ap_report, every AP_USAGE_STEP probe hits, and at the first of a paused image
   AP_PAUSED,          // ap_report: no allocation or free of this process follows, until
   AP_RESUMED,         // ap_report
   AP_GATE_NOTICE,     // ap_gate_notice
@@ -105,7 +105,7 @@ enum ap_lineage_flags {
   AP_UNFOLLOWED = 2,      // Fork, exec: the new image is not tracked.
   AP_OOM_KILLED = 4,      // Exit.
   AP_NO_PERF_EVENTS = 8,  // Exec: the task has none; gaining privileges removes them.
-  AP_BORN_PAUSED = 16,    // Fork.
+  AP_BORN_PAUSED = 16,    // Fork, exec.
 };
 
 // The header names the parent.
@@ -148,6 +148,7 @@ enum ap_process_flags {
   AP_FOLLOW_CHILDREN = 1,
   AP_ADAPTIVE = 2,
   AP_UNTIL_EXEC = 4,  // An unfollowed child, tracked only while it uses its parent's heap.
+  AP_MAY_WAIT = 128,  // Its programs start paused while the machine is crowded.
 };
 
 // What the daemon decides for a process. Children inherit it.
@@ -262,6 +263,7 @@ struct ap_globals {
   __u32 last_generation;
   __u32 report_strangers;
   __u32 adopt_strangers;
+  __u64 is_crowded;  // Processes start faster than the budget allows. Their lineage then wakes nobody.
   struct ap_settings stranger_settings;
   struct ap_settings new_settings;  // The argument of AP_TRACK and AP_CONFIGURE.
   __u64 file_device;                // The answer to AP_IDENTIFY_FILE.

@@ -17,7 +17,11 @@ static __always_inline void emit_notice(const struct caller* caller, enum ap_eve
   struct ap_header* event = reserve_lineage(caller, sizeof *event);
   if (!event) return;
   fill_header(event, caller, kind, 0);
-  submit(caller->globals, event, true);
+  submit(caller->globals, event, kind != AP_STRANGER || !caller->globals->is_crowded);
+}
+
+static __always_inline bool may_wait(const struct ap_globals* all, const struct ap_settings* settings) {
+  return all->is_crowded && settings->flags & AP_MAY_WAIT;
 }
 
 SEC("raw_tp/sched_process_fork")
@@ -50,7 +54,7 @@ int on_fork(struct bpf_raw_tracepoint_args* context) {
   event->header.tid = visible_id(caller.globals, parent);
   event->child_pid = child_pid;
   event->child_generation = process.generation;
-  submit(caller.globals, event, true);
+  submit(caller.globals, event, !may_wait(caller.globals, &process.settings));
   return 0;
 }
 
@@ -98,7 +102,8 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
   const __u32 old_generation = process->generation;
   const bool unfollowed = process->settings.flags & AP_UNTIL_EXEC;
   process->generation = next_generation(caller.globals);
-  process->paused = false;
+  const bool waits = may_wait(caller.globals, &process->settings);
+  process->paused = waits;
   process->usage = (struct ap_usage){};
   process->pace = (struct ap_pace){};
   process->interpreter.kind = 0;
@@ -108,12 +113,13 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
   if (event) {
     fill_header(&event->header, &caller, AP_EXEC, 0);
     event->header.flags = (unfollowed ? AP_UNFOLLOWED : 0) | (has_perf_events(task) ? 0 : AP_NO_PERF_EVENTS);
+    if (waits) event->header.flags |= AP_BORN_PAUSED;
     event->old_usage = old_usage;
     event->old_generation = old_generation;
     event->parent_pid = parent_pid;
     event->uid = bpf_get_current_uid_gid();
     note_command_line(event, task);
-    submit(caller.globals, event, true);
+    submit(caller.globals, event, !waits);
   }
   const __u32 pid = caller.pid;
   if (unfollowed) bpf_map_delete_elem(&processes, &pid);
@@ -132,6 +138,7 @@ int on_exit(struct bpf_raw_tracepoint_args* context) {
     return 0;
   }
 
+  const bool is_urgent = !may_wait(caller.globals, &caller.process->settings);
   struct ap_exit exit = {.usage = caller.process->usage};
   fill_header(&exit.header, &caller, AP_EXIT, 0);
   exit.header.flags = BPF_CORE_READ(signal, oom_mm) ? AP_OOM_KILLED : 0;
@@ -143,7 +150,7 @@ int on_exit(struct bpf_raw_tracepoint_args* context) {
   struct ap_exit* event = reserve_lineage(&caller, sizeof *event);
   if (!event) return 0;
   *event = exit;
-  submit(caller.globals, event, true);
+  submit(caller.globals, event, is_urgent);
   return 0;
 }
 

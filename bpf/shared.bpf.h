@@ -135,10 +135,10 @@ static __always_inline bool emit_report(const struct caller* caller, enum ap_eve
 // The daemon learns what probes cost from these reports, so quiet processes need no polling.
 static __always_inline void count_traps(const struct caller* caller, __u64 traps) {
   const __u64 before = __sync_fetch_and_add(&caller->process->usage.entries, traps);
-  if (before / AP_USAGE_STEP != (before + traps) / AP_USAGE_STEP &&
-      ring_is_below(caller->globals, FREES_BELOW)) {
-    emit_report(caller, AP_USAGE, false);
-  }
+  const bool is_due = before / AP_USAGE_STEP != (before + traps) / AP_USAGE_STEP;
+  // A paused process should not be trapping at all, so the daemon must hear of it at once.
+  if ((is_due || (before == 0 && caller->process->paused)) && ring_is_below(caller->globals, FREES_BELOW))
+    emit_report(caller, AP_USAGE, caller->process->paused);
 }
 
 static __always_inline __u64 read_user_word(__u64 address) {

@@ -28,7 +28,8 @@ Policy Policy::of(const wire::AttachRequest& request, uint64_t now) {
 }
 
 ap_settings Policy::kernel_settings(uint32_t routes) const {
-  const int flags = (follow_children ? AP_FOLLOW_CHILDREN : 0) | (interval ? 0 : AP_ADAPTIVE);
+  const int flags = (follow_children ? AP_FOLLOW_CHILDREN : 0) | (interval ? 0 : AP_ADAPTIVE) |
+                    (may_wait() ? AP_MAY_WAIT : 0);
   return {static_cast<uint32_t>(flags), routes, interval.value_or(0)};
 }
 

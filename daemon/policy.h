@@ -12,6 +12,8 @@ namespace allocprof {
 struct Policy {
   static Policy of(const wire::AttachRequest& request, uint64_t now);
 
+  // Whether new processes go unprobed while too many are starting.
+  bool may_wait() const { return everywhere && budget > 0; }
   ap_settings kernel_settings(uint32_t routes) const;
 
   std::optional<uint64_t> interval;  // None follows the rate; 0 takes every allocation.

@@ -174,7 +174,8 @@ class Recorder::Parts {
     std::atomic_ref asleep(kernel_->programs().globals().daemon_asleep);
     asleep = 1;
     std::array<epoll_event, 16> events{};
-    epoll_pwait2(sources_.get(), events.data(), events.size(), &timeout, nullptr);
+    epoll_pwait2((throttle_.is_crowded() ? urgent_sources_ : sources_).get(), events.data(), events.size(),
+                 &timeout, nullptr);
     asleep = 0;
   }
 
@@ -271,9 +272,8 @@ class Recorder::Parts {
   }
 
   // Edge-triggered, because the ring polls as readable whenever it holds anything, however little.
-  Fd watch_sources() {
+  Fd watch_sources(std::vector<int> descriptors) {
     Fd sources(epoll_create1(EPOLL_CLOEXEC));
-    std::vector<int> descriptors = kernel_->sideband().descriptors();
     descriptors.insert(descriptors.end(), {mailbox_.descriptor(), kernel_->programs().ring_fd()});
     for (const int descriptor : descriptors) {
       epoll_event interest{EPOLLIN | EPOLLET, {}};
@@ -284,7 +284,8 @@ class Recorder::Parts {
 
   std::unique_ptr<capture::Kernel> kernel_;
   Mailbox mailbox_;
-  Fd sources_ = watch_sources();
+  Fd sources_ = watch_sources(kernel_->sideband().descriptors());
+  Fd urgent_sources_ = watch_sources({});
   Fd finished_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   const int64_t started_at_ = to_unix_nanos(monotonic_nanos());
   bool has_had_targets_ = false;

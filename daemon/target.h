@@ -28,13 +28,18 @@ struct Attachment {
 
 // A process's standing with its overhead budget.
 struct Allowance {
-  enum class Phase { kContinuous, kOff, kWindow };
+  // kWaiting is for a new process that the machine's budget has no room for.
+  enum class Phase { kContinuous, kOff, kWindow, kWaiting };
 
   capture::Budget budget;
   capture::WindowScale scale;
   capture::Breakpoints breakpoints;
   Phase phase = Phase::kContinuous;
   uint64_t phase_began = 0;
+  uint64_t disarmed_at = 0;
+  uint64_t new_until = 0;  // 0 if it is not bound by the budget for new processes.
+  bool was_forked_in_crowd = false;
+  double start_cost = 0;
   uint64_t cpu_at_phase_start = 0;
   double cost_at_phase_start = 0;
   uint64_t last_gap = 0;     // How long the probes were off before this window.

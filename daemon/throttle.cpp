@@ -17,6 +17,11 @@ uint64_t cpu_nanos(Pid pid) {
 
 double nanos_between(uint64_t from, uint64_t to) { return to > from ? static_cast<double>(to - from) : 0; }
 
+double recent_share(const Allowance& allowance, uint64_t now) {
+  const auto [since, cost_then] = allowance.cost_marks[0];
+  return (allowance.cost - cost_then) / std::max(nanos_between(since, now), 1.0);
+}
+
 }  // namespace
 
 Throttle::Throttle(capture::Kernel& kernel, Targets& targets, Prober& prober, heap::Ledger& ledger)
@@ -37,14 +42,14 @@ void Throttle::calibrate_once() {
 
 void Throttle::set_machine_budget(double share_per_core) {
   const auto cores = static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN));
-  machine_ = {share_per_core * cores, capture::Budget::kBurstNanos * cores, monotonic_nanos()};
+  machine_ = {share_per_core, cores, monotonic_nanos()};
 }
 
 void Throttle::start(Target& target, uint64_t now) {
   Allowance& allowance = target.allowance;
   if (allowance.budget.share() != target.policy->budget) {
     allowance.budget = {target.policy->budget, capture::Budget::kBurstNanos, now};
-    if (allowance.phase == Phase::kOff) schedule(target, now);
+    if (allowance.phase == Phase::kOff || allowance.phase == Phase::kWaiting) schedule(target, now);
   }
   if (allowance.phase_began != 0) return;
   allowance.phase_began = now;
@@ -54,8 +59,19 @@ void Throttle::start(Target& target, uint64_t now) {
   }
 }
 
+void Throttle::welcome(Target& target, uint64_t time) {
+  start(target, time);
+  if (target.policy->may_wait()) target.allowance.new_until = time + capture::MachineBudget::kNewForNanos;
+}
+
 void Throttle::on_fork(const Target& parent, Target& child, bool born_paused, uint64_t time) {
-  start(child, time);
+  welcome(child, time);
+  if (born_paused && parent.allowance.phase == Phase::kWaiting) {
+    child.allowance.breakpoints = parent.allowance.breakpoints;
+    return begin_waiting(child, time);
+  }
+  // It waits only from its first report of usage: most children exec or exit before they make one.
+  child.allowance.was_forked_in_crowd = child.policy->may_wait() && is_crowded();
   if (!born_paused && !parent.allowance.breakpoints.was_ever_disarmed()) return;
   // Its memory may have been copied at a moment when the breakpoints were out.
   if (!child.shares_heap() && !prober_.breakpoint_sites(child).empty()) {
@@ -66,12 +82,13 @@ void Throttle::on_fork(const Target& parent, Target& child, bool born_paused, ui
   }
   if (born_paused) (void)kernel_.programs().set_paused(child.pid, false);
   add_gap(*child.image,
-          "It was forked by a process probed in windows, so its first allocations may be missing.");
+          "It was forked by a process whose probes were paused, so its first allocations may be missing.");
 }
 
-void Throttle::on_exec(Target& target, uint64_t time) {
+void Throttle::on_exec(Target& target, bool born_paused, uint64_t time) {
   target.allowance = {.budget = target.allowance.budget};
-  start(target, time);
+  welcome(target, time);
+  if (born_paused) begin_waiting(target, time);
 }
 
 void Throttle::charge(Target& target, const ap_usage& usage, uint64_t time) {
@@ -83,6 +100,13 @@ void Throttle::charge(Target& target, const ap_usage& usage, uint64_t time) {
   const double cost = capture::TrapCost{entry_nanos_, return_nanos_}.of(
       {now.entries - old.entries, now.returns - old.returns});
   target.image->set_lost_events(target.image->lost_events() + now.lost - old.lost);
+  if (time < allowance.new_until) {
+    // Nearly every call of a new process is recorded, and its stack takes longer than its traps.
+    constexpr double kTrapsForAStack = 6;
+    const double stacks = static_cast<double>(now.returns - old.returns) * kTrapsForAStack * entry_nanos_;
+    machine_.charge_start(allowance.start_cost, allowance.start_cost + cost + stacks, time);
+    allowance.start_cost += cost + stacks;
+  }
   allowance.usage = now;
   allowance.cost += cost;
   allowance.budget.charge(cost, time);
@@ -102,8 +126,12 @@ void Throttle::charge_now(Target& target) {
 void Throttle::update_image(Target& target, uint64_t now) {
   const Allowance& allowance = target.allowance;
   wire::Image& image = *target.image;
-  const auto [since, cost_then] = allowance.cost_marks[0];
-  image.set_overhead_percent(100 * (allowance.cost - cost_then) / std::max(nanos_between(since, now), 1.0));
+  image.set_overhead_percent(100 * recent_share(allowance, now));
+  if (allowance.phase == Phase::kWaiting) {
+    image.set_mode("waiting");
+    image.set_coverage(0);
+    return;
+  }
   image.set_mode(image.allocators().empty()              ? "none"
                  : allowance.phase == Phase::kContinuous ? "uprobes"
                                                          : "windows");
@@ -129,7 +157,8 @@ void Throttle::settle(Target& target, const ap_usage& usage, uint64_t time) {
 
 bool Throttle::is_over_budget(const Target& target) const {
   const capture::Budget& own = target.allowance.budget;
-  return own.share() > 0 && (own.is_overdrawn() || machine_.is_overdrawn());
+  return own.share() > 0 &&
+         (own.is_overdrawn() || machine_.must_pause(recent_share(target.allowance, monotonic_nanos())));
 }
 
 // The gate's own probes cannot be paused; a collector's beside it can.
@@ -147,9 +176,12 @@ void Throttle::on_report(Target& target, const ap_report& report) {
     if (allowance.phase != Phase::kContinuous) ledger_.open_window(target.heap);
   } else {
     charge(target, report.usage, report.header.time);
-    if (allowance.phase == Phase::kOff && report.header.time > allowance.phase_began) {
+    const bool is_off = allowance.phase == Phase::kOff || allowance.phase == Phase::kWaiting;
+    if (is_off && report.header.time > allowance.disarmed_at) {
       // Any new registration on the file puts the breakpoints back.
-      (void)allowance.breakpoints.disarm(process::live_thread(target.pid), prober_.breakpoint_sites(target));
+      (void)disarm(target);
+    } else if (allowance.phase == Phase::kContinuous && std::exchange(allowance.was_forked_in_crowd, false)) {
+      make_wait(target);
     } else if (allowance.phase == Phase::kContinuous && is_over_budget(target) &&
                has_probes_to_pause(target)) {
       schedule(target, 0);
@@ -161,7 +193,7 @@ void Throttle::end_windows(Target& target) {
   Allowance& allowance = target.allowance;
   const uint64_t now = monotonic_nanos();
   if (allowance.phase == Phase::kWindow) ledger_.close_window(target.heap, 1);
-  if (allowance.phase == Phase::kOff) {
+  if (allowance.phase == Phase::kOff || allowance.phase == Phase::kWaiting) {
     (void)allowance.breakpoints.arm(process::live_thread(target.pid));
     (void)kernel_.programs().set_paused(target.pid, false);
   }
@@ -172,6 +204,64 @@ void Throttle::end_windows(Target& target) {
   allowance.time_seen += allowance.phase == Phase::kOff ? 0 : length;
   allowance.time_represented += length;
   begin_phase(target, Phase::kContinuous, now);
+}
+
+Result<> Throttle::disarm(Target& target) {
+  // The main thread nearly always serves, and finding another means reading /proc.
+  const auto sites = prober_.breakpoint_sites(target);
+  auto done = target.allowance.breakpoints.disarm(target.pid, sites);
+  if (!done) done = target.allowance.breakpoints.disarm(process::live_thread(target.pid), sites);
+  target.allowance.disarmed_at = monotonic_nanos();
+  return done;
+}
+
+// It is disarmed when it first traps.
+void Throttle::begin_waiting(Target& target, uint64_t time) {
+  Allowance& allowance = target.allowance;
+  allowance.phase = Phase::kWaiting;
+  allowance.phase_began = time;
+  add_gap(*target.image,
+          "It began among more new processes than the budget allows, so its first second was not probed; "
+          "`allocprof run` or --max-overhead off sees it.");
+  // Rounded, so that one wake-up serves many.
+  constexpr uint64_t kStep = 100 * kMillisecond;
+  schedule(target, allowance.new_until / kStep * kStep);
+}
+
+void Throttle::make_wait(Target& target) {
+  const uint64_t now = monotonic_nanos();
+  if (now >= target.allowance.new_until || !has_probes_to_pause(target)) return;
+  const auto process = kernel_.programs().process(target.pid);
+  if (!process || process->generation != target.generation ||
+      !kernel_.programs().set_paused(target.pid, true))
+    return;
+  begin_waiting(target, now);
+  (void)disarm(target);
+}
+
+// From here on it is as if it had been attached to late.
+void Throttle::stop_waiting(Target& target, uint64_t now) {
+  Allowance& allowance = target.allowance;
+  const auto process = kernel_.programs().process(target.pid);
+  if (!process || process->generation != target.generation) return;
+  if (!allowance.breakpoints.arm(process::live_thread(target.pid)) ||
+      !kernel_.programs().set_paused(target.pid, false)) {
+    return schedule(target, now + 10 * kWindowNanos);
+  }
+  allowance.new_until = 0;
+  if (const auto status = process::read_status(target.pid))
+    target.image->set_before_attach_bytes(status->anonymous_bytes);
+  begin_phase(target, Phase::kContinuous, now);
+}
+
+void Throttle::count_spenders(uint64_t now) {
+  if (!machine_.is_limited() || now < spenders_counted_at_ + kSecond) return;
+  spenders_counted_at_ = now;
+  machine_.set_spenders(std::ranges::count_if(targets_.all(), [&](const auto& entry) {
+    const Allowance& allowance = entry.second.allowance;
+    const bool has_spent_lately = allowance.cost > 0 && now < allowance.cost_marks[1].first + 2 * kSecond;
+    return has_spent_lately || allowance.phase == Phase::kOff;
+  }));
 }
 
 void Throttle::schedule(const Target& target, uint64_t at) {
@@ -193,8 +283,8 @@ void Throttle::end_probed_time(Target& target) {
   const uint64_t now = monotonic_nanos();
   const double length = std::max(nanos_between(allowance.phase_began, now), 1.0);
   const double cost = allowance.cost - allowance.cost_at_phase_start;
-  const bool is_quiet =
-      allowance.budget.share() == 0 || (cost < allowance.budget.share() * length && !machine_.is_overdrawn());
+  const bool is_quiet = allowance.budget.share() == 0 ||
+                        (cost < allowance.budget.share() * length && !machine_.must_pause(cost / length));
   const bool stays_on = allowance.phase == Phase::kWindow && is_quiet;
   if (!stays_on) {
     // With the ring full there is no room to say so; try again shortly.
@@ -221,8 +311,7 @@ void Throttle::end_probed_time(Target& target) {
 
 void Throttle::switch_off(Target& target, uint64_t now) {
   Allowance& allowance = target.allowance;
-  const auto disarmed =
-      allowance.breakpoints.disarm(process::live_thread(target.pid), prober_.breakpoint_sites(target));
+  const auto disarmed = disarm(target);
   begin_phase(target, Phase::kOff, std::max(now, monotonic_nanos()));
   if (!disarmed) {
     add_gap(*target.image,
@@ -259,20 +348,24 @@ void Throttle::open_window(Target& target) {
 }
 
 uint64_t Throttle::run_timers(uint64_t now) {
+  count_spenders(now);
   while (!timers_.empty() && timers_.begin()->first <= now) {
     const Timer timer = timers_.extract(timers_.begin()).mapped();
     Target* target = targets_.find(timer.pid);
     if (target == nullptr || target->allowance.phase_began != timer.phase_began) continue;
     if (target->allowance.phase == Phase::kOff) {
       open_window(*target);
+    } else if (target->allowance.phase == Phase::kWaiting) {
+      stop_waiting(*target, now);
     } else {
       end_probed_time(*target);
     }
   }
   const uint64_t next = timers_.empty() ? UINT64_MAX : timers_.begin()->first;
-  // Reports of usage do not wake the daemon, and every new process is adding to the debt.
-  machine_.charge(0, now);
-  return machine_.is_overdrawn() ? std::min(next, now + kWindowNanos) : next;
+  kernel_.programs().globals().is_crowded = !machine_.admits_new_process(now);
+  // Neither reports of usage nor, in a crowd, forks and mappings wake the daemon.
+  constexpr uint64_t kCrowdedPollNanos = 20 * kMillisecond;
+  return is_crowded() ? std::min(next, now + kCrowdedPollNanos) : next;
 }
 
 }  // namespace allocprof

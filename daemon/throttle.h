@@ -3,9 +3,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <random>
 
+#include "daemon/capture/machine_budget.h"
 #include "daemon/capture/trap_cost.h"
 #include "daemon/prober.h"
 #include "daemon/targets.h"
@@ -25,7 +25,7 @@ class Throttle {
   void on_fork(const Target& parent, Target& child, bool born_paused, uint64_t time);
   // The image is about to end, with this usage.
   void settle(Target& target, const ap_usage& usage, uint64_t time);
-  void on_exec(Target& target, uint64_t time);
+  void on_exec(Target& target, bool born_paused, uint64_t time);
   void on_report(Target& target, const ap_report& report);
   // For a target that now has the gate, which keeps its own pace.
   void end_windows(Target& target);
@@ -35,12 +35,20 @@ class Throttle {
 
   // Returns when to call again; UINT64_MAX if there is no need.
   uint64_t run_timers(uint64_t now);
+  // New processes are starting unprobed, so the daemon need not wake for each of their mappings.
+  bool is_crowded() const { return kernel_.programs().globals().is_crowded != 0; }
   void calibrate_once();
 
  private:
   void charge(Target& target, const ap_usage& usage, uint64_t time);
   bool has_probes_to_pause(const Target& target) const;
   void charge_now(Target& target);
+  void welcome(Target& target, uint64_t time);
+  void begin_waiting(Target& target, uint64_t time);
+  void make_wait(Target& target);
+  Result<> disarm(Target& target);
+  void stop_waiting(Target& target, uint64_t now);
+  void count_spenders(uint64_t now);
   void begin_phase(Target& target, Allowance::Phase phase, uint64_t now);
   void end_probed_time(Target& target);
   void switch_off(Target& target, uint64_t now);
@@ -52,7 +60,8 @@ class Throttle {
   Targets& targets_;
   Prober& prober_;
   heap::Ledger& ledger_;
-  capture::Budget machine_;
+  capture::MachineBudget machine_;
+  uint64_t spenders_counted_at_ = 0;
   struct Timer {
     Pid pid = 0;
     uint64_t phase_began = 0;  // The timer is void once that phase is over.

@@ -86,6 +86,7 @@ void Tracker::handle(std::span<const std::byte> record) {
     case AP_USAGE:
     case AP_PAUSED:
     case AP_RESUMED:
+      mappings_.advance(*target, header->time);
       if (const auto* event = record_as<ap_report>(record)) {
         throttle_.on_report(*target, *event);
         gate_.on_usage(*target, event->usage);
@@ -192,7 +193,7 @@ void Tracker::on_exec(const ap_exec& event) {
       {event.command_line, std::min<size_t>(event.command_line_length, sizeof event.command_line)})));
   image.set_uid(event.uid);
   Targets::note_cgroup(*target);
-  throttle_.on_exec(*target, header.time);
+  throttle_.on_exec(*target, (header.flags & AP_BORN_PAUSED) != 0, header.time);
 
   const bool lost_perf_events = (header.flags & AP_NO_PERF_EVENTS) != 0;
   prober_.on_exec(*target, lost_perf_events);
@@ -244,6 +245,7 @@ Target* Tracker::repair(Pid pid, uint32_t generation, uint64_t time) {
   // Its own children may have inherited these.
   target->attachments.insert(target->attachments.end(), inherited.begin(), inherited.end());
   throttle_.start(*target, time);
+  if (tracked->paused != 0) (void)kernel_.programs().set_paused(pid, false);
   add_gap(
       *target->image,
       "The event for its fork or exec was lost, so it was taken up from /proc, without its earlier blocks.");

@@ -104,7 +104,8 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
         summary.set_before_attach_bytes(summary.before_attach_bytes() + image->before_attach_bytes());
       if (image->allocators().empty()) warn("no allocator is covered, so its allocations are not seen");
     }
-    if (member.windowed()) {
+    // A process that was not probed at all has a gap that says so.
+    if (member.windowed() && image->coverage() > 0) {
       summary.set_coverage(std::min(summary.coverage(), image->coverage()));
       warn("probed only part of the time, so its totals are scaled estimates; use --fast to see it all");
       if (image->collections_size() > 0)

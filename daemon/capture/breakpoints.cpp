@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <set>
 #include <span>
 
 #include "base/files.h"
@@ -35,8 +34,10 @@ Result<> write_byte(const Fd& memory, uint64_t address, uint8_t byte) {
 Result<> Breakpoints::disarm(Pid thread, const std::vector<BreakpointSite>& sites) {
   const auto memory = open_memory(thread);
   if (!memory) return fail(memory.error());
-  std::set<uint64_t> known;
-  for (const Removed& removed : removed_) known.insert(removed.address);
+  // Through a main thread that has exited, the file opens but holds nothing.
+  if (uint8_t byte = 0;
+      !sites.empty() && pread(memory->get(), &byte, 1, static_cast<off_t>(sites[0].address)) == 0)
+    return fail("the thread has ended", ESRCH);
   for (const BreakpointSite& site : sites) {
     Removed removed{site.address};
     if (!site.set->file->read_into(site.file_offset, std::as_writable_bytes(std::span(removed.code))))
@@ -44,7 +45,7 @@ Result<> Breakpoints::disarm(Pid thread, const std::vector<BreakpointSite>& site
     if (removed.code[0] == kBreakpoint || first_byte(*memory, site.address, removed.code) != kBreakpoint)
       continue;
     if (auto written = write_byte(*memory, site.address, removed.code[0]); !written) return written;
-    if (known.insert(site.address).second) removed_.push_back(removed);
+    if (std::ranges::count(removed_, site.address, &Removed::address) == 0) removed_.push_back(removed);
   }
   return {};
 }

@@ -1,4 +1,7 @@
 // The overhead budget. How closely it is kept is a matter for the benchmarks.
+#include <deque>
+#include <thread>
+
 #include "tests/system/support/private_libc.h"
 #include "tests/system/support/system_test.h"
 
@@ -81,12 +84,41 @@ TEST_F(HostBudget, WithFastAProcessOverItGetsTheGateAndKeepsItsLiveHeap) {
 
 TEST_F(HostBudget, ItBoundsTheSumOfProcessesThatAreEachWithinTheirBurst) {
   const PrivateLibc libc;
+  Puppet service({program("puppet")}, libc.launch());
+  std::deque<Puppet> crowd;
+  while (crowd.size() < size_t{30} * std::thread::hardware_concurrency())
+    crowd.emplace_back(Args{program("puppet")}, libc.launch());
   const Daemon daemon(libc.all());
-  EXPECT_TRUE(eventually([&] {
-    Puppet one({program("puppet")}, libc.launch());
+  service.tell("a 5 100");
+  EXPECT_TRUE(std::ranges::any_of(crowd, [&](Puppet& one) {
     one.ask("churn 200000 64");
-    return daemon.status_of(one.id())["coverage"] < 1;
+    return daemon.status_of(one.id())["mode"] == "windows";
   }));
+  service.tell("a 5 100");
+  EXPECT_EQ(daemon.profile().at("site_a"), kept(10, 100)) << "the debt is not a quiet process's to repay";
+}
+
+TEST_F(Budget, AStreamOfNewProcessesIsListedAndEachIsProbedOnceItHasLasted) {
+  const PrivateLibc libc;
+  Puppet service({program("puppet")}, libc.launch());
+  const Daemon daemon(libc.all() + Args{"--max-overhead", "0.01"});
+  std::optional<Puppet> latest;
+  size_t started = 0;
+  ASSERT_TRUE(eventually([&] {
+    latest.emplace(Args{program("puppet")}, libc.launch());
+    started++;
+    latest->ask("churn 5000 64");
+    return daemon.status_of(latest->id()).dump().find("first second was not probed") != std::string::npos;
+  }));
+  EXPECT_THAT(having(daemon.json({"tree"})["images"], "origin", "exec"), SizeIs(started));
+  EXPECT_EQ(daemon.json({"top", "--pid", latest->id()})["exact"], false);
+
+  ASSERT_TRUE(eventually([&] { return daemon.status_of(latest->id())["mode"] == "uprobes"; }));
+  latest->tell("b 7 1000000");
+  service.tell("a 5 100");
+  EXPECT_EQ(daemon.profile().at("site_b"), kept(7, 1'000'000));
+  EXPECT_EQ(daemon.profile().at("site_a"), kept(5, 100));
+  EXPECT_EQ(daemon.json({"top", "--pid", service.id()})["exact"], true);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "base/clock.h"
+#include "daemon/capture/machine_budget.h"
 #include "daemon/capture/probe_set.h"
 
 namespace allocprof::capture {
@@ -29,6 +30,40 @@ TEST(Budget, NoShareIsNoLimit) {
   Budget budget(0, 2e9, 0);
   budget.charge(1e12, 0);
   EXPECT_FALSE(budget.is_overdrawn());
+}
+
+TEST(MachineBudget, OneCostlyStartKeepsNobodyWaiting) {
+  MachineBudget budget(0.02, 2, 0);
+  budget.charge_start(0, 500e6, 0);
+  budget.charge_start(500e6, 900e6, 0);
+  EXPECT_TRUE(budget.admits_new_process(0));
+}
+
+TEST(MachineBudget, AStreamOfStartsGetsAQuarterOfTheShare) {
+  MachineBudget budget(0.02, 2, 0);
+  double spent = 0;
+  for (uint64_t now = 0; now < 1000 * kSecond; now += 10 * kMillisecond) {
+    if (!budget.admits_new_process(now)) continue;
+    budget.charge_start(0, 10e6, now);
+    spent += 10e6;
+  }
+  EXPECT_NEAR(spent, 10e9, 0.2e9);
+}
+
+TEST(MachineBudget, ADebtPausesOnlyThoseWhoUseMoreThanAnEqualPart) {
+  MachineBudget budget(0.02, 2, 0);
+  budget.set_spenders(10);
+  EXPECT_FALSE(budget.must_pause(1));
+  budget.charge(4.1e9, 0);
+  EXPECT_TRUE(budget.must_pause(0.005));
+  EXPECT_FALSE(budget.must_pause(0.003));
+  EXPECT_FALSE(budget.admits_new_process(0));
+}
+
+TEST(MachineBudget, NoShareAdmitsEveryone) {
+  MachineBudget budget(0, 2, 0);
+  for (int started = 0; started < 100; started++) budget.charge_start(0, 1e9, 0);
+  EXPECT_TRUE(budget.admits_new_process(0));
 }
 
 TEST(WindowScale, AllowsForTheProcessBeingSlowerInsideAWindow) {
