@@ -200,10 +200,13 @@ class CommandLine {
     pass_on("--probe-only", "FILE", "Probe no other file; repeatable")
         ->take_all()
         ->check(CLI::ExistingFile.description(""));
-    pass_on("--log-level", "LEVEL", "Show the daemon's log from this level up")
+    pass_on("--log-level", "LEVEL", "Show the daemon's log from this level up: debug, info, warn or error")
         ->check(CLI::IsMember({"trace", "debug", "info", "warn", "warning", "error", "off"}, CLI::ignore_case)
                     .description(""));
-    pass_on("--record", "LIST", "Which of mapped and resident to keep beside the heap");
+    pass_on("--record", "PROFILE[,PROFILE]", "The profiles to keep: heap (always), mapped, resident")
+        ->take_all()
+        ->delimiter(',')
+        ->check(CLI::IsMember({"heap", "mapped", "resident"}, CLI::ignore_case).description(""));
   }
 
   void add_run() {
@@ -211,7 +214,7 @@ class CommandLine {
                                 "  sudo allocprof run -- ./server --port 8080\n"
                                 "  sudo allocprof run --exact -o heap.pb.gz -- make -j2",
                                 run_command);
-    add_path(app, "-o,--output", "FILE", "Save the profile: folded stacks for *.folded, else pprof",
+    add_path(app, "-o,--output", "FILE", "Save the profile; its extension picks the format, as for export",
              options_.output);
     proto::add_capture_flags(app, options_.capture);
     add_daemon_flags(app);
@@ -257,6 +260,9 @@ class CommandLine {
     save.get_option("--sort")->description("The figure to show: live, live-count, alloc or alloc-count");
     add_path(save, "--base", "FILE", "Colour a page's frames by their change since this profile",
              options_.base);
+    add_choice(save, "--by", "GROUP", kGroupingNames, options_.by);
+    add_limit(save, "Taken as in top, but an export always holds every stack");
+    save.get_option("--by")->description(save.get_option("--limit")->get_description());
     save.callback([this] {
       if (!options_.base.empty() &&
           options_.format.value_or(format_for(options_.output)) != wire::ExportRequest::HTML) {

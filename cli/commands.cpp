@@ -65,6 +65,8 @@ Result<int> export_command(const Options& options) {
                                          : export_compared_page(**source, request, options.base);
   if (!file) return fail(file.error());
   if (auto saved = output->commit(file->contents()); !saved) return fail(saved.error());
+  if (options.by || options.limit.value_or(0) != 0)
+    print_quietly({TextLine("note: an export holds every stack; --by and --limit shape only tables")});
   print_quietly(caveat_lines(file->summary(), output_width(STDERR_FILENO)));
   return 0;
 }

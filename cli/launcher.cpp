@@ -57,6 +57,27 @@ bool reached_only_us(const siginfo_t& signal) {
          (signal.si_signo == SIGHUP && ::getsid(0) == ::getpid());
 }
 
+// One ^C is not enough: it may be a late one for the command, and the profile may have taken hours.
+void end_at_second_interrupt() {
+  struct sigaction action{};
+  ::sigaction(SIGINT, nullptr, &action);
+  if (action.sa_handler == SIG_IGN) return;
+  sigset_t interrupt;
+  sigemptyset(&interrupt);
+  sigaddset(&interrupt, SIGINT);
+  const timespec no_wait{};
+  ::sigtimedwait(&interrupt, nullptr, &no_wait);
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  action.sa_handler = [](int) {
+    constexpr std::string_view kNotice = "allocprof: fetching the profile; ^C again abandons it\n";
+    const int saved_errno = errno;
+    std::ignore = ::write(STDERR_FILENO, kNotice.data(), kNotice.size());
+    errno = saved_errno;
+  };
+  ::sigaction(SIGINT, &action, nullptr);
+  ::sigprocmask(SIG_UNBLOCK, &interrupt, nullptr);
+}
+
 }  // namespace
 
 Launcher::Launcher() : strangers_(own_children()) {
@@ -194,6 +215,7 @@ Launcher::Outcome Launcher::wait(PrivateDaemon& daemon) {
       break;
     }
   }
+  end_at_second_interrupt();
   return outcome;
 }
 

@@ -31,6 +31,7 @@ class Launcher {
   Result<pid_t> prepare(const std::vector<std::string>& command);
   // Lets the child exec. On failure the error's code is exec's.
   Result<> release(const std::string& preload);
+  // From its return on, a second ^C ends this process.
   Outcome wait(PrivateDaemon& daemon);
 
  private:

@@ -100,13 +100,8 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
   if (!folder) return fail(folder.error());
   daemon->folder_ = *folder;
 
-  const auto lacks = [&](std::string_view flag) {
-    return std::ranges::find(arguments, flag) == arguments.end();
-  };
-  // The gate's first few thousand samples can all come within milliseconds.
-  if (lacks("--ring-size"))
-    arguments.insert(arguments.end(), {"--ring-size", capture.exact() ? "128MiB" : "64MiB"});
-  if (lacks("--log-level")) {
+  if (capture.exact()) arguments.emplace_back("--exact");  // It sizes the ring by this.
+  if (std::ranges::count(arguments, "--log-level") == 0) {
     arguments.insert(arguments.end(), {"--log-level", "warn"});
     daemon->log_ = scratch_file();
   }

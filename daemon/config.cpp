@@ -32,6 +32,23 @@ std::string flag_name(std::string_view key) {
   return name;
 }
 
+// Leaves out the last flags, which are the command line's.
+std::string flags_line(std::string line, Flags flags, size_t left_out) {
+  flags.resize(flags.size() - left_out);
+  std::ranges::sort(flags);
+  line += ':';
+  for (const std::string& flag : flags) line += " " + printable(flag);
+  return line + "\n";
+}
+
+// For a line that is not TOML. What an editor does not show comes first.
+std::string_view cure_for(std::string_view line) {
+  if (line.find('\r') < line.size() - 1) return "end its lines with LF or CRLF, not CR alone";
+  if (line.find("\u00a0") != std::string_view::npos) return "replace its no-break space with a plain one";
+  if (line.find('=') == std::string_view::npos) return "a line is key = value, [[override]] or a # comment";
+  return "text needs plain quotes, as in sample = \"512k\"";
+}
+
 class ConfigReader {
  public:
   explicit ConfigReader(std::string path) : path_(std::move(path)) {}
@@ -39,10 +56,12 @@ class ConfigReader {
   Result<Settings> read(const Flags& command_line, const toml::table& file) const {
     const auto top = read_table(file, false);
     if (!top) return fail(top.error());
-    auto options = parse_flags(beneath(command_line, *top));
+    const Flags flags = beneath(command_line, *top);
+    auto options = parse_flags(flags);
     if (!options) return fail(options.error());
 
     Settings settings{std::move(*options)};
+    settings.as_flags = flags_line("settings", flags, command_line.size());
     if (proto::names_any_target(settings.options.attach.targets()))
       settings.rules.push_back(settings.options.attach);
     for (const Setting& setting : *top) {
@@ -53,9 +72,7 @@ class ConfigReader {
       if (flag_name(key.str()) != "override") continue;
       if (!value.is_array_of_tables()) return refuse(key, "write each override under a heading [[override]]");
       for (const toml::node& table : *value.as_array()) {
-        auto rule = read_override(*table.as_table(), *top);
-        if (!rule) return fail(rule.error());
-        settings.rules.push_back(std::move(*rule));
+        if (auto added = add_override(*table.as_table(), *top, settings); !added) return fail(added.error());
       }
     }
     return settings;
@@ -74,20 +91,23 @@ class ConfigReader {
     return above;
   }
 
-  Result<wire::AttachRequest> read_override(const toml::table& table, std::vector<Setting> top) const {
+  Result<> add_override(const toml::table& table, std::vector<Setting> top, Settings& settings) const {
     const auto own = read_table(table, true);
     if (!own) return fail(own.error());
     const bool sets_fast = std::ranges::count(*own, "fast", &Setting::name) != 0;
     std::erase_if(top, [&](const Setting& setting) {
       return !setting.kind.is_capture || (sets_fast && setting.name == "fast");
     });
-    const auto options = parse_flags(beneath(beneath({}, *own), top));
+    const Flags flags = beneath(beneath({}, *own), top);
+    const auto options = parse_flags(flags);
     if (!options) return fail(options.error());
     if (!proto::names_any_target(options->attach.targets())) {
       return fail(fmt::format("{}: line {}: override: say whom it is for, with pid, name, cgroup or unit",
                               path_, table.source().begin.line));
     }
-    return options->attach;
+    settings.rules.push_back(options->attach);
+    settings.as_flags += flags_line("override", flags, 0);
+    return {};
   }
 
   Result<std::vector<Setting>> read_table(const toml::table& table, bool is_override) const {
@@ -154,8 +174,8 @@ Result<Settings> parse_settings(const Flags& command_line, std::string_view toml
     toml.remove_prefix(std::min(toml.find_first_not_of(" \t\xef\xbb\xbf"), toml.size()));
     constexpr size_t kLongestKey = 40;
     const std::string_view key = toml.substr(0, std::min(toml.find_first_of(" \t=\r\n"), kLongestKey));
-    return fail(fmt::format("{}: line {}: {}: not TOML; text needs quotes, as in sample = \"512k\" ({})",
-                            path, line, key, error.description()));
+    return fail(fmt::format("{}: line {}: {}: not TOML; {} ({})", path, line, key,
+                            cure_for(toml.substr(0, toml.find('\n'))), error.description()));
   }
 }
 

@@ -14,6 +14,7 @@ struct Settings {
   DaemonOptions options;
   std::vector<wire::AttachRequest> rules;  // The top level's targets, if any, then each override's.
   std::set<std::string> start_up_flags;    // Those from the file that only a restart can change.
+  std::string as_flags;  // What applies of the file: its top, then each override, a line each.
 };
 
 Result<Settings> load_settings(const std::vector<std::string>& command_line);

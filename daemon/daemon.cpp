@@ -3,10 +3,12 @@
 #include <poll.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/systemd_sink.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
 #include <array>
+#include <climits>
 #include <csignal>
 
 #include "base/output_file.h"
@@ -15,6 +17,7 @@
 #include "daemon/config.h"
 #include "daemon/serve/http_server.h"
 #include "daemon/serve/socket_server.h"
+#include "daemon/service_manager.h"
 #include "proto/flags.h"
 #include "proto/profile_file.h"
 
@@ -38,10 +41,23 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-// Returns the signal, or 0 if `finished` became readable.
-int wait_for_signal(const Fd& signals, int finished) {
+// The journal keeps the time and the level itself.
+spdlog::sink_ptr log_sink(const DaemonOptions& options) {
+  if (!options.is_private && stderr_is_the_journal())
+    return std::make_shared<spdlog::sinks::systemd_sink_mt>();
+  return std::make_shared<spdlog::sinks::stderr_sink_mt>();
+}
+
+// Returns the signal, or 0 if `finished` became readable. Meanwhile it feeds the watchdog, each time that
+// the event thread has answered.
+int wait_for_signal(const Fd& signals, int finished, const ServiceManager& manager, Recorder& recorder) {
+  const auto interval = manager.feeding_interval();
+  const int timeout = interval ? static_cast<int>(std::min<int64_t>(interval->count(), INT_MAX)) : -1;
   std::array<pollfd, 2> sources{{{signals.get(), POLLIN, 0}, {finished, POLLIN, 0}}};
-  while (poll(sources.data(), sources.size(), -1) < 0 && errno == EINTR) continue;
+  for (int ready = 0; ready == 0 || (ready < 0 && errno == EINTR);) {
+    if (interval && recorder.wait_for_a_turn()) manager.feed_watchdog();
+    ready = poll(sources.data(), sources.size(), timeout);
+  }
   signalfd_siginfo received{};
   if (sources[0].revents == 0 || read(signals.get(), &received, sizeof received) < 0) return 0;
   return static_cast<int>(received.ssi_signo);
@@ -77,7 +93,7 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
   const auto settings = load_settings(command_line);
   if (!settings) return fail(settings.error());
   const DaemonOptions& options = settings->options;
-  spdlog::logger log("allocprofd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  spdlog::logger log("allocprofd", log_sink(options));
   log.set_pattern(options.is_private ? "allocprofd: %v" : "%Y-%m-%d %H:%M:%S.%e %l: %v");
   log.set_level(spdlog::level::from_str(options.log_level));
   if (auto privileged = capture::check_privileges(); !privileged) return privileged;
@@ -124,10 +140,13 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
     log.warn("HTTP is not encrypted, so the token crosses the network as it is; use a tunnel or a TLS proxy");
   for (const std::string& warning : attached->warnings()) log.warn("{}", warning);
 
-  while (wait_for_signal(signals, output ? recorder->finished_descriptor() : -1) == SIGHUP &&
-         !options.config.empty()) {
+  const ServiceManager manager(options.is_private);
+  manager.say_ready();
+  const int finished = output ? recorder->finished_descriptor() : -1;
+  while (wait_for_signal(signals, finished, manager, *recorder) == SIGHUP && !options.config.empty()) {
     reload(command_line, *settings, *recorder, log);
   }
+  manager.say_stopping();
   return output ? write_profile(*recorder, *output, log) : Result<>();
 }
 

@@ -62,7 +62,8 @@ void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
       ->type_name("FILE");
   app.add_option("--config", options.config, "A TOML file with the same settings, read again on SIGHUP")
       ->type_name("FILE");
-  app.add_option("--log-level", options.log_level, "debug, info, warn or error")
+  app.add_flag("--check", options.only_check, "Check the --config file, print it as flags, and exit");
+  app.add_option("--log-level", options.log_level, "How much to log: debug, info, warn or error")
       ->transform(
           CLI::IsMember({"trace", "debug", "info", "warn", "warning", "error", "off"}, CLI::ignore_case)
               .description(""))
@@ -89,8 +90,7 @@ void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
       ->type_name("FILE")
       ->allow_extra_args(false)
       ->group("Advanced");
-  app.add_option("--record", recorder.profiles,
-                 "Which of the mapped and resident profiles to keep beside the heap")
+  app.add_option("--record", recorder.profiles, "The profiles to keep: heap (always), mapped, resident")
       ->delimiter(',')
       ->transform(CLI::IsMember({"heap", "mapped", "resident"}, CLI::ignore_case).description(""))
       ->type_name("PROFILE[,PROFILE]")
@@ -124,7 +124,7 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
   app.name("allocprofd")
       ->description("Profiles the allocations of running processes, and answers `allocprof`.");
   app.footer(kExamples);
-  app.set_version_flag("--version", "allocprofd " ALLOCPROF_VERSION);
+  app.set_version_flag("-V,--version", "allocprofd " ALLOCPROF_VERSION, "Print the version and exit");
   proto::add_target_flags(app, *options.attach.mutable_targets());
   proto::add_capture_flags(app, *options.attach.mutable_capture());
   add_http_flags(app, options.http);
@@ -136,7 +136,8 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
     const bool is_left_on = options.attach.targets().all() || options.attach.capture().fast();
     if (is_left_on && options.recorder.profiles.empty()) options.recorder.profiles = {"heap"};
     constexpr size_t kFastRingBytes = size_t{64} << 20, kExactRingBytes = size_t{128} << 20;
-    if (options.attach.capture().fast() && app.count("--ring-size") == 0)
+    // The gate's first few thousand samples can all come within milliseconds, and `run` uses the gate.
+    if ((options.attach.capture().fast() || options.is_private) && app.count("--ring-size") == 0)
       options.recorder.ring_bytes = kFastRingBytes;
     if (options.attach.capture().exact() && app.count("--ring-size") == 0)
       options.recorder.ring_bytes = kExactRingBytes;
@@ -172,7 +173,7 @@ std::map<std::string, FlagKind> flag_kinds() {
   for (const CLI::Option* option : app.get_options()) {
     const std::string& name = option->get_single_name();
     const std::string& group = option->get_group();
-    if (group.empty() || name == "help" || name == "version" || name == "config") continue;
+    if (group.empty() || name == "help" || name == "version" || name == "config" || name == "check") continue;
     kinds[name] = {.is_target = group == "Targets",
                    .is_capture = group == "Capture",
                    .takes_value = option->get_items_expected_max() > 0};

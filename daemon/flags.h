@@ -23,6 +23,7 @@ struct DaemonOptions {
   std::string log_level = "info";
   bool is_private = false;  // Serves one `allocprof` command, which does the talking.
   bool only_diagnose = false;
+  bool only_check = false;
 };
 
 // Prints help, the version or a usage error, and then returns the status to exit with.

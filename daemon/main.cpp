@@ -1,7 +1,9 @@
 #include <cstdio>
+#include <filesystem>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "daemon/config.h"
 #include "daemon/daemon.h"
 #include "daemon/doctor.h"
 #include "daemon/flags.h"
@@ -11,17 +13,27 @@
 namespace allocprof {
 namespace {
 
-Result<> serve_or_diagnose(const std::vector<std::string>& flags) {
+Result<> obey_flags(const std::vector<std::string>& flags) {
   const auto options = parse_flags(flags);
-  if (!options || !options->only_diagnose) return run_daemon(flags);
-  const auto& pids = options->attach.targets().pids();
-  return write_all(STDOUT_FILENO, diagnose(pids.empty() ? 0 : pids[0]).SerializeAsString());
+  if (!options) return fail(options.error());
+  if (options->only_check) {
+    return load_settings(flags).and_then(
+        [](const Settings& settings) { return write_all(STDOUT_FILENO, settings.as_flags); });
+  }
+  if (options->only_diagnose) {
+    const auto& pids = options->attach.targets().pids();
+    return write_all(STDOUT_FILENO, diagnose(pids.empty() ? 0 : pids[0]).SerializeAsString());
+  }
+  Result<> served = run_daemon(flags);
+  // The command that made the socket's folder may have been killed.
+  if (options->is_private) rmdir(std::filesystem::path(options->socket).parent_path().c_str());
+  return served;
 }
 
 int run(int argc, char** argv) {
   if (argc == 2 && std::string_view(argv[1]) == "--symbol-worker") return stacks::run_symbol_worker();
   if (const auto status = check_command_line(argc, argv)) return *status;
-  const Result<> done = serve_or_diagnose({argv + 1, argv + argc});
+  const Result<> done = obey_flags({argv + 1, argv + argc});
   if (done) return 0;
   (void)write_all(STDERR_FILENO, "allocprofd: " + printable(done.error().message) + "\n");
   return proto::kExitFailed;

@@ -140,6 +140,10 @@ class Recorder::Parts {
     return reply;
   }
 
+  Result<> wait_for_a_turn() {
+    return mailbox_.call([] { return Result<>(); });
+  }
+
   int finished_descriptor() const { return finished_.get(); }
   int oom_descriptor() const { return tracker_.oom_descriptor(); }
 
@@ -335,6 +339,7 @@ Result<wire::DetachReply> Recorder::detach(const wire::DetachRequest& request) {
 Result<wire::AttachReply> Recorder::set_rules(const std::vector<wire::AttachRequest>& rules) {
   return parts_->set_rules(rules);
 }
+Result<> Recorder::wait_for_a_turn() { return parts_->wait_for_a_turn(); }
 int Recorder::finished_descriptor() const { return parts_->finished_descriptor(); }
 
 }  // namespace allocprof

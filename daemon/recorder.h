@@ -35,6 +35,8 @@ class Recorder final : public serve::Backend {
 
   // Attaches as these ask, and lets go of what only the rules given before asked for.
   Result<wire::AttachReply> set_rules(const std::vector<wire::AttachRequest>& rules);
+  // Returns once the event thread has come round its loop.
+  Result<> wait_for_a_turn();
   // Becomes readable once there have been targets and none is left.
   int finished_descriptor() const;
   // An eventfd that counts OOM kills of targets.

@@ -38,3 +38,13 @@ install_packages() {
     fi
   done
 }
+
+# What `cmake --install build` needs. The tests need more packages; a build folder that has them keeps them.
+build_programs() {
+  if [[ ! -e build/build.ninja ]]; then cmake --preset release -DBUILD_TESTING=OFF; fi
+  cmake --build build --parallel "$(nproc)" --target allocprof allocprofd manual
+}
+
+changelog_field() { dpkg-parsechangelog -l "${BASH_SOURCE[0]%/*}/debian/changelog" -S "$1"; }
+# package_in BUILD: where packaging/deb writes.
+package_in() { echo "$1/allocprof_$(changelog_field Version)_$(dpkg --print-architecture).deb"; }

@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-foreach(folder programs unit system vm bench)
+foreach(folder programs unit system vm package bench)
   add_subdirectory(${folder})
 endforeach()

@@ -47,6 +47,27 @@ TEST_F(HostLauncher, SurvivesAnInterruptFromTheTerminal) {
   EXPECT_EQ(read_pprof(output()).at("site_a"), kept(3, 100));
 }
 
+TEST_F(HostLauncher, ItTakesTwoInterruptsToAbandonAProfileThatIsBeingFetched) {
+  for (const int interrupts : {1, 2}) {
+    Puppet command(under_run({program("puppet")}));
+    command.tell("a 3 100");
+    const std::string proc = "/proc/" + command.id();
+    const pid_t daemon = std::stoi(contents(proc + "/task/" + command.id() + "/children"));
+    ASSERT_EQ(contents("/proc/" + std::to_string(daemon) + "/comm"), "allocprofd\n");
+    kill(daemon, SIGSTOP);
+    command.write_line("exit 0");
+    EXPECT_TRUE(eventually([&] {
+      return testing::Value(contents(proc + "/status"), testing::ContainsRegex("SigCgt:.[0-9a-f]{15}2"));
+    }));
+    command.signal(SIGINT);
+    EXPECT_TRUE(eventually([&] { return command.errors().find("^C again") != std::string::npos; }));
+    if (interrupts == 2) command.signal(SIGINT);
+    kill(daemon, SIGCONT);
+    EXPECT_EQ(command.wait(), interrupts == 2 ? -SIGINT : 0) << command.errors();
+    EXPECT_EQ(read_pprof(output()).at("site_a"), kept(3, 100));
+  }
+}
+
 TEST_F(HostLauncher, NamesAMissingCommand) {
   const Outcome outcome = run(under_run({"no-such-command"}));
   EXPECT_THAT(outcome, testing::AnyOf(FailsWith(1, "no-such-command"), FailsWith(127, "no-such-command")));

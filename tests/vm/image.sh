@@ -18,22 +18,48 @@ fetch_kernel() {
 
 pack_folder() { (cd "$1" && find . | cpio --quiet -o -H newc -R 0:0); }
 
-# pack_programs BUILD SCRATCH: the archive that every guest shares.
+start_root() {
+  mkdir -p "$1"/{bin,dev,etc,proc,run,sys,root}
+  mkdir -m 1777 "$1/tmp"
+  cp /bin/busybox "$1/bin"
+  ln -s busybox "$1/bin/sh"
+  cp tests/vm/init "$1/init"
+  printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n' >"$1/etc/passwd"
+  printf 'root:x:0:\nnogroup:x:65534:\n' >"$1/etc/group"
+}
+
+libraries_of() { ldd "$@" 2>/dev/null | sed -nE 's/^\t(.* => )?(\/.*) \(0x.*/\2/p' || true; }
+copy_listed_files() { sort -u | cpio --quiet -pdL "$1"; }
+
+# pack_programs BUILD SCRATCH: the archive for the system tests.
 pack_programs() {
-  local build=$1 root=$2/root files libraries
-  mkdir -p "$root"/{bin,dev,etc,proc,run,sys,tmp,root}
-  cp /bin/busybox "$root/bin"
-  ln -s busybox "$root/bin/sh"
-  cp tests/vm/init "$root/init"
+  local build=$1 root=$2/programs files
+  start_root "$root"
   mapfile -t files < <(
     find "$build"/{bin,tests/cases,tests/programs/bin} "$PWD/tests/cases" -type f
     echo "$build/tests/system/system_test"
     grep -hv -e '^#' -e '^$' tests/vm/*files.txt
   )
-  mapfile -t libraries < <(ldd "${files[@]}" 2>/dev/null | sed -nE 's/^\t(.* => )?(\/.*) \(0x.*/\2/p' | sort -u)
-  printf '%s\n' "${files[@]}" "${libraries[@]}" | sort -u | cpio --quiet -pdL "$root"
+  { printf '%s\n' "${files[@]}" && libraries_of "${files[@]}"; } | copy_listed_files "$root"
   chmod -R a+rX "$root"
-  chmod 1777 "$root/tmp"
+  pack_folder "$root"
+}
+
+# pack_service BUILD SCRATCH: this machine's systemd, with the package installed by dpkg.
+pack_service() {
+  local build=$1 root=$2/service units=/lib/systemd/system
+  local files=(/lib/systemd/systemd{,-journald} /usr/bin/{systemctl,journalctl} /usr/lib/os-release
+    "$units"/{sysinit,basic,multi-user,sockets,slices,paths,timers,local-fs,swap,shutdown}.target
+    "$units"/systemd-journald{.service,.socket,-dev-log.socket})
+  start_root "$root"
+  mkdir -p "$root"/{var/{lib/dpkg,tmp},etc/systemd/system}
+  packaging/deb "$build" >/dev/null
+  PATH=$PATH:/usr/sbin dpkg --root "$root" --log /dev/null --force-{depends,script-chrootless,not-root} \
+    --install "$(package_in "$build")" &>"$2/dpkg.log" || die "dpkg failed: $(cat "$2/dpkg.log")"
+  { printf '%s\n' "${files[@]}" && libraries_of "${files[@]}" "$root"/usr/bin/*; } | copy_listed_files "$root"
+  cp "$build/tests/programs/bin/puppet" tests/vm/service/tests.sh "$root/bin"
+  cp tests/vm/service/*.service "$root/etc/systemd/system"
+  chmod -R a+rX "$root"
   pack_folder "$root"
 }
 

@@ -75,5 +75,13 @@ TEST(Config, EveryComplaintNamesTheLineAndTheKey) {
   EXPECT_THAT(complaint_about("[override]\nname = 'a'"), StartsWith("a.toml: line 1: override: "));
 }
 
+TEST(Config, ALineThatIsNotTomlGetsTheCureThatFitsIt) {
+  using testing::HasSubstr;
+  EXPECT_THAT(complaint_about("sample = 512k\r\n"), HasSubstr("needs plain quotes"));
+  EXPECT_THAT(complaint_about("all = true\rfast = true\r"), HasSubstr("not CR alone"));
+  EXPECT_THAT(complaint_about("fast\u00a0= true"), HasSubstr("no-break space"));
+  EXPECT_THAT(complaint_about("```toml\nall = true"), HasSubstr("key = value"));
+}
+
 }  // namespace
 }  // namespace allocprof
