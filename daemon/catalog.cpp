@@ -76,7 +76,7 @@ void Catalog::forget_ended_images() {
 }
 
 Catalog::Entry Catalog::examine(const process::Module& module) {
-  runtimes::Findings findings = runtimes::recognise(*module.file);
+  runtimes::Findings findings = runtimes::recognise(*module.file, module.root.get());
   pools_.recognise(module, findings);
   Entry entry{.gaps = std::move(findings.gaps), .pools = pools_.description_for(module)};
   if (findings.allocators.empty() && findings.collectors.empty()) return entry;

@@ -140,6 +140,7 @@ uint32_t Collectors::intern_type(const std::string& name) {
 
 void Collectors::on_message(Target& target, const ap_detail& detail, std::span<const std::byte> bytes) {
   runtimes::ProcessView process{target.pid, detail.header.tid, *target.space, stacks_};
+  process.uid = target.image->uid();
   runtimes::Message message{process, detail.type, bytes};
   for (Runtime& runtime : runtimes_of(target).runtimes) {
     if (!runtime.decoder || runtime.allocator != detail.header.allocator) continue;

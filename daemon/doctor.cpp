@@ -111,7 +111,7 @@ class Examination {
                "its frames will have no names");
       if (!module->file || module->is_profiler_code) continue;
       if (module->is_program) examine_program(*module->file);
-      const runtimes::Findings findings = runtimes::recognise(*module->file);
+      const runtimes::Findings findings = runtimes::recognise(*module->file, module->root.get());
       for (const runtimes::Allocator& allocator : findings.allocators) {
         is_covered = true;
         report("allocator", Check::OK, fmt::format("{} in {}", allocator.name, module->path));

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "bpf/gate/sampler.h"
+#include "daemon/binary/target_files.h"
 #include "daemon/capture/attach_calls.h"
 
 namespace allocprof {
@@ -78,6 +79,10 @@ std::vector<uint64_t> GateKeeper::live_blocks(const Target& target) {
 
 void GateKeeper::place(Pid pid) {
   Target* target = targets_.find(pid);
+  // Placing it reads the headers of every loaded file from the process's memory.
+  for (const process::Mapping& mapping : target->space->mappings()) {
+    if (mapping.module->problem == binary::kOnFuse) return give_up(*target, "it runs code from FUSE", 0);
+  }
   if (!placed_.file) {
     auto probed = probe(inject::GateFile::create_in_memory());
     if (!probed) return give_up(*target, probed.error().message, 0);

@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "daemon/binary/target_files.h"
 #include "daemon/capture/attach_calls.h"
 #include "daemon/runtimes/custom/custom.h"
 
@@ -19,13 +20,13 @@ constexpr size_t kMaxPools = 64;
 // As the process would find it; with no process, as the daemon does.
 std::shared_ptr<const process::Module> open_as(process::Pid pid, const std::string& path,
                                                process::Modules& modules) {
-  const std::string reached = process::proc_path(pid, path.starts_with('/') ? "root" : "cwd/") + path;
-  std::error_code error;
-  if (!std::filesystem::is_regular_file(reached, error)) return nullptr;
-  auto file = open_file(reached, O_RDONLY | O_NONBLOCK);
+  const auto root = open_file(process::proc_path(pid, "root"), O_PATH);
+  const std::string whole = path.starts_with('/') ? path : process::read_working_folder(pid) + '/' + path;
+  Fd file = root ? binary::open_in_root(root->get(), whole) : Fd();
   if (!file) return nullptr;
-  const std::string resolved = std::filesystem::read_symlink(capture::path_of_descriptor(file->get()), error);
-  return modules.of_descriptor(pid, std::move(*file), resolved);
+  std::error_code error;
+  const std::string resolved = std::filesystem::read_symlink(capture::path_of_descriptor(file.get()), error);
+  return modules.of_descriptor(pid, std::move(file), resolved);
 }
 
 }  // namespace

@@ -3,17 +3,12 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <linux/magic.h>
-#include <linux/openat2.h>
-#include <sys/stat.h>
-#include <sys/statfs.h>
-#include <sys/syscall.h>
 #include <zlib.h>
 
 #include <algorithm>
 
-#include "base/files.h"
 #include "daemon/binary/byte_reader.h"
+#include "daemon/binary/target_files.h"
 
 namespace allocprof::binary {
 namespace {
@@ -21,34 +16,22 @@ namespace {
 constexpr uint64_t kMaxChecksummedBytes = uint64_t{2} << 30;
 constexpr uint64_t kMaxLinkBytes = 8192;
 
-// Opening a device or a FIFO, or reading some files of /proc and /sys, blocks or has effects.
-bool is_plain_file(int fd) {
-  struct stat status{};
-  struct statfs system{};
-  return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0 &&
-         fstatfs(fd, &system) == 0 && system.f_type != PROC_SUPER_MAGIC && system.f_type != SYSFS_MAGIC &&
-         system.f_type != DEBUGFS_MAGIC && system.f_type != TRACEFS_MAGIC;
+struct SearchRoot {
+  const Fd* folder = nullptr;
+  Reader reader;
+};
+
+std::shared_ptr<ElfFile> open_elf(SearchRoot root, const std::string& path) {
+  Fd fd = root.folder ? open_in_root(root.folder->get(), path, root.reader) : Fd();
+  return fd ? ElfFile::open(std::move(fd), path).value_or(nullptr) : nullptr;
 }
 
-std::shared_ptr<ElfFile> open_in_root(const Fd* root, const std::string& path) {
-  if (!root) return nullptr;
-  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-  Fd place;
-  // A rename anywhere on the machine makes the kernel ask for another try.
-  for (int tries = 0; tries < 8 && !place && (tries == 0 || errno == EAGAIN); ++tries) {
-    place = Fd(static_cast<int>(syscall(SYS_openat2, root->get(), path.c_str(), &how, sizeof how)));
-  }
-  if (!place || !is_plain_file(place.get())) return nullptr;
-  auto fd = open_file(fmt::format("/proc/self/fd/{}", place.get()), O_RDONLY | O_NONBLOCK);
-  return fd ? ElfFile::open(std::move(*fd), path).value_or(nullptr) : nullptr;
-}
-
-std::shared_ptr<ElfFile> open_with_build_id(const Fd* root, const std::string& path, const std::string& id) {
-  auto file = open_in_root(root, path);
+std::shared_ptr<ElfFile> open_with_build_id(SearchRoot root, const std::string& path, const std::string& id) {
+  auto file = open_elf(root, path);
   return file && file->build_id() == id ? file : nullptr;
 }
 
-std::shared_ptr<ElfFile> find_by_build_id(const Fd* root, const std::string& id) {
+std::shared_ptr<ElfFile> find_by_build_id(SearchRoot root, const std::string& id) {
   if (id.size() < 4) return nullptr;
   return open_with_build_id(
       root, fmt::format("/usr/lib/debug/.build-id/{}/{}.debug", id.substr(0, 2), id.substr(2)), id);
@@ -75,7 +58,7 @@ std::vector<uint8_t> read_link(const ElfFile& file, std::string_view section_nam
 // With its last slash.
 std::string folder_of(const ElfFile& file) { return file.path().substr(0, file.path().rfind('/') + 1); }
 
-std::shared_ptr<ElfFile> find_by_debug_link(const Fd* root, const ElfFile& file) {
+std::shared_ptr<ElfFile> find_by_debug_link(SearchRoot root, const ElfFile& file) {
   const auto link = read_link(file, ".gnu_debuglink");
   ByteReader reader(link);
   const std::string name(reader.c_string());
@@ -85,7 +68,7 @@ std::shared_ptr<ElfFile> find_by_debug_link(const Fd* root, const ElfFile& file)
 
   const std::string folder = folder_of(file);
   for (const std::string& place : {folder, folder + ".debug/", "/usr/lib/debug" + folder}) {
-    auto found = open_in_root(root, place + name);
+    auto found = open_elf(root, place + name);
     if (!found) continue;
     // Build ids are quicker to compare, and survive dwz and compression, which the checksum does not.
     const bool have_ids = !file.build_id().empty() && !found->build_id().empty();
@@ -110,15 +93,18 @@ std::optional<SupplementLink> supplement_link(const ElfFile& file) {
                         fmt::format("{:02x}", fmt::join(reader.take(reader.remaining()), ""))};
 }
 
-DebugFiles find_debug_files(const ElfFile& file, const Fd* root) {
-  const Fd host(open("/", O_PATH | O_CLOEXEC));
+DebugFiles find_debug_files(const ElfFile& file, const Fd* target_root) {
+  const Fd host_root(open("/", O_PATH | O_CLOEXEC));
+  // Its owner chose its links and its build id.
+  SearchRoot root{target_root, Reader::owner_of(file.fd())};
+  const SearchRoot host{&host_root, root.reader};
   DebugFiles found;
   if (!has_dwarf(file)) {
     found.separate = find_by_build_id(root, file.build_id());
     if (!found.separate) found.separate = find_by_debug_link(root, file);
     if (!found.separate) {
-      found.separate = find_by_build_id(&host, file.build_id());
-      root = &host;  // The host's own files may name the host's paths.
+      found.separate = find_by_build_id(host, file.build_id());
+      root = host;  // The host's own files may name the host's paths.
     }
   }
   const ElfFile& holder = found.separate ? *found.separate : file;
@@ -127,7 +113,7 @@ DebugFiles find_debug_files(const ElfFile& file, const Fd* root) {
   const std::string path = link->path.starts_with('/') ? link->path : folder_of(holder) + link->path;
   found.supplement = open_with_build_id(root, path, link->build_id);
   if (!found.supplement) found.supplement = find_by_build_id(root, link->build_id);
-  if (!found.supplement) found.supplement = find_by_build_id(&host, link->build_id);
+  if (!found.supplement) found.supplement = find_by_build_id(host, link->build_id);
   return found;
 }
 

@@ -23,7 +23,8 @@ struct SupplementLink {
 bool has_dwarf(const ElfFile& file);
 std::optional<SupplementLink> supplement_link(const ElfFile& file);
 
-// Looks in `root`, which may be null, then by build id in this machine's /usr/lib/debug.
-DebugFiles find_debug_files(const ElfFile& file, const Fd* root);
+// Looks in `target_root`, which may be null, then by build id in this machine's /usr/lib/debug. Finds only
+// what the owner of `file` may read.
+DebugFiles find_debug_files(const ElfFile& file, const Fd* target_root);
 
 }  // namespace allocprof::binary

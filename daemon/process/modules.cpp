@@ -2,14 +2,13 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/openat2.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
 #include <algorithm>
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "daemon/binary/target_files.h"
 
 namespace allocprof::process {
 namespace {
@@ -30,10 +29,11 @@ bool is_mapped_file(int handle, const MappedRange& range) {
   return nanos_of(file.st_mtim) <= mapped_at || nanos_of(file.st_ctim) <= mapped_at;
 }
 
-// O_PATH first, because opening whatever a target has put at a path could block or have effects.
-Fd find_under(int root, const std::string& path) {
-  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-  return Fd(static_cast<int>(syscall(SYS_openat2, root, path.c_str(), &how, sizeof how)));
+// A target can choose a path and an inode number, to pass its file off as one that it may not read. The
+// device would tell, but on btrfs and overlayfs the numbers differ anyway.
+bool may_stand_in(int handle, const MappedRange& range) {
+  struct stat file{};
+  return fstat(handle, &file) == 0 && (file.st_dev == range.device || (file.st_mode & S_IROTH) != 0);
 }
 
 std::shared_ptr<binary::ElfFile> copy_own_vdso() {
@@ -62,7 +62,8 @@ uint32_t Modules::id_of(Version version) {
 std::shared_ptr<const Fd> Modules::root_of(Pid pid) {
   auto folder = open_file(proc_path(pid, "root"), O_PATH | O_DIRECTORY);
   struct statx place{};
-  if (!folder || statx(folder->get(), "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &place) != 0)
+  if (!folder || binary::is_on_fuse(folder->get()) ||
+      statx(folder->get(), "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &place) != 0)
     return nullptr;
   std::weak_ptr<const Fd>& known = roots_[{place.stx_mnt_id, place.stx_ino}];
   auto root = known.lock();
@@ -113,25 +114,20 @@ std::shared_ptr<const Module> Modules::add(Pid pid, Fd fd, std::string path, uin
 }
 
 Result<Fd> Modules::open_mapped(Pid pid, const MappedRange& range) {
-  const auto reopen = [](const Fd& handle) {
-    return open_file(fmt::format("/proc/self/fd/{}", handle.get()), O_RDONLY);
-  };
   const std::string name = fmt::format("map_files/{:x}-{:x}", range.start, range.end);
-  if (const auto handle = open_file(proc_path(pid, name), O_PATH);
-      handle && is_mapped_file(handle->get(), range)) {
-    return reopen(*handle);
-  }
+  auto mapped = open_file(proc_path(pid, name), O_PATH);
   // A main thread that has exited shows no mappings.
-  if (const Pid thread = live_thread(pid); thread != pid) {
-    const auto handle = open_file(proc_path(thread, name), O_PATH);
-    if (handle && is_mapped_file(handle->get(), range)) return reopen(*handle);
-  }
+  if (!mapped) mapped = open_file(proc_path(live_thread(pid), name), O_PATH);
+  if (mapped && binary::is_on_fuse(mapped->get())) return fail(std::string(binary::kOnFuse));
+  if (mapped && is_mapped_file(mapped->get(), range)) return binary::open_plain_file(mapped->get());
   // The process may be gone; then a relative's root, or ours, may lead to the same file.
-  std::vector<std::shared_ptr<const Fd>> roots{root_of(pid), own_root_};
+  const auto own = root_of(pid);
+  std::vector<std::shared_ptr<const Fd>> roots{own, own_root_};
   for (const auto& known : roots_) roots.push_back(known.second.lock());
   for (const auto& root : roots) {
-    const Fd handle = root ? find_under(root->get(), range.path) : Fd();
-    if (handle && is_mapped_file(handle.get(), range)) return reopen(handle);
+    const Fd handle = root ? binary::find_in_root(root->get(), range.path) : Fd();
+    if (handle && is_mapped_file(handle.get(), range) && (root == own || may_stand_in(handle.get(), range)))
+      return binary::open_plain_file(handle.get());
   }
   return fail("it was deleted or replaced before it could be opened");
 }

@@ -6,15 +6,21 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/nsfs.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <climits>
+#include <future>
 #include <memory>
+#include <thread>
 
 #include "base/files.h"
+#include "daemon/binary/target_files.h"
 
 namespace allocprof::process {
 namespace {
@@ -54,9 +60,41 @@ std::optional<ProcessStatus> read_own_status(Pid thread) {
 
 bool is_32_bit(Pid thread) {
   std::array<unsigned char, EI_NIDENT> identity{};
-  const auto program = open_file(proc_path(thread, "exe"), O_RDONLY);
+  const auto program = open_file(proc_path(thread, "exe"), O_PATH).and_then([](const Fd& handle) {
+    return binary::open_plain_file(handle.get());
+  });
   return program && pread(program->get(), identity.data(), identity.size(), 0) > EI_CLASS &&
          identity[EI_CLASS] == ELFCLASS32;
+}
+
+// For files that show the process's memory. It can put that on a page that never comes in, so a thread that
+// can be left behind does the waiting.
+std::string read_memory_file(Pid pid, std::string_view name, size_t max_bytes) {
+  std::packaged_task<std::string()> task([path = proc_path(live_thread(pid), name), max_bytes] {
+    std::string bytes(max_bytes, '\0');
+    const auto file = open_file(path, O_RDONLY);
+    bytes.resize(std::max<ssize_t>(file ? read(file->get(), bytes.data(), bytes.size()) : 0, 0));
+    return bytes;
+  });
+  auto bytes = task.get_future();
+  try {
+    std::thread(std::move(task)).detach();
+  } catch (const std::system_error&) {
+    return "";
+  }
+  return bytes.wait_for(std::chrono::seconds(1)) == std::future_status::ready ? bytes.get() : "";
+}
+
+std::string read_proc_link(Pid pid, std::string_view name) {
+  std::array<char, PATH_MAX> path{};
+  const ssize_t size = readlink(proc_path(pid, name).c_str(), path.data(), path.size());
+  return {path.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+}
+
+bool made_its_user_namespace(Pid thread, uint32_t uid) {
+  const auto users = open_file(proc_path(thread, "ns/user"), O_RDONLY);
+  uid_t maker = 0;
+  return users && ioctl(users->get(), NS_GET_OWNER_UID, &maker) == 0 && maker == uid;
 }
 
 }  // namespace
@@ -67,7 +105,10 @@ ProcessStatus parse_status(std::string_view text) {
     const std::string_view key = line.substr(0, line.find(':'));
     std::string_view value = line.substr(std::min(key.size() + 2, line.size()));
     if (key == "State") status.leader_is_dead = value.starts_with('Z') || value.starts_with('X');
+    if (key == "CapPrm") status.has_capabilities = value.find_first_not_of('0') != value.npos;
     const uint64_t number = take_number(value);
+    if (key == "Uid" || key == "Gid")
+      status.has_mixed_ids |= take_number(value) != number || take_number(value) != number;
     if (key == "Tgid") status.pid = static_cast<Pid>(number);
     if (key == "PPid") status.parent = static_cast<Pid>(number);
     if (key == "Uid") status.uid = static_cast<uint32_t>(number);
@@ -127,6 +168,18 @@ std::optional<ProcessStatus> read_status(Pid pid) {
   return status;
 }
 
+std::optional<uint32_t> read_owner(Pid pid) {
+  const Pid thread = live_thread(pid);
+  // The kernel gives root the files of a process that is not dumpable, and of one that is ending: so this
+  // comes first, and counts only if the process still has its memory afterwards.
+  struct stat file{};
+  if (stat(proc_path(thread, "status").c_str(), &file) != 0) return std::nullopt;
+  const auto status = read_own_status(thread);
+  if (!status || !status->has_memory) return std::nullopt;
+  if (status->uid == 0 || file.st_uid != status->uid || status->has_mixed_ids) return 0;
+  return !status->has_capabilities || made_its_user_namespace(thread, status->uid) ? status->uid : 0;
+}
+
 std::vector<MappedRange> read_executable_maps(Pid pid) {
   return parse_executable_maps(
       read_file(proc_path(live_thread(pid), "maps"), size_t{256} << 20).value_or(""));
@@ -144,18 +197,18 @@ std::string join_arguments(std::string_view nul_separated) {
   return line;
 }
 
-std::string read_command_line(Pid pid) {
-  std::array<char, 1024> start{};
-  const auto file = open_file(proc_path(live_thread(pid), "cmdline"), O_RDONLY);
-  const ssize_t size = file ? read(file->get(), start.data(), start.size()) : 0;
-  return join_arguments({start.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))});
+std::string read_command_line(Pid pid) { return join_arguments(read_memory_file(pid, "cmdline", 1024)); }
+
+std::string read_environment(Pid pid) { return read_memory_file(pid, "environ", size_t{1} << 20); }
+
+std::string read_working_folder(Pid pid) {
+  const std::string root = read_proc_link(pid, "root");
+  std::string folder = read_proc_link(pid, "cwd");
+  if (root.size() > 1 && (folder + '/').starts_with(root + '/')) folder.erase(0, root.size());
+  return folder;
 }
 
-std::string read_program_path(Pid pid) {
-  std::array<char, PATH_MAX> path{};
-  const ssize_t size = readlink(proc_path(pid, "exe").c_str(), path.data(), path.size());
-  return {path.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
-}
+std::string read_program_path(Pid pid) { return read_proc_link(pid, "exe"); }
 
 Result<Pid> check_target(Pid pid) {
   const auto status = read_status(pid);

@@ -17,6 +17,8 @@ struct ProcessStatus {
   Pid pid = 0;  // Of the process, also when a thread was asked for.
   Pid parent = 0;
   uint32_t uid = 0;
+  bool has_mixed_ids = false;  // Its real, effective and saved users, or groups, differ.
+  bool has_capabilities = false;
   uint32_t threads = 0;
   bool leader_is_dead = false;
   bool has_memory = false;
@@ -47,9 +49,15 @@ std::vector<Pid> list_children(Pid pid, Pid thread);
 // A thread through which the process's memory can be reached: the main one, unless it has exited.
 Pid live_thread(Pid pid);
 std::optional<ProcessStatus> read_status(Pid pid);
+// The user whom the kernel would let debug it; 0 if that takes privileges. None if it has ended.
+std::optional<uint32_t> read_owner(Pid pid);
 std::vector<MappedRange> read_executable_maps(Pid pid);
 std::string read_comm(Pid pid);
 std::string read_command_line(Pid pid);
+// As the process was started with, each entry ended by a NUL.
+std::string read_environment(Pid pid);
+// As the process names it, from its own root.
+std::string read_working_folder(Pid pid);
 std::string read_program_path(Pid pid);
 // Arguments joined by spaces.
 std::string join_arguments(std::string_view nul_separated);

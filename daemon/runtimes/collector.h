@@ -27,6 +27,7 @@ struct ProcessView {
   // this range, or take out the breakpoints of these roles, a bit for each.
   binary::AddressRange watch;
   uint64_t retired_roles = 0;
+  uint32_t uid = 0;  // Of the process's user.
 };
 
 // Ends the name of a type whose blocks are charged to their stacks only roughly. Its figures get error bars.

@@ -10,12 +10,12 @@
 
 namespace allocprof::runtimes {
 
-Findings recognise(const binary::ElfFile& file) {
+Findings recognise(const binary::ElfFile& file, const Fd* root) {
   constexpr Recogniser kRuntimes[] = {
       recognise_mallocs, recognise_otel,   recognise_d,         recognise_ocaml,
       recognise_ruby,    recognise_python, recognise_uncovered,
   };
-  Findings findings;
+  Findings findings{.root = root};
   for (const Recogniser runtime : kRuntimes) runtime(file, findings);
   return findings;
 }

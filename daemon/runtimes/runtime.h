@@ -76,11 +76,12 @@ struct Findings {
   std::vector<Allocator> allocators;
   std::vector<std::string> gaps;  // Heaps in it that cannot be profiled, one sentence each.
   std::vector<Collector> collectors;
+  const Fd* root = nullptr;  // Where paths that the file names are resolved; may be null.
 };
 
 // Adds to `findings`, which holds what the runtimes before it in the list have found.
 using Recogniser = void (*)(const binary::ElfFile& file, Findings& findings);
 
-Findings recognise(const binary::ElfFile& file);
+Findings recognise(const binary::ElfFile& file, const Fd* root = nullptr);
 
 }  // namespace allocprof::runtimes

@@ -1,6 +1,5 @@
 #include "daemon/runtimes/d/d.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include "bpf/d.skel.h"
@@ -25,8 +24,7 @@ void recognise_d(const binary::ElfFile& file, Findings& findings) {
   std::shared_ptr<binary::ElfFile> debug_file;
   if (!d::has_collector(symbols)) {
     if (uses_shared_druntime(file)) return;
-    const Fd root(open("/", O_PATH | O_CLOEXEC));
-    debug_file = binary::find_debug_files(file, &root).separate;
+    debug_file = binary::find_debug_files(file, findings.root).separate;
     if (debug_file) symbols = debug_file->find_symbols_by_prefix(d::kCollectorPrefix);
   }
   const binary::ElfFile& named = debug_file ? *debug_file : file;

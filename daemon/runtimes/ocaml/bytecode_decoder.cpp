@@ -2,36 +2,34 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/openat2.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "daemon/binary/target_files.h"
+#include "daemon/process/procfs.h"
 
 namespace allocprof::runtimes::ocaml {
 namespace {
 
-// The target chose the path, so it must not lead out of the target's root, nor open a device.
-Fd open_regular_file(const process::Module& runtime, const std::string& path) {
-  if (!runtime.root) return {};
-  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-  const Fd found(static_cast<int>(syscall(SYS_openat2, runtime.root->get(), path.c_str(), &how, sizeof how)));
-  struct stat status{};
-  if (!found || fstat(found.get(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
-  return open_file(fmt::format("/proc/self/fd/{}", found.get()), O_RDONLY).value_or(Fd());
+// The target chose the path, so it is followed in its root and with its rights. Once it has ended, the root
+// in which its runtime was first seen stands in.
+Fd open_as_target(const process::Module& runtime, const ProcessView& target, const std::string& path) {
+  const auto entry = open_file(process::proc_path(target.pid, ""), O_PATH);
+  const binary::Reader reader{target.uid, binary::Reader::owner_of(entry ? entry->get() : -1).gid};
+  if (const auto root = open_file(process::proc_path(target.pid, "root"), O_PATH))
+    return binary::open_in_root(root->get(), path, reader);
+  return runtime.root ? binary::open_in_root(runtime.root->get(), path, reader) : Fd();
 }
 
 // A relative path counts from the folder that the process started in. If it has left that or has ended,
 // its shell's or ours may be the one.
 std::vector<std::filesystem::path> starting_folders(uint32_t pid) {
   std::error_code ignored;
-  std::vector folders = {std::filesystem::read_symlink(fmt::format("/proc/{}/cwd", pid), ignored)};
-  const std::string environment =
-      '\0' + read_file(fmt::format("/proc/{}/environ", pid), 1 << 20).value_or("");
+  std::vector<std::filesystem::path> folders = {process::read_working_folder(pid)};
+  const std::string environment = '\0' + process::read_environment(pid);
   using namespace std::string_view_literals;
   constexpr std::string_view kVariable = "\0PWD="sv;
   if (const size_t at = environment.find(kVariable); at != std::string::npos)
@@ -40,8 +38,8 @@ std::vector<std::filesystem::path> starting_folders(uint32_t pid) {
   return folders;
 }
 
-std::optional<BytecodeFile> find_program(const process::Module& runtime, uint32_t pid, std::string_view path,
-                                         uint64_t code_bytes) {
+std::optional<BytecodeFile> find_program(const process::Module& runtime, const ProcessView& target,
+                                         std::string_view path, uint64_t code_bytes) {
   const auto if_it_matches = [&](Fd file) -> std::optional<BytecodeFile> {
     auto program = BytecodeFile::open(std::move(file));
     if (!program || program->code_bytes() != code_bytes) return std::nullopt;
@@ -49,8 +47,8 @@ std::optional<BytecodeFile> find_program(const process::Module& runtime, uint32_
   };
   // With -custom, the runtime and the bytecode are one file.
   if (auto program = if_it_matches(Fd(fcntl(runtime.file->fd(), F_DUPFD_CLOEXEC, 0)))) return program;
-  for (const std::filesystem::path& folder : starting_folders(pid)) {
-    if (auto program = if_it_matches(open_regular_file(runtime, folder / path))) return program;
+  for (const std::filesystem::path& folder : starting_folders(target.pid)) {
+    if (auto program = if_it_matches(open_as_target(runtime, target, folder / path))) return program;
   }
   return std::nullopt;
 }
@@ -59,7 +57,7 @@ std::optional<BytecodeFile> find_program(const process::Module& runtime, uint32_
 
 void BytecodeDecoder::on_program(ap_ocaml_range code, std::string_view path, ProcessView& process) {
   code_ = code;
-  program_ = std::make_shared<Program>(find_program(*context().module, process.pid, path, code.bytes));
+  program_ = std::make_shared<Program>(find_program(*context().module, process, path, code.bytes));
   if (program_->file) return;
   process.notes.push_back(fmt::format(
       "The bytecode file {} is missing or has changed, so its functions have no names.", printable(path)));

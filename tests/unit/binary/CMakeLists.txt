@@ -8,4 +8,4 @@ add_custom_command(OUTPUT ${fixture_dir}/built
 add_library(elf_fixtures INTERFACE ${fixture_dir}/built)
 target_compile_definitions(elf_fixtures INTERFACE ELF_FIXTURE_DIR="${fixture_dir}")
 
-allocprof_unit_test(binary allocprof_binary elf_fixtures)
+allocprof_unit_test(binary allocprof_binary elf_fixtures system_support)
