@@ -59,7 +59,7 @@ Result<> OutputFile::commit(std::string_view bytes) {
 Result<OutputFile::Draft> OutputFile::create_draft() const {
   Draft draft;
   draft.name = fmt::format(".allocprof-{}-{:08x}", ::getpid(), std::random_device()());
-  draft.fd.reset(::openat(folder_.get(), draft.name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  draft.fd.reset(::openat(folder_.get(), draft.name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode_));
   if (!draft.fd) return refusal(errno);
   return draft;
 }

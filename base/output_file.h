@@ -20,6 +20,8 @@ class OutputFile {
 
   // Who is to own the file, if it is a regular one.
   void set_owner(uid_t uid, gid_t gid) { owner_ = {uid, gid}; }
+  // A new file is for its owner alone, whatever the umask.
+  void keep_private() { mode_ = 0600; }
   Result<> commit(std::string_view bytes);
 
   const std::string& path() const { return path_; }
@@ -39,6 +41,7 @@ class OutputFile {
   Fd folder_;
   std::string name_;
   std::optional<std::pair<uid_t, gid_t>> owner_;
+  mode_t mode_ = 0666;
 };
 
 }  // namespace allocprof

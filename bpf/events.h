@@ -106,6 +106,7 @@ enum ap_lineage_flags {
   AP_OOM_KILLED = 4,      // Exit.
   AP_NO_PERF_EVENTS = 8,  // Exec: the task has none; gaining privileges removes them.
   AP_BORN_PAUSED = 16,    // Fork, exec.
+  AP_GUARDED = 32,        // Any, and allocations: the kernel would not let the process's user debug it.
 };
 
 // The header names the parent.

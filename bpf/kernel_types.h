@@ -74,6 +74,43 @@ struct task_struct {
   struct perf_event_context* perf_event_ctxp;
 };
 
+typedef struct {
+  unsigned int val;
+} kuid_t;
+typedef struct {
+  unsigned int val;
+} kgid_t;
+struct user_namespace {
+  kuid_t owner;
+};
+struct cred {
+  kuid_t uid, suid, euid;
+  kgid_t gid, sgid, egid;
+  struct user_namespace* user_ns;
+  struct {
+    __u64 val;
+  } cap_permitted;
+};
+struct task_struct___credentials {
+  const struct cred* cred;
+};
+// Whether a process is dumpable is in one of three places, newest first.
+enum task_dumpable { TASK_DUMPABLE_OWNER = 1 };
+struct task_exec_state {
+  enum task_dumpable dumpable;
+};
+struct task_struct___exec_state {
+  struct task_exec_state* exec_state;
+};
+struct mm_struct___flag_words {
+  struct {
+    unsigned long __mm_flags[1];
+  } flags;
+};
+struct mm_struct___one_flag_word {
+  unsigned long flags;
+};
+
 struct task_struct___before_6_2 {
   struct perf_event_context* perf_event_ctxp[2];  // Hardware, software.
 };

@@ -50,7 +50,7 @@ int on_fork(struct bpf_raw_tracepoint_args* context) {
   struct ap_fork* event = reserve_lineage(&caller, sizeof *event);
   if (!event) return 0;
   fill_header(&event->header, &caller, AP_FORK, 0);
-  event->header.flags = flags | (process.paused ? AP_BORN_PAUSED : 0);
+  event->header.flags = flags | (process.paused ? AP_BORN_PAUSED : 0) | guarded_unless_dumpable();
   event->header.tid = visible_id(caller.globals, parent);
   event->child_pid = child_pid;
   event->child_generation = process.generation;
@@ -114,6 +114,7 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
     fill_header(&event->header, &caller, AP_EXEC, 0);
     event->header.flags = (unfollowed ? AP_UNFOLLOWED : 0) | (has_perf_events(task) ? 0 : AP_NO_PERF_EVENTS);
     if (waits) event->header.flags |= AP_BORN_PAUSED;
+    event->header.flags |= guarded_if_privileged();
     event->old_usage = old_usage;
     event->old_generation = old_generation;
     event->parent_pid = parent_pid;
@@ -141,7 +142,7 @@ int on_exit(struct bpf_raw_tracepoint_args* context) {
   const bool is_urgent = !may_wait(caller.globals, &caller.process->settings);
   struct ap_exit exit = {.usage = caller.process->usage};
   fill_header(&exit.header, &caller, AP_EXIT, 0);
-  exit.header.flags = BPF_CORE_READ(signal, oom_mm) ? AP_OOM_KILLED : 0;
+  exit.header.flags = (BPF_CORE_READ(signal, oom_mm) ? AP_OOM_KILLED : 0) | guarded_unless_dumpable();
   exit.wait_status = group_exit ? BPF_CORE_READ(signal, group_exit_code) : BPF_CORE_READ(task, exit_code);
   // The last two threads can both get here; the one that deletes the entry reports.
   const __u32 pid = caller.pid;

@@ -1,7 +1,7 @@
 // Copies the used part of a thread's stack into an allocation record, for the daemon to unwind.
 #pragma once
 
-#include "bpf/shared.bpf.h"
+#include "bpf/guarded.bpf.h"
 #ifndef AP_WITHOUT_SCRIPT_STACKS
 #include "bpf/script_stack.bpf.h"
 #endif
@@ -200,6 +200,7 @@ __noinline int emit_native_stack(struct pt_regs* regs, const struct ap_block* bl
     return 0;
   }
   fill_header(&event->header, &caller, AP_ALLOCATION, how);
+  event->header.flags = guarded_unless_dumpable();
   event->block = *block;
   event->block.word_before = read_user_word(block->address - 8);
   event->stack.ip_is_return_address = (how & AT_RETURN) != 0;

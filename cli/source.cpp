@@ -46,7 +46,7 @@ class DaemonSource : public Source {
                               code == ENOENT ? "" : " (the socket is stale)"),
                   kNoDaemon);
     }
-    if (code == EACCES) return fail(fmt::format("only root may use the daemon at {}; use sudo", path_), code);
+    if (code == EACCES) return fail(fmt::format("you may not reach the socket {}; use sudo", path_), code);
     return fail(socket.error());
   }
 

@@ -68,7 +68,9 @@ void add_peak(const heap::Peak& peak, const heap::Snapshot& ledger, const std::v
   written.set_unix_nanos(peak.time == 0 ? 0 : to_unix_nanos(peak.time));
   for (const auto& [site, origin, amount] : heap::add_up(peak)) {
     written.add_stacks(ledger.sites[site].stack);
-    written.add_images(peak.of_tree && image_with_id(images, origin) != nullptr ? origin : peak.image);
+    const bool is_listed = image_with_id(images, origin) != nullptr;
+    if (peak.of_tree && !is_listed) written.set_has_unlisted_images(true);
+    written.add_images(peak.of_tree && is_listed ? origin : peak.image);
     written.add_objects(amount.objects);
     written.add_bytes(std::max(amount.bytes, 0.0));
     written.add_variances(static_cast<float>(std::max(amount.variance, 0.0)));

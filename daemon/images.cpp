@@ -67,39 +67,56 @@ void Images::end(wire::Image& image, wire::Image::End how, uint64_t time) {
   }
 }
 
-uint32_t Images::home_for_orphans() {
-  if (orphans_ == 0) {
-    wire::Image& home = start(wire::Image::ATTACH, 0, 0, monotonic_nanos());
-    home.set_comm("[ended]");
-    home.set_end(wire::Image::EXITED);
-    home.set_end_unix_nanos(home.start_unix_nanos());
-    orphans_ = home.id();
-    ledger_.end(orphans_);
+// A parent that its user may see must not take on what that user may not.
+wire::Image& Images::heir_of(uint32_t parent, uint32_t owner) {
+  if (parent != 0) {
+    wire::Image& image = images_.at(parent);
+    if (image.owner() == 0 || image.owner() == owner) return image;
   }
-  return orphans_;
+  const auto [entry, is_new] = homes_.try_emplace(parent);
+  if (!is_new) return images_.at(entry->second);
+  wire::Image& home = start(wire::Image::ATTACH, 0, 0, monotonic_nanos());
+  entry->second = home.id();
+  lineage_.set_parent(home.id(), parent);
+  home.set_comm("[ended]");
+  home.set_end(wire::Image::EXITED);
+  home.set_end_unix_nanos(home.start_unix_nanos());
+  ledger_.end(home.id());
+  return home;
 }
 
 void Images::fold(uint32_t id) {
   const uint32_t parent = lineage_.parent_of(id);
-  wire::Image& heir = images_.at(parent != 0 ? parent : home_for_orphans());
+  if (const auto home = homes_.extract(id)) fold_into(home.mapped(), heir_of(parent, 0));
+  fold_into(id, heir_of(parent, images_.at(id).owner()));
+}
+
+void Images::fold_into(uint32_t id, wire::Image& heir) {
   const wire::Image& image = images_.at(id);
-  heir.set_folded_images(heir.folded_images() + image.folded_images() + 1);
+  const auto is_home = [](const wire::Image& one) { return one.pid() == 0; };
+  const auto ended_tallies_of = [&](const wire::Image& one) {
+    return one.end() == wire::Image::RUNNING || is_home(one) ? 0 : ledger_.tally_count(one.id());
+  };
+  if (is_home(heir)) {
+    for (const std::string& name : image.allocators()) add_allocator(heir, name);
+  }
+  heir.set_folded_images(heir.folded_images() + image.folded_images() + (is_home(image) ? 0 : 1));
   heir.set_lost_events(heir.lost_events() + image.lost_events());
   for (const wire::Collections& more : image.collections())
     proto::add_collections(*heir.mutable_collections(), more);
   if (image.gaps_size() > 0 || image.coverage() < 1) add_gap(heir, "Some of its ended descendants had gaps.");
 
-  const bool heir_has_ended = heir.end() != wire::Image::RUNNING && heir.id() != orphans_;
-  ended_tallies_ -= ledger_.tally_count(id) + (heir_has_ended ? ledger_.tally_count(heir.id()) : 0);
+  ended_tallies_ -= ended_tallies_of(image) + ended_tallies_of(heir);
   ledger_.fold(id, heir.id(), lineage_.has_children(id));
   pages_.in_both(&heap::RangeLedger::fold, id, heir.id());
-  ended_tallies_ += heir_has_ended ? ledger_.tally_count(heir.id()) : 0;
+  ended_tallies_ += ended_tallies_of(heir);
   lineage_.remove(id);
   images_.erase(id);
 }
 
 void Images::discard(wire::Image& image) {
   const uint32_t id = image.id();
+  if (const auto home = homes_.extract(id)) fold_into(home.mapped(), heir_of(lineage_.parent_of(id), 0));
   ledger_.erase(id);
   pages_.in_both(&heap::RangeLedger::erase, id);
   lineage_.remove(id);

@@ -39,7 +39,8 @@ class Images {
 
  private:
   void fold(uint32_t id);
-  uint32_t home_for_orphans();
+  void fold_into(uint32_t id, wire::Image& heir);
+  wire::Image& heir_of(uint32_t parent, uint32_t owner);
 
   heap::Ledger& ledger_;
   heap::PageLedger pages_;
@@ -48,7 +49,8 @@ class Images {
   std::map<uint32_t, wire::Image> images_;
   std::deque<uint32_t> ended_heirs_;
   size_t ended_tallies_ = 0;
-  uint32_t orphans_ = 0;
+  // By parent, or 0: the image "[ended]", which holds what cannot count under that parent.
+  std::map<uint32_t, uint32_t> homes_;
 };
 
 }  // namespace allocprof

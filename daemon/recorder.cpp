@@ -38,11 +38,14 @@ stacks::Stacks::Options stack_options() {
           .debuginfod_urls = urls != nullptr ? urls : ""};
 }
 
+// A process can stop being dumpable, or change its user, without any event.
 template <class ImageList>
-void note_resident_sizes(ImageList& images) {
+void note_present_state(ImageList& images) {
   for (wire::Image& image : images) {
     if (image.end() != wire::Image::RUNNING) continue;
     if (const auto status = process::read_status(image.pid())) image.set_rss_bytes(status->rss_bytes);
+    if (image.owner() != 0 && process::read_owner(image.pid()).value_or(image.owner()) != image.owner())
+      image.clear_owner();
   }
 }
 
@@ -86,7 +89,7 @@ class Recorder::Parts {
       return taken;
     });
     if (!snapshot) return fail(snapshot.error());
-    note_resident_sizes(snapshot->images);
+    note_present_state(snapshot->images);
     const auto built = detail.peaks || detail.lifetimes
                            ? build_evidence(std::move(evidence), snapshot->ledger, snapshot->images)
                            : nullptr;
@@ -114,7 +117,7 @@ class Recorder::Parts {
 
   Result<wire::Status> status() {
     auto status = mailbox_.call([this]() -> Result<wire::Status> { return take_status(); });
-    if (status) note_resident_sizes(*status->mutable_processes());
+    if (status) note_present_state(*status->mutable_processes());
     return status;
   }
 

@@ -53,6 +53,7 @@ void Targets::describe_from_proc(Target& target) {
   target.image->set_comm(printable(process::read_comm(target.pid)));
   target.image->set_command_line(printable(process::read_command_line(target.pid)));
   target.image->set_uid(status->uid);
+  target.image->set_owner(process::read_owner(target.pid).value_or(0));
   target.image->set_before_attach_bytes(status->anonymous_bytes);
   note_cgroup(target);
 }
@@ -69,6 +70,8 @@ void Targets::link_to_parent(Target& target, Pid parent) {
 Target& Targets::fork(Target& parent, Pid pid, uint32_t generation, bool shares_memory, uint64_t time) {
   wire::Image& image = images_.start(wire::Image::FORK, parent.image->id(), pid, time);
   copy_surroundings(*parent.image, image);
+  // With its parent's memory it has its parent's secrets, whichever user it goes on to become.
+  image.set_owner(parent.image->owner());
   *image.mutable_allocators() = parent.image->allocators();
   *image.mutable_gaps() = parent.image->gaps();
 

@@ -62,6 +62,7 @@ void Tracker::handle(std::span<const std::byte> record) {
   Target* target = target_of(*header);
   if (target == nullptr) return;
 
+  if ((header->flags & AP_GUARDED) != 0) target->image->clear_owner();
   ledger_.set_time(header->time);
   switch (header->kind) {
     case AP_ALLOCATION:
@@ -192,6 +193,7 @@ void Tracker::on_exec(const ap_exec& event) {
   image.set_command_line(printable(process::join_arguments(
       {event.command_line, std::min<size_t>(event.command_line_length, sizeof event.command_line)})));
   image.set_uid(event.uid);
+  image.set_owner((header.flags & AP_GUARDED) != 0 ? 0 : event.uid);
   Targets::note_cgroup(*target);
   throttle_.on_exec(*target, (header.flags & AP_BORN_PAUSED) != 0, header.time);
 

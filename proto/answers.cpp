@@ -46,15 +46,18 @@ Result<wire::Reply> answer_at_moment(const Profile& profile, const wire::Request
 
 }  // namespace
 
+void add_note(wire::Reply& reply, const std::string& note) {
+  if (reply.has_lineage()) reply.mutable_lineage()->mutable_summary()->add_notes(note);
+  if (reply.has_file()) reply.mutable_file()->mutable_summary()->add_notes(note);
+  for (int i = 0; i < reply.view().views_size(); ++i)
+    reply.mutable_view()->mutable_views(i)->mutable_summary()->add_notes(note);
+}
+
 Result<wire::Reply> answer_with_note(const Profile& profile, wire::Request request, const std::string& note) {
   request.clear_at();
   Viewer viewer;
   auto reply = answer_from(profile, request, viewer);
-  if (!reply) return reply;
-  if (reply->has_lineage()) reply->mutable_lineage()->mutable_summary()->add_notes(note);
-  if (reply->has_file()) reply->mutable_file()->mutable_summary()->add_notes(note);
-  for (int i = 0; i < reply->view().views_size(); ++i)
-    reply->mutable_view()->mutable_views(i)->mutable_summary()->add_notes(note);
+  if (reply) add_note(*reply, note);
   return reply;
 }
 

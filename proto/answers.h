@@ -8,6 +8,8 @@ namespace allocprof::proto {
 bool asks_about_profile(const wire::Request& request);
 Result<wire::Reply> answer_from(const Profile& profile, const wire::Request& request, Viewer& viewer);
 
+// To every summary in it.
+void add_note(wire::Reply& reply, const std::string& note);
 // For a profile that is of the moment asked for already. `note` says which that is.
 Result<wire::Reply> answer_with_note(const Profile& profile, wire::Request request, const std::string& note);
 

@@ -136,7 +136,7 @@ Result<History::SharedProfile> History::snapshot_at(int64_t unix_nanos) {
                           proto::format_clock_time(unix_nanos)));
 }
 
-Result<History::SharedProfile> History::oom_kill_of(const wire::Selection& subject) {
+Result<History::SharedProfile> History::oom_kill_of(const wire::Selection& subject, const Caller& caller) {
   // This has the backend read every event so far.
   if (const auto status = backend_.status(); !status) return fail(status.error());
   save_oom_kills();
@@ -146,23 +146,32 @@ Result<History::SharedProfile> History::oom_kill_of(const wire::Selection& subje
         0;
     return one.oom_pid != 0 && (is_named || subject.pids_size() + subject.trees_size() == 0);
   };
-  std::optional<SavedProfile> latest;
+  // With the contents of those that are in no file.
+  std::vector<std::pair<SavedProfile, std::string>> kills;
   for (const SavedProfile& one : folder_ ? folder_->list() : std::vector<SavedProfile>()) {
-    if (is_wanted(one)) latest = one;
+    if (is_wanted(one)) kills.emplace_back(one, "");
   }
-  const std::scoped_lock lock(kills_mutex_);
-  for (auto kill = unwritten_.rbegin(); kill != unwritten_.rend(); ++kill) {
-    if (!is_wanted(kill->first) || (latest && latest->unix_nanos > kill->first.unix_nanos)) continue;
-    return proto::decode_pprof(kill->second).map([](proto::Profile profile) {
-      return std::make_shared<const proto::Profile>(std::move(profile));
-    });
+  {
+    const std::scoped_lock lock(kills_mutex_);
+    for (const auto& kill : unwritten_) {
+      if (is_wanted(kill.first)) kills.push_back(kill);
+    }
   }
-  if (latest) return load(*latest);
+  std::ranges::sort(kills, std::greater(), [](const auto& kill) { return kill.first.unix_nanos; });
+  const auto share = [](proto::Profile profile) {
+    return std::make_shared<const proto::Profile>(std::move(profile));
+  };
+  for (const auto& [saved, contents] : kills) {
+    auto profile = contents.empty() ? load(saved) : proto::decode_pprof(contents).map(share);
+    if (caller.sees_all ||
+        (profile && std::ranges::count((*profile)->images, caller.uid, &wire::Image::owner) > 0))
+      return profile;
+  }
   return fail("no such OOM kill is on record; 'allocprof tree' shows how each process ended");
 }
 
-Result<History::SharedProfile> History::at(const wire::Moment& moment) {
-  return moment.kind() == wire::Moment::OOM ? oom_kill_of(moment.subject())
+Result<History::SharedProfile> History::at(const wire::Moment& moment, const Caller& caller) {
+  return moment.kind() == wire::Moment::OOM ? oom_kill_of(moment.subject(), caller)
                                             : snapshot_at(moment.unix_nanos());
 }
 

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "daemon/serve/backend.h"
+#include "daemon/serve/caller.h"
 #include "daemon/serve/snapshot_folder.h"
 #include "proto/requests.pb.h"
 
@@ -32,8 +33,9 @@ class History {
   // Takes a last snapshot.
   ~History();
 
-  // For a moment that is a TIME or an OOM kill. Any thread may call.
-  Result<SharedProfile> at(const wire::Moment& moment);
+  // For a moment that is a TIME or an OOM kill; kills that `caller` may not see are passed over, but the
+  // profile is whole. Any thread may call.
+  Result<SharedProfile> at(const wire::Moment& moment, const Caller& caller);
 
  private:
   History(Backend& backend, int oom_kills, Warn warn);
@@ -42,7 +44,7 @@ class History {
   void save_oom_kills();
   void save_oom_kill(const proto::Profile& profile, const wire::Image& image);
   Result<SharedProfile> snapshot_at(int64_t unix_nanos);
-  Result<SharedProfile> oom_kill_of(const wire::Selection& subject);
+  Result<SharedProfile> oom_kill_of(const wire::Selection& subject, const Caller& caller);
   Result<SharedProfile> load(const SavedProfile& saved);
 
   Backend& backend_;

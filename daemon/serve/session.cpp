@@ -1,6 +1,9 @@
 #include "daemon/serve/session.h"
 
+#include <fmt/core.h>
+
 #include "daemon/serve/history.h"
+#include "daemon/serve/own_part.h"
 #include "proto/answers.h"
 #include "proto/moment.h"
 
@@ -14,33 +17,77 @@ Detail detail_for(const wire::Request& request) {
   return {.peaks = false, .lifetimes = std::ranges::any_of(request.view().queries(), asks)};
 }
 
+std::string only_own_note() {
+  return fmt::format("you see only your own processes; root and group {} see all", kViewersGroup);
+}
+
 }  // namespace
+
+Result<wire::Status> Session::status() {
+  auto status = backend_.status();
+  if (!status || caller_.sees_all) return status;
+  wire::Status part = own_part(*status, caller_.uid);
+  part.mutable_health()->add_warnings(only_own_note());
+  return part;
+}
+
+// This reads a process's memory by pid. An exec or a new process gives that pid another image, so one that
+// is the caller's both before and after was so throughout.
+Result<wire::Explanation> Session::explain(uint32_t pid) {
+  if (caller_.sees_all) return backend_.explain(pid);
+  const auto own_image = [&]() -> uint32_t {
+    const wire::Status own = status().value_or(wire::Status());
+    const auto found = std::ranges::find(own.processes(), pid, &wire::Image::pid);
+    return found == own.processes().end() ? 0 : found->id();
+  };
+  if (const uint32_t image = own_image(); image != 0) {
+    auto explanation = backend_.explain(pid);
+    if (own_image() == image) return explanation;
+  }
+  return fail(fmt::format("process {} is not one of yours that allocprofd profiles; use sudo", pid), ESRCH);
+}
+
+Result<wire::Reply> Session::answer_from_present(const wire::Request& request) {
+  auto profile = backend_.detailed_profile(detail_for(request));
+  if (!profile) return fail(profile.error());
+  if (!caller_.sees_all)
+    profile = own_part(std::make_shared<const proto::Profile>(std::move(*profile)), caller_.uid);
+  return proto::answer_from(*profile, request, viewer_);
+}
 
 Result<wire::Reply> Session::answer_from_history(const wire::Request& request) {
   History* history = backend_.history();
-  const auto past = history != nullptr ? history->at(request.at()) : fail("this daemon keeps no history");
+  const auto past =
+      history != nullptr ? history->at(request.at(), caller_) : fail("this daemon keeps no history");
   if (!past) return fail(past.error());
   past_ = *past;
-  if (request.at().kind() == wire::Moment::OOM) return proto::answer_from(*past_, request, viewer_);
+  const auto shown =
+      caller_.sees_all ? past_ : std::make_shared<const proto::Profile>(own_part(past_, caller_.uid));
+  if (request.at().kind() == wire::Moment::OOM) return proto::answer_from(*shown, request, viewer_);
   return proto::answer_with_note(
-      *past_, request, "this is the snapshot of " + proto::format_clock_time(past_->time_unix_nanos));
+      *shown, request, "this is the snapshot of " + proto::format_clock_time(shown->time_unix_nanos));
 }
 
 Result<wire::Reply> Session::answer(const wire::Request& request) {
   using proto::to_reply;
-  if (request.has_status()) return to_reply(backend_.status(), &wire::Reply::mutable_status);
+  if ((request.has_attach() || request.has_detach()) && !caller_.controls)
+    return fail("only root may attach and detach; use sudo", EACCES);
+  if (request.has_status()) return to_reply(status(), &wire::Reply::mutable_status);
   if (request.has_attach()) return to_reply(backend_.attach(request.attach()), &wire::Reply::mutable_attach);
   if (request.has_detach()) return to_reply(backend_.detach(request.detach()), &wire::Reply::mutable_detach);
-  if (request.has_explain())
-    return to_reply(backend_.explain(request.explain().pid()), &wire::Reply::mutable_explain);
+  if (request.has_explain()) return to_reply(explain(request.explain().pid()), &wire::Reply::mutable_explain);
   if (!proto::asks_about_profile(request)) {
     return fail("this allocprofd does not know that request; restart it from the same release as allocprof");
   }
-  if (request.at().kind() == wire::Moment::OOM || request.at().kind() == wire::Moment::TIME)
-    return answer_from_history(request);
-  const auto profile = backend_.detailed_profile(detail_for(request));
-  if (!profile) return fail(profile.error());
-  return proto::answer_from(*profile, request, viewer_);
+  const bool is_past = request.at().kind() == wire::Moment::OOM || request.at().kind() == wire::Moment::TIME;
+  auto reply = is_past ? answer_from_history(request) : answer_from_present(request);
+  if (caller_.sees_all) return reply;
+  if (reply) {
+    proto::add_note(*reply, only_own_note());
+  } else if (reply.error().code == ESRCH) {
+    return fail(fmt::format("{} ({})", reply.error().message, only_own_note()), ESRCH);
+  }
+  return reply;
 }
 
 }  // namespace allocprof::serve

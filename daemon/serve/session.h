@@ -1,20 +1,25 @@
-// One client's requests, answered from the backend.
+// One client's requests, answered from what that client may see of the backend.
 #pragma once
 
 #include "daemon/serve/backend.h"
+#include "daemon/serve/caller.h"
 #include "proto/viewer.h"
 
 namespace allocprof::serve {
 
 class Session {
  public:
-  explicit Session(Backend& backend) : backend_(backend) {}
+  Session(Backend& backend, Caller caller) : backend_(backend), caller_(caller) {}
   Result<wire::Reply> answer(const wire::Request& request);
 
  private:
+  Result<wire::Status> status();
+  Result<wire::Explanation> explain(uint32_t pid);
+  Result<wire::Reply> answer_from_present(const wire::Request& request);
   Result<wire::Reply> answer_from_history(const wire::Request& request);
 
   Backend& backend_;
+  Caller caller_;
   std::shared_ptr<const proto::Profile> past_;  // Held, so that browsing it reads its file once.
   proto::Viewer viewer_;
 };

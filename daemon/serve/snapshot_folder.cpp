@@ -116,8 +116,10 @@ std::vector<SavedProfile> SnapshotFolder::list() const {
 }
 
 Result<> SnapshotFolder::save(const SavedProfile& saved, std::string_view contents) const {
-  auto written =
-      OutputFile::create(path_of(saved)).and_then([&](OutputFile file) { return file.commit(contents); });
+  auto written = OutputFile::create(path_of(saved)).and_then([&](OutputFile file) {
+    file.keep_private();
+    return file.commit(contents);
+  });
   if (written) ::fsync(lock_.get());
   for (const SavedProfile& one : choose_expired(list(), retention_, saved.unix_nanos))
     ::unlink(path_of(one).c_str());

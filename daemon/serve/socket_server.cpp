@@ -11,6 +11,7 @@
 #include <array>
 #include <filesystem>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "daemon/serve/session.h"
 #include "proto/channel.h"
@@ -23,22 +24,23 @@ using namespace std::chrono_literals;
 // How long a client may take to send its next request, or to read a reply.
 constexpr auto kClientPatience = 60s;
 
-class RateLimit {
+// bind and mkdir take their modes from the umask, and a chmod afterwards could be led to another file.
+class ScopedUmask {
  public:
-  bool allow() {
-    const auto now = std::chrono::steady_clock::now();
-    const std::chrono::duration<double> passed = now - std::exchange(last_, now);
-    tokens_ =
-        std::min(SocketServer::kRequestBurst, tokens_ + passed.count() * SocketServer::kRequestsPerSecond);
-    if (tokens_ < 1) return false;
-    tokens_ -= 1;
-    return true;
-  }
+  explicit ScopedUmask(mode_t mask) : former_(::umask(mask)) {}
+  ScopedUmask(const ScopedUmask&) = delete;
+  ScopedUmask& operator=(const ScopedUmask&) = delete;
+  ~ScopedUmask() { ::umask(former_); }
 
  private:
-  double tokens_ = SocketServer::kRequestBurst;
-  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+  mode_t former_;
 };
+
+Error too_many_requests() {
+  return {fmt::format("too many requests; send at most {} a second, and fewer if they are slow",
+                      RateLimit::kPerSecond),
+          EAGAIN};
+}
 
 Result<> send_failure(int socket, const Error& error, std::chrono::milliseconds patience) {
   wire::Reply reply;
@@ -49,20 +51,16 @@ Result<> send_failure(int socket, const Error& error, std::chrono::milliseconds 
 
 void refuse(int socket, const Error& error) { std::ignore = send_failure(socket, error, 0ms); }
 
-void converse(int socket, Backend& backend) {
-  Session session(backend);
-  RateLimit limit;
+void converse(int socket, Session session, RateLimit& limit) {
   while (true) {
     wire::Request request;
     if (auto got = proto::receive_message(socket, request, proto::kMaxRequestBytes, kClientPatience); !got) {
       if (got.error().code == EPROTO || got.error().code == EMSGSIZE) refuse(socket, got.error());
       return;
     }
-    const Result<wire::Reply> reply = limit.allow()
-                                          ? session.answer(request)
-                                          : fail(fmt::format("too many requests; send at most {} a second",
-                                                             SocketServer::kRequestsPerSecond),
-                                                 EAGAIN);
+    const uint64_t start = clock_nanos(CLOCK_THREAD_CPUTIME_ID);
+    const Result<wire::Reply> reply = limit.allow() ? session.answer(request) : fail(too_many_requests());
+    limit.charge(static_cast<double>(clock_nanos(CLOCK_THREAD_CPUTIME_ID) - start) / 1e9);
     const auto sent = reply ? proto::send_message(socket, *reply, kClientPatience)
                             : send_failure(socket, reply.error(), kClientPatience);
     if (sent) continue;
@@ -112,6 +110,7 @@ Result<std::unique_ptr<SocketServer>> SocketServer::listen(const std::string& pa
   };
   std::error_code error;
   const auto absolute = std::filesystem::absolute(path, error);
+  const ScopedUmask for_folders(0022);
   if (!error) std::filesystem::create_directories(absolute.parent_path(), error);
   if (error) return refusal(error.value());
   const Fd lock = lock_folder(absolute.parent_path());
@@ -122,8 +121,8 @@ Result<std::unique_ptr<SocketServer>> SocketServer::listen(const std::string& pa
   server->listener_.reset(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const int listener = server->listener_.get();
   struct stat status{};
-  // bind gives the file the socket's mode, so it is never open to others.
-  if (!server->stop_ || listener < 0 || ::fchmod(listener, 0600) != 0 ||
+  const ScopedUmask for_socket(0111);
+  if (!server->stop_ || listener < 0 ||
       ::bind(listener, reinterpret_cast<const sockaddr*>(&*address), sizeof *address) != 0 ||
       ::lstat(path.c_str(), &status) != 0) {
     return refusal(errno);
@@ -166,23 +165,46 @@ void SocketServer::accept_clients(Backend& backend) {
   }
 }
 
+Result<> SocketServer::check_room_for(const Caller& caller) const {
+  size_t of_users = 0, of_caller = 0;
+  for (const Client& client : clients_) {
+    of_users += client.caller.controls ? 0 : 1;
+    of_caller += client.caller.uid == caller.uid ? 1 : 0;
+  }
+  if (clients_.size() >= kMaxClients)
+    return fail(fmt::format("allocprofd already has {} clients; close one", kMaxClients), EBUSY);
+  if (caller.controls) return {};
+  if (of_caller >= kMaxClientsOfOneUser)
+    return fail(fmt::format("you already have {} clients of allocprofd; close one", of_caller), EBUSY);
+  if (of_users >= kMaxClientsOfUsers)
+    return fail(fmt::format("users already have {} clients of allocprofd; try later, or use sudo", of_users),
+                EBUSY);
+  return {};
+}
+
+// A user's connections share one, which outlasts them, so connecting anew gains nothing.
+std::shared_ptr<RateLimit> SocketServer::limit_of(const Caller& caller) {
+  if (caller.controls) return std::make_shared<RateLimit>();
+  std::erase_if(limits_,
+                [](const auto& one) { return one.second.use_count() == 1 && one.second->is_full(); });
+  std::shared_ptr<RateLimit>& limit = limits_[caller.uid];
+  if (!limit) limit = std::make_shared<RateLimit>();
+  return limit;
+}
+
 void SocketServer::admit(Fd socket, Backend& backend) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
-      (peer.uid != 0 && peer.uid != ::geteuid())) {
-    return refuse(socket.get(), {"only root may talk to allocprofd; use sudo", EACCES});
-  }
-  if (clients_.size() >= kMaxClients) {
-    return refuse(socket.get(),
-                  {fmt::format("allocprofd already has {} clients; close one", kMaxClients), EBUSY});
-  }
+  const auto caller = Caller::of_peer(socket.get());
+  if (!caller) return refuse(socket.get(), caller.error());
+  if (const auto room = check_room_for(*caller); !room) return refuse(socket.get(), room.error());
+  const auto limit = limit_of(*caller);
+  if (!caller->controls && !limit->allow()) return refuse(socket.get(), too_many_requests());
   Client& client = clients_.emplace_back();
   client.socket = std::move(socket);
+  client.caller = *caller;
   try {
-    client.thread = std::jthread([&client, &backend] {
+    client.thread = std::jthread([&client, &backend, limit] {
       try {
-        converse(client.socket.get(), backend);
+        converse(client.socket.get(), Session(backend, client.caller), *limit);
       } catch (const std::bad_alloc&) {
         refuse(client.socket.get(), {"allocprofd has no memory for that; select fewer processes", ENOMEM});
       }

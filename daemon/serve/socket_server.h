@@ -5,24 +5,28 @@
 
 #include <atomic>
 #include <list>
+#include <map>
 #include <memory>
 #include <string>
 #include <thread>
 
 #include "base/fd.h"
 #include "daemon/serve/backend.h"
+#include "daemon/serve/caller.h"
+#include "daemon/serve/rate_limit.h"
 
 namespace allocprof::serve {
 
 class SocketServer {
  public:
   static constexpr size_t kMaxClients = 64;
-  // For each connection.
-  static constexpr double kRequestsPerSecond = 200;
-  static constexpr double kRequestBurst = 1000;
+  // Root always finds room, and no one user can take all the rest.
+  static constexpr size_t kMaxClientsOfUsers = 48;
+  static constexpr size_t kMaxClientsOfOneUser = 8;
 
   // Creates the folder and replaces a stale socket. Fails with EADDRINUSE if a daemon answers there.
-  // Clients can connect from now on, and are answered once the server starts.
+  // Any user can connect from now on, and is answered once the server starts. Changes the umask for a moment,
+  // so call it before other threads make files.
   static Result<std::unique_ptr<SocketServer>> listen(const std::string& path);
   // Waits for backend calls under way, and removes the socket.
   ~SocketServer();
@@ -33,6 +37,7 @@ class SocketServer {
  private:
   struct Client {
     Fd socket;
+    Caller caller;
     std::atomic<bool> done = false;
     std::jthread thread;
   };
@@ -40,12 +45,15 @@ class SocketServer {
   SocketServer() = default;
   void accept_clients(Backend& backend);
   void admit(Fd socket, Backend& backend);
+  Result<> check_room_for(const Caller& caller) const;
+  std::shared_ptr<RateLimit> limit_of(const Caller& caller);
 
   std::string path_;
   ino_t inode_ = 0;
   Fd listener_;
   Fd stop_;
-  std::list<Client> clients_;  // The acceptor's alone.
+  std::list<Client> clients_;  // The acceptor's alone, as is the map.
+  std::map<uid_t, std::shared_ptr<RateLimit>> limits_;
   std::thread acceptor_;
 };
 

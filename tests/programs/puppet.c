@@ -170,6 +170,11 @@ static void become_user(void) {
   done();
 }
 
+static void forbid_dumps(void) {
+  REQUIRE(prctl(PR_SET_DUMPABLE, 0) == 0);
+  done();
+}
+
 static void rename_thread(void) {
   REQUIRE(prctl(PR_SET_NAME, argument) == 0);
   done();
@@ -247,6 +252,7 @@ static const struct {
     {"exit", exit_now},                // STATUS
     {"euid", say_euid},                //
     {"setuid", become_user},           // UID
+    {"undumpable", forbid_dumps},      //
     {"name", rename_thread},           // BYTES
     {"unshare", enter_namespaces},     // The next child starts a pid namespace.
     {"chroot", change_root},           // PATH

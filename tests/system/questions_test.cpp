@@ -155,7 +155,7 @@ TEST_F(GuestOomKill, IsLoggedSavedAndOpenedAfterARestart) {
   write_file("/sys/fs/cgroup/cgroup.subtree_control", "+memory");
   std::filesystem::create_directory(cgroup);
   write_file(cgroup + "/memory.max", "16M");
-  Child hog({program("hog")});
+  Child hog({folder_.copy(program("hog"), "hog")}, {.user = kNobody});
   hog.read_line();
   write_file(cgroup + "/cgroup.procs", hog.id());
 
@@ -173,7 +173,11 @@ TEST_F(GuestOomKill, IsLoggedSavedAndOpenedAfterARestart) {
     expect_kill(daemon);
     EXPECT_THAT(daemon.log(), ContainsRegex("hog .[0-9]+. was OOM-killed holding .* from hoard.*saved as"));
   }
-  expect_kill(Daemon(state));
+  const Daemon later(state);
+  expect_kill(later);
+  const Args ask{folder_.copy(cli_path(), "allocprof"), "top", "--at", "oom", "--socket", later.socket()};
+  EXPECT_THAT(run(ask, {.user = kNobody}).out, HasSubstr("hoard"));
+  EXPECT_THAT(run(ask, {.user = kNobody - 1}), FailsWith(1, "no such OOM kill"));
   std::filesystem::remove(cgroup);
 }
 

@@ -31,5 +31,37 @@ TEST(Images, OldEndedImagesFoldIntoTheirParentAndTotalsNeverFall) {
   EXPECT_EQ(lost, 100U);
 }
 
+TEST(Images, AUsersImageTakesOnOnlyThatUsersDescendants) {
+  heap::Ledger ledger(1000);
+  Images images(ledger, {.ended_images = 2});
+  wire::Image& shell = images.start(wire::Image::ATTACH, 0, 1, 0);
+  shell.set_owner(1000);
+  for (uint32_t count = 1; count <= 32; count++) {
+    wire::Image& child = images.start(wire::Image::FORK, shell.id(), count + 1, count);
+    child.set_owner(std::array<uint32_t, 3>{1000, 0, 1001}[count % 3]);
+    ledger.allocate(child.id(), {.address = 64, .size = child.owner() == 1000 ? 1U : 1000U, .time = count});
+    images.end(child, wire::Image::EXITED, count);
+  }
+  const auto allocated_by = [&](uint32_t owner) {
+    const std::vector<wire::Image> all = images.all();
+    double bytes = 0;
+    for (const heap::Row& row : heap::add_up(ledger.snapshot()).rows) {
+      if (std::ranges::find(all, row.origin, &wire::Image::id)->owner() == owner)
+        bytes += row.allocated.bytes;
+    }
+    return bytes;
+  };
+  EXPECT_EQ(shell.folded_images(), 10U);
+  EXPECT_EQ(allocated_by(1000), 10);
+  EXPECT_EQ(allocated_by(0) + allocated_by(1001), 22'000);
+
+  // What was set aside under the shell stays aside when the shell is folded in its turn.
+  images.end(shell, wire::Image::EXITED, 40);
+  for (uint32_t count = 41; count < 50; count++)
+    images.end(images.start(wire::Image::FORK, 0, count, count), wire::Image::EXITED, count);
+  EXPECT_LE(allocated_by(1000), 10);
+  EXPECT_EQ(allocated_by(0) + allocated_by(1000) + allocated_by(1001), 22'010);
+}
+
 }  // namespace
 }  // namespace allocprof

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 
@@ -53,10 +54,15 @@ TEST_F(Socket, CarriesAnswersAndErrors) {
   EXPECT_EQ(error.code, ESRCH);
 }
 
-TEST_F(Socket, IsItsOwnersAloneAndGoesWithTheServer) {
+TEST_F(Socket, IsOpenToAllWhateverTheUmaskAndGoesWithTheServer) {
   using std::filesystem::perms;
-  EXPECT_EQ(std::filesystem::status(path_).permissions() & (perms::group_all | perms::others_all),
-            perms::none);
+  const mode_t former = ::umask(0077);
+  path_ = folder_ / "strict/sock";
+  client_ = cli::Source::of_daemon(path_);
+  restart();
+  EXPECT_EQ(::umask(former), 0077U);
+  EXPECT_EQ(std::filesystem::status(path_).permissions(), perms{0666});
+  EXPECT_EQ(std::filesystem::status(folder_ / "strict").permissions(), perms{0755});
   server_.reset();
   EXPECT_FALSE(std::filesystem::exists(path_));
   EXPECT_EQ(client_->status().error().code, cli::kNoDaemon);
@@ -124,7 +130,7 @@ TEST_F(Socket, LimitsTheRate) {
   while (answered < 100'000 && (status = client_->status())) ++answered;
   ASSERT_FALSE(status);
   EXPECT_EQ(status.error().code, EAGAIN);
-  EXPECT_GE(answered, SocketServer::kRequestBurst);
+  EXPECT_GE(answered, RateLimit::kBurst);
 }
 
 }  // namespace
