@@ -317,7 +317,7 @@ class CommandLine {
     CLI::App& diff =
         add_command("diff", "Show what changed from A to B, each a file or a moment of the daemon",
                     "  allocprof diff old.pb.gz new.pb.gz --at peak --fail-over 1m\n"
-                    "  sudo allocprof diff 10m now",
+                    "  sudo allocprof diff 10m now -o change.html",
                     diff_command);
     diff.add_option("sides", options_.compared, "A and B: files, or now, peak, oom, 10m, 14:05")
         ->option_text(" ");
@@ -329,7 +329,12 @@ class CommandLine {
                if (!size) throw CLI::ValidationError("--fail-over", size.error().message);
                options_.fail_over_bytes = *size;
              });
+    add_path(diff, "-o,--output", "FILE.html", "Also write a flame graph page, coloured by the change",
+             options_.output);
     diff.callback([this] {
+      if (!options_.output.empty() && format_for(options_.output) != wire::ExportRequest::HTML)
+        throw CLI::ValidationError("--output",
+                                   "a diff is saved as a page; give FILE.html, or redirect --json");
       if (options_.compared.size() != 2)
         throw CLI::ValidationError("name two files or moments, as in 'allocprof diff 10m now'");
     });

@@ -19,10 +19,15 @@ Result<proto::Profile> selected_profile(Source& source, wire::ExportRequest requ
 
 Result<wire::ExportReply> export_compared_page(Source& source, const wire::ExportRequest& request,
                                                const std::string& base) {
-  const auto before = proto::read_profile(base).and_then([&](proto::Profile&& profile) {
-    return selected_profile(*Source::of_profile(std::move(profile)), request);
-  });
-  if (!before) return fail("--base: " + before.error().message, before.error().code);
+  auto profile = proto::read_profile(base);
+  if (!profile) return fail("--base: " + profile.error().message, profile.error().code);
+  return export_compared_page(source, request, *Source::of_profile(std::move(*profile)));
+}
+
+Result<wire::ExportReply> export_compared_page(Source& source, const wire::ExportRequest& request,
+                                               Source& base) {
+  const auto before = selected_profile(base, request);
+  if (!before) return fail("the baseline: " + before.error().message, before.error().code);
   const auto after = selected_profile(source, request);
   if (!after) return fail(after.error());
 

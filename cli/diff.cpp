@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/compared_page.h"
+#include "cli/invoker.h"
 #include "cli/json.h"
 #include "cli/source.h"
 #include "cli/view_table.h"
@@ -20,8 +22,13 @@ namespace {
 
 constexpr uint32_t kDiffRows = 30;
 
+struct DiffSide {
+  std::unique_ptr<Source> source;
+  wire::View view;
+};
+
 // A file of that name goes before a moment.
-Result<wire::View> view_of_side(const std::string& side, Options options) {
+Result<DiffSide> open_side(const std::string& side, Options options) {
   if (side == "-" || ::access(side.c_str(), F_OK) == 0 || side.find('/') != std::string::npos) {
     options.file = side;
   } else if (const auto moment = proto::parse_moment(side, to_unix_nanos(monotonic_nanos()))) {
@@ -29,12 +36,26 @@ Result<wire::View> view_of_side(const std::string& side, Options options) {
   } else {
     return fail("there is no such file, and " + moment.error().message);
   }
-  const auto source = Source::open(options.file, options.socket, options.moment());
+  auto source = Source::open(options.file, options.socket, options.moment());
   if (!source) return fail(source.error());
   wire::Query query;
   *query.mutable_selection() = options.selection;
   query.set_by(options.by.value_or(wire::BY_SITE));
-  return (*source)->view(query);
+  query.set_share_frames(true);
+  auto view = (*source)->view(query);
+  if (!view) return fail(view.error());
+  return DiffSide{std::move(*source), std::move(*view)};
+}
+
+Result<> write_diff_page(const Options& options, const DiffSide& before, const DiffSide& after,
+                         OutputFile& output) {
+  wire::ExportRequest request;
+  *request.mutable_selection() = options.selection;
+  request.set_format(wire::ExportRequest::HTML);
+  if (options.order && options.order != wire::GROWTH)
+    request.set_measure(options.order == wire::RATE ? wire::ALLOC : *options.order);
+  return export_compared_page(*after.source, request, *before.source)
+      .and_then([&](const wire::ExportReply& page) { return output.commit(page.contents()); });
 }
 
 std::string change_text(const wire::Figure& figure, bool of_objects = false) {
@@ -98,18 +119,24 @@ TextLines diff_report(const wire::View& view, const Options& options, int width)
 
 Result<int> diff_command(const Options& options) {
   if (options.compared[0] == "-" && options.compared[1] == "-") return fail("only one side can be stdin");
-  auto first = std::async(std::launch::async, view_of_side, options.compared[0], options);
-  const auto after = view_of_side(options.compared[1], options);
+  std::optional<OutputFile> page;
+  if (!options.output.empty()) {
+    auto created = create_output(options.output);
+    if (!created) return fail(created.error());
+    page = std::move(*created);
+  }
+  auto first = std::async(std::launch::async, open_side, options.compared[0], options);
+  const auto after = open_side(options.compared[1], options);
   const auto before = first.get();
   if (!before || !after) return fail(before ? after.error() : before.error());
+  if (auto written = page ? write_diff_page(options, *before, *after, *page) : Result<>(); !written)
+    return fail(written.error());
 
   const wire::Order order = options.order.value_or(wire::LIVE);
-  wire::View view = proto::diff(*before, *after, order);
-  const uint32_t limit = options.limit.value_or(options.json ? 0 : kDiffRows);
-  if (limit != 0 && limit < view.row_count()) {
-    const auto kept = static_cast<int>(limit);
-    view.mutable_rows()->DeleteSubrange(kept, view.rows_size() - kept);
-  }
+  const auto changes =
+      proto::diff(before->view, after->view, order, options.limit.value_or(options.json ? 0 : kDiffRows));
+  if (!changes) return fail(changes.error());
+  const wire::View& view = *changes;
   const auto printed = options.json ? print(view_json(view, order))
                                     : print(diff_report(view, options, output_width(STDOUT_FILENO)));
   if (!printed) return fail(printed.error());

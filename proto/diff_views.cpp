@@ -9,6 +9,7 @@ namespace allocprof::proto {
 namespace {
 
 struct RowChange {
+  const wire::View* view = nullptr;
   const wire::Row* shown = nullptr;
   uint64_t key = 0;
   Amount live;  // Here `variance` is the square of the error bar.
@@ -47,15 +48,32 @@ struct RowChange {
   }
 };
 
-uint64_t matching_key(const wire::Row& row, wire::Grouping by) {
+// `frame_keys` is for the frames that the row's view shares.
+uint64_t matching_key(const wire::Row& row, wire::Grouping by, const std::vector<uint64_t>& frame_keys) {
   if (by == wire::BY_PROCESS) return text_key(row.process().comm());
   if (by == wire::BY_TYPE) return text_key(row.type());
   if (by == wire::BY_FILE)
     return text_key(base_name(row.site().file().empty() ? row.site().module() : row.site().file()));
-  uint64_t key = text_key(stable_name(row.site().function()));
+  if (by != wire::BY_STACK) return text_key(stable_name(row.site().function()));
+  uint64_t key = 0;
+  for (const uint32_t number : row.frame_numbers()) key = combine_keys(key, frame_keys[number]);
   for (const wire::Frame& frame : row.stack())
     key = combine_keys(key, text_key(stable_name(frame.function())));
   return key;
+}
+
+bool has_all_its_frames(const wire::View& view) {
+  const auto is_listed = [&](uint32_t number) { return number < static_cast<uint32_t>(view.frames_size()); };
+  return std::ranges::all_of(
+      view.rows(), [&](const wire::Row& row) { return std::ranges::all_of(row.frame_numbers(), is_listed); });
+}
+
+void unshare_frames(const wire::View& view, wire::Row& row) {
+  for (const uint32_t number : row.frame_numbers()) {
+    const wire::Frame& frame = *row.add_stack() = view.frames(static_cast<int>(number));
+    if (!row.has_site() && !frame.wrapper()) *row.mutable_site() = frame;
+  }
+  row.clear_frame_numbers();
 }
 
 wire::Summary summary_of_both(const wire::Summary& before, const wire::Summary& after) {
@@ -75,16 +93,24 @@ wire::Summary summary_of_both(const wire::Summary& before, const wire::Summary& 
 
 }  // namespace
 
-wire::View diff(const wire::View& before, const wire::View& after, wire::Order order) {
+Result<wire::View> diff(const wire::View& before, const wire::View& after, wire::Order order,
+                        uint32_t limit) {
+  if (!has_all_its_frames(before) || !has_all_its_frames(after))
+    return fail("the daemon's answer is damaged; use allocprof and allocprofd of one release", EPROTO);
   std::vector<RowChange> changes;
   absl::flat_hash_map<uint64_t, size_t> places;
+  changes.reserve(after.rows_size());
+  places.reserve(after.rows_size());
   RowChange total;
   for (const auto& [side, sign] : {std::pair{&after, 1.0}, {&before, -1.0}}) {
     total.add(side->total(), sign);
+    std::vector<uint64_t> frame_keys;
+    for (const wire::Frame& frame : side->frames())
+      frame_keys.push_back(text_key(stable_name(frame.function())));
     for (const wire::Row& row : side->rows()) {
-      const uint64_t key = matching_key(row, after.by());
+      const uint64_t key = matching_key(row, after.by(), frame_keys);
       const auto [place, added] = places.try_emplace(key, changes.size());
-      if (added) changes.push_back({&row, key});
+      if (added) changes.push_back({side, &row, key});
       changes[place->second].add(row, sign);
     }
   }
@@ -102,9 +128,11 @@ wire::View diff(const wire::View& before, const wire::View& after, wire::Order o
   view.set_row_count(static_cast<uint32_t>(changes.size()));
   *view.mutable_summary() = summary_of_both(before.summary(), after.summary());
   total.write(*view.mutable_total());
+  if (limit != 0 && limit < changes.size()) changes.resize(limit);
   for (const RowChange& change : changes) {
     wire::Row& row = *view.add_rows() = *change.shown;
     change.write(row);
+    unshare_frames(*change.view, row);
     if (row.has_site()) row.mutable_site()->set_function(std::string(stable_name(row.site().function())));
   }
   return view;

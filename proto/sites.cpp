@@ -140,20 +140,48 @@ wire::Frame SiteFinder::site(uint32_t stack) {
   return frame(place, place.lines[own_line == kAllWrappers ? 0 : own_line]);
 }
 
-void SiteFinder::append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames) {
+template <class Visit>
+void SiteFinder::for_each_location(uint32_t stack, const Visit& visit) {
   if (stack == 0) return;
   const uint32_t site = site_location(stack);
-  bool before_site = location_facts(site).own_line != kAllWrappers;
+  const uint32_t own_line = location_facts(site).own_line;
+  bool before_site = own_line != kAllWrappers;
   for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
     const uint32_t location = profile_.stacks[node].location;
+    const bool is_site = before_site && location == site && !is_inside_wrapper(node);
+    visit(location, is_site ? own_line : before_site ? kAllWrappers : 0);
+    before_site = before_site && !is_site;
+  }
+}
+
+void SiteFinder::append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames) {
+  for_each_location(stack, [&](uint32_t location, uint32_t wrappers) {
     const Location& place = symbols_.locations[location];
     for (uint32_t i = 0; i < place.lines.size(); ++i) {
-      before_site = before_site &&
-                    (location != site || i != location_facts(location).own_line || is_inside_wrapper(node));
       frames.Add(frame(place, place.lines[i]));
-      frames.rbegin()->set_wrapper(before_site);
+      frames.rbegin()->set_wrapper(i < wrappers);
     }
-  }
+  });
+}
+
+void SiteFinder::append_frame_numbers(uint32_t stack, google::protobuf::RepeatedField<uint32_t>& numbers,
+                                      google::protobuf::RepeatedPtrField<wire::Frame>& table) {
+  if (table.empty()) table_entries_.assign(2 * locations_.size(), {});
+  const auto entry_of = [&](uint32_t location, bool as_wrappers) {
+    TableEntry& entry = table_entries_[2 * size_t{location} + (as_wrappers ? 1 : 0)];
+    if (entry.lines != 0) return entry;
+    const Location& place = symbols_.locations[location];
+    entry = {static_cast<uint32_t>(table.size()), static_cast<uint32_t>(place.lines.size())};
+    for (const Line& line : place.lines) {
+      table.Add(frame(place, line));
+      table.rbegin()->set_wrapper(as_wrappers);
+    }
+    return entry;
+  };
+  for_each_location(stack, [&](uint32_t location, uint32_t wrappers) {
+    const uint32_t lines = entry_of(location, wrappers > 0).lines;
+    for (uint32_t i = 0; i < lines; ++i) numbers.Add(entry_of(location, i < wrappers).first + i);
+  });
 }
 
 }  // namespace allocprof::proto

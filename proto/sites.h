@@ -21,6 +21,9 @@ class SiteFinder {
   // The innermost frame of a script, or else the innermost that is no wrapper; the leaf if all are.
   wire::Frame site(uint32_t stack);
   void append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames);
+  // The same as numbers into `table`, which grows as needed. It is empty, or that of the last call.
+  void append_frame_numbers(uint32_t stack, google::protobuf::RepeatedField<uint32_t>& numbers,
+                            google::protobuf::RepeatedPtrField<wire::Frame>& table);
 
   // For the groupings that depend on the stack alone.
   uint64_t key(uint32_t stack, wire::Grouping by);
@@ -52,6 +55,10 @@ class SiteFinder {
   bool is_script(const Location& location) const;
   uint32_t site_location(uint32_t stack);
   uint64_t stack_key(uint32_t stack);
+  // Calls `visit(location, wrappers)` from the leaf up, with the number of the location's lines that are
+  // stepped over, or kAllWrappers.
+  template <class Visit>
+  void for_each_location(uint32_t stack, const Visit& visit);
   std::string_view module_of(const Location& location) const;
   wire::Frame frame(const Location& location, const Line& line) const;
 
@@ -61,6 +68,12 @@ class SiteFinder {
   std::vector<LocationFacts> locations_;
   bool has_scripts_;
   std::vector<uint64_t> stack_keys_;
+  // Two for each location: where its lines are in the table as they are, and as wrappers.
+  struct TableEntry {
+    uint32_t first = 0;
+    uint32_t lines = 0;
+  };
+  std::vector<TableEntry> table_entries_;
 };
 
 }  // namespace allocprof::proto

@@ -104,8 +104,9 @@ void keep_first(std::vector<Ranked>& rows, const wire::Query& query) {
                       row.group->key);
   };
   const size_t count = query.limit() == 0 ? rows.size() : std::min<size_t>(query.limit(), rows.size());
-  std::ranges::partial_sort(rows, rows.begin() + static_cast<ptrdiff_t>(count), {}, rank);
+  std::ranges::nth_element(rows, rows.begin() + static_cast<ptrdiff_t>(count), {}, rank);
   rows.resize(count);
+  std::ranges::sort(rows, {}, rank);
 }
 
 void add_shared_bytes(const Scope& scope, wire::View& view) {
@@ -224,8 +225,13 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   keep_first(rows, query);
   for (const Ranked& ranked : rows) {
     wire::Row& row = *view.add_rows() = figures_of(ranked);
-    name_row(*ranked.group, query.by(), *scope, sites, row);
     if (inquiry) inquiry->describe(ranked.group->sample, row);
+    if (query.by() == wire::BY_STACK && query.share_frames() && ranked.group->sample->stack != 0) {
+      sites.append_frame_numbers(ranked.group->sample->stack, *row.mutable_frame_numbers(),
+                                 *view.mutable_frames());
+      continue;
+    }
+    name_row(*ranked.group, query.by(), *scope, sites, row);
     if (query.by() == wire::BY_STACK) sites.append_frames(ranked.group->sample->stack, *row.mutable_stack());
   }
   if (query.by() == wire::BY_PROCESS && !query.has_within()) add_shared_bytes(*scope, view);

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "proto/profile_file.h"
+#include "proto/viewer.h"
 #include "tests/unit/proto/example_profile.h"
 
 namespace allocprof::test {
@@ -29,6 +30,41 @@ TEST(Diff, MovedLinesNewAddressesAndOtherFoldersAreNoChange) {
   EXPECT_EQ(sample.allocated.bytes, 200);
   EXPECT_EQ(sample.live.bytes, -200);
   EXPECT_EQ(sample.live.variance, 2500);
+}
+
+wire::View stacks_of(const proto::Profile& profile, bool share_frames) {
+  wire::ViewRequest request;
+  request.add_queries()->set_by(wire::BY_STACK);
+  request.mutable_queries(0)->set_share_frames(share_frames);
+  return proto::Viewer().view(profile, request)->views(0);
+}
+
+TEST(Diff, StacksMatchWhetherOrNotTheirViewsShareFrames) {
+  ProfileBuilder before, after;
+  before.sample(0, {"xmalloc", "load", "main"}, blocks(1, 100), blocks(1, 100));
+  before.sample(0, {"load", "xmalloc", "main"}, blocks(1, 8), blocks(1, 8));
+  after.sample(0, {"load", "xmalloc", "main"}, blocks(2, 8), blocks(2, 8));
+  after.sample(0, {"xmalloc", "load", "main"}, blocks(4, 100), blocks(4, 100));
+  after.sample(0, {}, blocks(1, 50), blocks(1, 50));
+  const auto change = [&](bool first_shares, bool second_shares) {
+    return proto::diff(stacks_of(before.profile, first_shares), stacks_of(after.profile, second_shares),
+                       wire::LIVE, 2)
+        .value();
+  };
+  const wire::View shared = change(true, true);
+  EXPECT_EQ(shared.row_count(), 3);
+  ASSERT_EQ(shared.rows_size(), 2);
+  EXPECT_EQ(shared.rows(0).live().bytes(), 300);
+  EXPECT_EQ(shared.rows(0).site().function(), "load");
+  ASSERT_EQ(shared.rows(0).stack_size(), 3);
+  EXPECT_TRUE(shared.rows(0).stack(0).wrapper());
+  EXPECT_EQ(shared.rows(1).site().function(), "[no stack]");
+  EXPECT_EQ(shared.SerializeAsString(), change(false, false).SerializeAsString());
+  EXPECT_EQ(shared.SerializeAsString(), change(false, true).SerializeAsString());
+
+  wire::View damaged = stacks_of(after.profile, true);
+  damaged.mutable_frames()->RemoveLast();
+  EXPECT_FALSE(proto::diff(damaged, damaged, wire::LIVE, 0));
 }
 
 TEST(Timeline, SurvivesAFileOfEverythingButNotOfAPart) {

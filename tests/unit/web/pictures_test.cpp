@@ -20,7 +20,7 @@ class Pictures : public testing::Test {
   }
 
   std::string exported(const Args& arguments, const std::string& name) {
-    output_of(Args{cli_path(), "export", "-o", folder_ / name} + arguments);
+    output_of(Args{cli_path(), command_, "-o", folder_ / name} + arguments);
     return contents(folder_ / name);
   }
 
@@ -38,6 +38,7 @@ class Pictures : public testing::Test {
   }
 
   TempDir folder_;
+  std::string command_ = "export";
 };
 
 // 10,000 bytes are live: 1,000 that both processes hold, 6,000 in the worker, 3,000 in the server.
@@ -95,7 +96,10 @@ TEST_F(Pictures, ColoursShowChangesBeyondTheErrorMatchedByName) {
   keep(before, "gone", 400), keep(before, "shrank", 400), keep(before, "grew", 100),
       keep(before, "noisy", 100, 900);
   keep(after, "noisy", 150, 1600), keep(after, "grew", 650), keep(after, "shrank", 200);
-  const Json seen = browse({saved(after.profile), "--base", saved(before.profile, "before.pb.gz")}, R"(
+  const Args sides{saved(before.profile, "before.pb.gz"), saved(after.profile)};
+  const std::string with_base = exported({sides[1], "--base", sides[0]}, "export.html");
+  command_ = "diff";
+  const Json seen = browse(sides, R"(
     const tint = (name) => { const { r, b } = d3.rgb(colour(name)); return r > b ? "red" : r < b ? "blue" : "grey"; };
     seen.tints = ["grew", "shrank", "noisy"].map(tint); seen.texts = ["grew", "noisy"].map(hover);
     press("base"); seen.before = picture(); seen.gone = tint("gone");)");
@@ -106,6 +110,34 @@ TEST_F(Pictures, ColoursShowChangesBeyondTheErrorMatchedByName) {
   EXPECT_EQ(seen["before"],
             (Json{"all 0 100%", "gone 2 40%", "grew 2 10%", "main 1 100%", "noisy 2 10%", "shrank 2 40%"}));
   EXPECT_EQ(seen["gone"], "blue");
+  EXPECT_TRUE(contents(folder_ / "page.html") == with_base);
+  EXPECT_EQ(run(Args{cli_path(), "diff", "-o", folder_ / "change.pb.gz"} + sides).status, 2);
+}
+
+TEST_F(Pictures, TheTimelineOfAFileIsDrawnToScaleAndReadByPointing) {
+  proto::Profile profile = round_profile();
+  profile.timeline = {
+      {1000 * kSecond, 0, 2 << 20}, {1005 * kSecond, 3 << 20, 4 << 20}, {1010 * kSecond, 1 << 20, 4 << 20}};
+  const Json seen = browse({saved(profile)}, R"(
+    const svg = document.getElementById("timeline"), box = svg.getBoundingClientRect();
+    const levels = [...svg.querySelectorAll("line")].map((line) => line.y1.baseVal.value);
+    const [left, right] = ["x1", "x2"].map((end) => svg.querySelector("line")[end].baseVal.value);
+    const percent = (value, from, to) => Math.round((100 * (value - from)) / (to - from));
+    for (const name of ["live", "rss"]) {
+      const line = svg.querySelector("." + name);
+      seen[name] = [...line.points].map(({ x, y }) => `${percent(x, left, right)},${percent(y, levels[0], levels.at(-1))}`);
+      seen[name + "_stroke"] = getComputedStyle(line).stroke;
+    }
+    seen.shown = box.width > 300 && box.height > 100;
+    seen.labels = [...svg.querySelectorAll("text")].map((label) => label.textContent);
+    svg.dispatchEvent(new MouseEvent("mousemove", { clientX: box.left + (left + right) / 2, clientY: box.top + 50 }));
+    seen.moment = text("moment");)");
+  EXPECT_EQ(seen["shown"], true);
+  EXPECT_EQ(seen["live"], (Json{"0,0", "50,75", "100,25"}));
+  EXPECT_EQ(seen["rss"], (Json{"0,50", "50,100", "100,100"}));
+  EXPECT_NE(seen["live_stroke"], seen["rss_stroke"]);
+  EXPECT_THAT(seen["labels"].get<Args>(), testing::IsSupersetOf({"0 B", "4.00 MiB", "10s"}));
+  EXPECT_EQ(seen["moment"], "at 5s: 3.00 MiB live, 4.00 MiB resident");
 }
 
 TEST_F(Pictures, NamesStayTextAndNarrowFramesAppearOnZooming) {
