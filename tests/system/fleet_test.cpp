@@ -80,6 +80,12 @@ TEST_F(HostFleet, StuckClientsCostNoEventAndDoNotDelayTheEnd) {
   }
   EXPECT_EQ(site.profile("/debug/pprof/allocs").at("site_churn"), (Totals{50'000, 3'200'000, 0, 0}));
   EXPECT_EQ(daemon.json({"status"}).at("lost_events"), 0);
+
+  // The control: had the clients held up the ring's reader, the same work would have lost events.
+  daemon.process().signal(SIGSTOP);
+  for (int i = 0; i < 50; ++i) target.ask("churn 1000 64");
+  daemon.process().signal(SIGCONT);
+  EXPECT_GT(daemon.json({"status"}).at("lost_events"), 0);
   EXPECT_EQ(daemon.stop(SIGTERM), 0);
 }
 
