@@ -102,10 +102,12 @@ class Pace {
  private:
   static constexpr uint64_t kBurstCycles = kBurstSamples * kPeriodCycles;
   static constexpr uint64_t kWindowSamples = 16;
-  static constexpr uint64_t kFirstInterval = 16 << 10;
+  static constexpr uint64_t kFirstInterval = 4 << 10;
   static constexpr uint64_t kLeastInterval = 64;
   static constexpr uint64_t kMostInterval = uint64_t{1} << 30;
   static constexpr uint64_t kMostGrowth = 16;
+  // No sample stands for more than this part of the bytes so far, or a short program would get too few.
+  static constexpr uint64_t kLeastParts = 256;
   static constexpr int64_t kCrowdedBlocks = 64 << 10;
   static constexpr int64_t kBlocksPerDoubling = 12 << 10;
 
@@ -116,11 +118,13 @@ class Pace {
       return;
     }
     window_samples_ += sampled ? 1 : 0;
+    sampled_bytes_ += sampled ? interval_ : 0;
     const uint64_t elapsed = now - window_start_;
     if (window_samples_ < kWindowSamples && elapsed < kWindowSamples * kPeriodCycles) return;
     const uint64_t earned = std::max<uint64_t>(window_samples_, 1) * kPeriodCycles;
     const uint64_t wanted = interval_ * earned / std::max(elapsed, earned / kMostGrowth);
-    start_window(now, wanted < kLeastInterval ? 0 : std::min(wanted, kMostInterval));
+    const uint64_t most = std::min(kFirstInterval + sampled_bytes_ / kLeastParts, kMostInterval);
+    start_window(now, wanted < kLeastInterval ? 0 : std::min(wanted, most));
   }
 
   void start_window(uint64_t now, uint64_t interval) {
@@ -134,6 +138,7 @@ class Pace {
   uint64_t paid_until_;  // The time at which the samples so far would be on pace.
   uint64_t window_start_;
   uint64_t window_samples_;
+  uint64_t sampled_bytes_;  // About what the samples since the burst stand for.
 };
 
 }  // namespace allocprof::gate

@@ -65,13 +65,18 @@ class PacedProgram {
       }
       const bool taken = countdown_.takes(80);
       pace_.observe(now_, taken);
+      if (taken && countdown_.interval != 0)
+        variance_ += std::pow(static_cast<double>(countdown_.interval), 2);
       if (taken || pace_.interval(0) != countdown_.interval) countdown_.draw(pace_.interval(0));
       samples += taken ? 1 : 0;
     }
     return samples;
   }
 
+  double error_bar() const { return 1.96 * std::sqrt(variance_); }
+
  private:
+  double variance_ = 0;
   uint64_t now_ = 1000;
   Countdown countdown_{.random = 7};
   Pace pace_{};
@@ -84,11 +89,19 @@ TEST(GatePace, TakesEveryCallOfASmallOrQuietProgram) {
 
 TEST(GatePace, HoldsABusyProgramToItsRateAndRecovers) {
   PacedProgram program;
-  program.samples_in(100000, 400);
+  program.samples_in(10'000'000, 400);
   const double periods = 1e7 * 400 / Pace::kPeriodCycles;
   EXPECT_NEAR(static_cast<double>(program.samples_in(10'000'000, 400)), periods, periods / 5);
   program.samples_in(5000, 10 * Pace::kPeriodCycles);
   EXPECT_EQ(program.samples_in(1000, 10 * Pace::kPeriodCycles), 1000U);
+}
+
+TEST(GatePace, KnowsTheTotalOfAShortBusyProgramToATenth) {
+  for (const uint64_t calls : {50'000, 500'000, 5'000'000}) {
+    PacedProgram program;
+    EXPECT_LT(program.samples_in(calls, 50), Pace::kBurstSamples * 3 / 2);
+    EXPECT_LT(program.error_bar(), 0.1 * 80 * static_cast<double>(calls));
+  }
 }
 
 TEST(GatePace, ThinsOutAsTheTableFills) {
