@@ -20,6 +20,10 @@ struct ap_detail {
   __u64 kept_bytes;  // Of a block that was resized in place: its size before.
 };
 
+// No address has bits from here up. A runtime may use eight of them to name a block that has no lasting
+// address.
+enum { AP_TAG_SHIFT = 48 };
+
 enum { AP_FATE_WORDS = 256, AP_MOVED = 1 };
 
 // A word is the address of a block that died or, with AP_MOVED, of one that moved to the next word's.

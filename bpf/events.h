@@ -17,6 +17,7 @@ enum ap_event_kind {
   AP_GATE_NOTICE,     // ap_gate_notice
   AP_LEADER_EXIT,     // ap_header: the main thread has gone and others run on
   AP_STRANGER,        // ap_header: an untracked process has exec'd, been renamed or changed cgroup
+  AP_HEAP_RELEASED,   // ap_report: blocks were freed without being named
 };
 
 struct ap_header {
@@ -61,7 +62,7 @@ struct ap_block {
   __u64 weighted_size;  // If not 0, the bytes that it stands for, as a program that samples itself says.
   __u64 old_address;    // The block that a resize released, or 0.
   __u64 started;        // When that resize began.
-  __u64 alignment;      // As requested, or 0.
+  __u64 alignment;      // As requested, or 0; but see size_hints.h.
   __u64 word_before;    // Where some allocators keep the block's real size.
 };
 
@@ -169,7 +170,7 @@ struct ap_pace {
   __u64 burst_used;
 };
 
-enum { AP_INTERPRETER_PLACES = 4 };
+enum { AP_INTERPRETER_PLACES = 6 };
 
 // Where to find the frames of a script; see script_events.h. Children inherit it, and an exec clears it.
 struct ap_interpreter {
@@ -191,9 +192,10 @@ struct ap_process {
 };
 
 enum ap_role {
-  AP_ROLE_RETURN = 32,  // A `ret` of a function that has AP_RETURNS_PROBED.
-  AP_ROLE_HAND_OVER,    // Its tail call into another file.
-  AP_ROLE_BACK_POOL,    // Gets memory for a pool, and hands none out.
+  AP_ROLE_RETURN = 32,   // A `ret` of a function that has AP_RETURNS_PROBED.
+  AP_ROLE_HAND_OVER,     // Its tail call into another file.
+  AP_ROLE_BACK_POOL,     // Gets memory for a pool, and hands none out.
+  AP_ROLE_RELEASE_HEAP,  // Frees blocks without naming them.
   AP_ROLE_ALLOCATE = 1,
   AP_ROLE_RESIZE,
   AP_ROLE_FREE,
@@ -205,10 +207,11 @@ enum ap_probe_flags {
   AP_CALLS_OTHERS = 1,  // May reach another probed function, so its return is awaited even if unsampled.
   AP_WHOLE_PAGES = 2,
   AP_SINGLE_STEPPED = 4,
-  AP_RETURNS_PROBED = 8,  // It may throw, so its `ret` instructions are probed instead.
-  AP_POOL = 16,           // What it allocates from other allocators is its backing, and is not counted.
-  AP_LOG_ALIGNMENT = 32,  // The alignment is a logarithm, in the low six bits of its argument.
-  AP_RETURNS_SIZE = 64,   // Resizes in place, and returns the size that the block has now.
+  AP_RETURNS_PROBED = 8,    // It may throw, so its `ret` instructions are probed instead.
+  AP_POOL = 16,             // What it allocates from other allocators is its backing, and is not counted.
+  AP_LOG_ALIGNMENT = 32,    // The alignment is a logarithm, in the low six bits of its argument.
+  AP_RETURNS_SIZE = 64,     // Resizes in place, and returns the size that the block has now.
+  AP_RETURNS_STRING = 128,  // Whose length gives the size.
 };
 
 enum ap_operand_kind { AP_OPERAND_CONSTANT, AP_OPERAND_REGISTER, AP_OPERAND_MEMORY };

@@ -74,6 +74,9 @@ static __always_inline bool on_hit(struct hit* hit) {
     if (hit->regs->dx != ARENA_BYTES) return false;
     forget_recent(heap);
     free_arena(hit->generation, hit->regs->si, ARENA_BYTES);
+  } else if (role == AP_PYTHON_FREE_CODE) {
+    __u64* freed = times_freed(hit->regs->di);
+    if (freed) __sync_fetch_and_add(freed, 1);
   } else if (role == AP_PYTHON_START_COLLECTION) {
     start_pause(heap);
   } else {

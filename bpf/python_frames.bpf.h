@@ -1,5 +1,5 @@
 // Walks the frames of CPython 3.11. A code object can be freed at any time and its address used again, so its
-// key covers what it holds as well.
+// key also covers how often that has happened or, while the probe that counts this is off, what it holds.
 #pragma once
 
 #include "bpf/script.bpf.h"
@@ -24,6 +24,20 @@ enum {
 // Words of a frame, and of a code object.
 enum { PY_FRAME_CODE = 4, PY_FRAME_PREVIOUS = 6, PY_FRAME_INSTRUCTION = 7, PY_FRAME_FLAGS = 8 };
 enum { CODE_TYPE = 1, CODE_SIZE = 2, CODE_FIRST_LINE = 9, CODE_FILE = 14, CODE_NAME = 16, CODE_LINES = 17 };
+
+// Code objects freed, by a hash of their address. One that shares a count is only told of again.
+enum { FREED_CODE_BITS = 14 };
+struct {
+  __uint(type, BPF_MAP_TYPE_ARRAY);
+  __uint(max_entries, 1 << FREED_CODE_BITS);
+  __type(key, __u32);
+  __type(value, __u64);
+} freed_code SEC(".maps");
+
+static __always_inline __u64* times_freed(__u64 code) {
+  const __u32 index = code * 0x9e3779b97f4a7c15 >> (64 - FREED_CODE_BITS);
+  return bpf_map_lookup_elem(&freed_code, &index);
+}
 
 // Hashes a string or a bytes object, whose data starts at `offset`. One read serves for most.
 static __always_inline __u64 hash_python_object(struct script_walk* walk, __u64 object, const __u64 offset) {
@@ -90,6 +104,7 @@ static long next_line_table_piece(__u32 index, struct table_copy* copy) {
 __noinline int tell_python_code(__u64 key) {
   struct script_walk* walk = current_walk();
   if (!walk) return 0;
+  walk->window_end = 0;
   walk->message.text.line = walk->words[CODE_FIRST_LINE];
   copy_python_string(walk->words[CODE_NAME], false);
   copy_python_string(walk->words[CODE_FILE], true);
@@ -99,20 +114,50 @@ __noinline int tell_python_code(__u64 key) {
   return copy.sent >= 0 && note_told(key);
 }
 
-static __always_inline bool take_python_frame(struct script_walk* walk) {
-  const __u64 *frame = walk->frame, *code = walk->words;
-  if (!read_user(walk->frame, sizeof walk->frame, walk->next) ||
-      !read_user(walk->words, (CODE_LINES + 1) * 8, frame[PY_FRAME_CODE]) ||
-      code[CODE_TYPE] != place_of(walk, AP_PYTHON_CODE_TYPE)) {
-    return false;
+// For the code that the walk has just read. Hashing its texts doubles the reads that a frame takes.
+static __always_inline __u64 key_of_code(struct script_walk* walk) {
+  const __u64 address = walk->frame[PY_FRAME_CODE], *code = walk->words;
+  const __u64 key = mix(mix(walk->salt + code[CODE_SIZE], address), code[CODE_FIRST_LINE]);
+  const __u64* freed = times_freed(address);
+  if (freed && !walk->is_paused && walk->interpreter.places[AP_PYTHON_CODE_DESTRUCTOR]) {
+    const __u64 texts = mix(mix(code[CODE_FILE], walk->interpreter.resumptions) + code[CODE_NAME], *freed);
+    return mix(key + code[CODE_LINES], texts);
   }
   if (code[CODE_FILE] != walk->file) {
     walk->file = code[CODE_FILE];
     walk->file_hash = hash_python_object(walk, walk->file, PY_ASCII_DATA);
   }
-  __u64 key = mix(walk->salt + walk->file_hash, frame[PY_FRAME_CODE]);
-  key = mix(key + hash_python_object(walk, code[CODE_NAME], PY_ASCII_DATA), code[CODE_FIRST_LINE]);
-  key = mix(key + hash_python_object(walk, code[CODE_LINES], PY_BYTES_DATA), code[CODE_SIZE]);
+  const __u64 named = mix(key + walk->file_hash, hash_python_object(walk, code[CODE_NAME], PY_ASCII_DATA));
+  return mix(named, hash_python_object(walk, code[CODE_LINES], PY_BYTES_DATA));
+}
+
+// A frame's caller usually lies just below it, so one read serves for many. It stays within the frame's
+// pages.
+static __always_inline bool read_python_frame(struct script_walk* walk) {
+  char* window = walk->message.text.file;
+  const __u64 start = walk->next, end = start + sizeof walk->frame;
+  if (start < walk->window || end > walk->window_end) {
+    __u64 bytes = start % PAGE_BYTES + sizeof walk->frame;
+    barrier_var(bytes);
+    if (bytes > AP_SCRIPT_FILE_BYTES) bytes = AP_SCRIPT_FILE_BYTES;
+    walk->window = end - bytes;
+    walk->window_end = end;
+    if (!read_user(window, bytes, end - bytes)) return false;
+  }
+  __u64 offset = start - walk->window;
+  barrier_var(offset);
+  if (offset > AP_SCRIPT_FILE_BYTES - sizeof walk->frame) return false;
+  for (int i = PY_FRAME_CODE; i <= PY_FRAME_FLAGS; i++) walk->frame[i] = ((const __u64*)(window + offset))[i];
+  return true;
+}
+
+static __always_inline bool take_python_frame(struct script_walk* walk) {
+  const __u64 *frame = walk->frame, *code = walk->words;
+  if (!read_python_frame(walk) || !read_user(walk->words, (CODE_LINES + 1) * 8, frame[PY_FRAME_CODE]) ||
+      code[CODE_TYPE] != place_of(walk, AP_PYTHON_CODE_TYPE)) {
+    return false;
+  }
+  const __u64 key = key_of_code(walk);
 
   __u32 loop = 0;
   if (frame[PY_FRAME_FLAGS] >> 32 & 1) {

@@ -1,7 +1,7 @@
 // Probes in Ruby 3.1: objects, their deaths and moves, pauses, and the loading of files.
 #include "bpf/script_collector.bpf.h"
 
-#include "bpf/ruby_frames.bpf.h"
+#include "bpf/ruby_bodies.bpf.h"
 
 enum { SLOT_BYTES = 40, HEAP_PAGE_BYTES = 16384, YOUNG = 0, OLD = 1 };
 enum { WORD_SWEEPS = WORD_PAUSE_START + 1 };
@@ -78,11 +78,38 @@ static __always_inline void on_slot(struct hit* hit) {
   report_script_block(hit, walk, &block);
 }
 
+// To 0 if it has gone.
+__noinline int move_block(__u32 generation, __u64 from, __u64 to) {
+  if (!(untrack_block(generation, YOUNG, from) | untrack_block(generation, OLD, from))) return 0;
+  note_fate(generation, from, to && track_block(generation, YOUNG, to) ? to : 0);
+  return flush_fates(generation);
+}
+
+static __always_inline void on_body(struct hit* hit) {
+  enum { HEADER_BYTES = 16 };
+  const __u64 owner = hit->regs->di, bytes = hit->regs->si;
+  struct ap_block block = {.size = bytes - HEADER_BYTES};
+  block.address = name_of_body(owner, block.size / 8);
+  if (!block.size) return;
+  // An earlier body of the same size would pass for the new one.
+  move_block(hit->generation, block.address, 0);
+  if (!scratch_heap_accepts(hit->bias + hit->probe->own[0], owner, bytes) ||
+      !sample(hit->caller.process, &block))
+    return;
+  struct script_walk* walk = begin_walk(&hit->caller, hit->regs->sp);
+  if (!walk) return count_loss(&hit->caller, AP_LOST_THREAD_TABLE);
+  if (!track_block(hit->generation, YOUNG, block.address)) return;
+  if (is_the_interpreter(hit, AP_RUBY)) describe_object(AP_RUBY_MALLOC, 0, 0);
+  walk->record.head.type = read_user_word(owner) & AP_RUBY_TYPE_MASK;
+  report_script_block(hit, walk, &block);
+}
+
 // Marks are final when a sweep begins. The sweep's words keep those of the last 64 slots that were asked for.
 __noinline __u64 judge_block(struct sweep* sweep, __u64 address) {
   enum { PAGE_MARKS = 0x78, PAGE_UNCOLLECTIBLE = 0xb0, GROUP = 0, MARKS, UNCOLLECTIBLE };
   if (!sweep) return address;
-  const __u64 start = address & ~(HEAP_PAGE_BYTES - 1ULL), slot = (address - start) / SLOT_BYTES;
+  const __u64 start = without_tag(address) & ~(HEAP_PAGE_BYTES - 1ULL);
+  const __u64 slot = address % HEAP_PAGE_BYTES / SLOT_BYTES, body_words = address >> AP_TAG_SHIFT;
   if (sweep->words[GROUP] != start + slot / 64) {
     const __u64 words = read_user_word(start) + slot / 64 * 8;
     sweep->words[GROUP] = start + slot / 64;
@@ -90,6 +117,7 @@ __noinline __u64 judge_block(struct sweep* sweep, __u64 address) {
     sweep->words[UNCOLLECTIBLE] = read_user_word(words + PAGE_UNCOLLECTIBLE);
   }
   if (!(sweep->words[MARKS] >> slot % 64 & 1)) return 0;
+  if (body_words && words_of_body(without_tag(address)) != body_words) return 0;
   // Minor collections cannot free it from now on, so they need not look.
   if (sweep->space == YOUNG && sweep->words[UNCOLLECTIBLE] >> slot % 64 & 1 &&
       try_to_track(sweep->generation, OLD, address)) {
@@ -105,10 +133,10 @@ static __always_inline void on_sweep(struct hit* hit, struct ap_heap* heap) {
   sweep_space(hit, YOUNG);
 }
 
-__noinline int move_object(__u32 generation, __u64 from, __u64 to) {
-  if (!(untrack_block(generation, YOUNG, from) | untrack_block(generation, OLD, from))) return 0;
-  note_fate(generation, from, track_block(generation, YOUNG, to) ? to : 0);
-  return flush_fates(generation);
+static __always_inline void move_object(__u32 generation, __u64 from, __u64 to) {
+  move_block(generation, from, to);
+  const __u64 words = words_of_body(from);
+  if (words) move_block(generation, name_of_body(from, words), name_of_body(to, words));
 }
 
 static __always_inline __u64 method_of_frame(__u64 frame) {
@@ -214,6 +242,10 @@ static __always_inline bool on_hit(struct hit* hit) {
   const __u32 role = hit->probe->role;
   if (role == AP_RUBY_TAKE_SLOT || role == AP_RUBY_FILLED_SLOT) {
     on_slot(hit);
+    return false;
+  }
+  if (role == AP_RUBY_TAKE_BODY) {
+    on_body(hit);
     return false;
   }
   struct ap_heap* heap = heap_of(hit);

@@ -132,6 +132,7 @@ __noinline int tell_ruby_line(__u64 key) {
   text->ruby.line_before = (__u32)ruby_line(lines, count, ranks, index ? index - 1 : 0);
   if (text->ruby.making != AP_RUBY_CALLER) {
     text->line = ruby_line(lines, count, ranks, index);
+    text->ruby.loop_call = walk->loop_call;
     read_user(text->ruby.code, sizeof text->ruby.code, pc + 8 - sizeof text->ruby.code);
   }
   copy_ruby_string(body[BODY_LABEL], false);
@@ -198,7 +199,7 @@ static __always_inline bool take_ruby_frame(struct script_walk* walk) {
   if (!(magic & 1) || magic == 1) return false;
   if (magic == FRAME_DUMMY) return true;
   if (pc) {
-    const __u64 key = mix(walk->salt, pc << 8 | walk->making);
+    const __u64 key = mix(walk->salt + walk->loop_call, pc << 8 | walk->making);
     return (was_told(key) || tell_ruby_line(key)) && push_frame(walk, key, 0, flags & FRAME_ENDS_LOOP);
   }
   const int load = find_ruby_load(address, method);
@@ -222,6 +223,7 @@ __noinline int step_ruby_walk(void) {
   if (!take_ruby_frame(walk)) return 1;
   walk->next += RUBY_FRAME_BYTES;
   walk->making = AP_RUBY_CALLER;
+  walk->loop_call = 0;
   return 0;
 }
 
@@ -250,13 +252,21 @@ static __always_inline void salt_with_collection(struct script_walk* walk) {
   walk->salt = mix(walk->salt, read_user_word(objspace + RUBY_OBJSPACE_COUNT) << 1 | is_marking);
 }
 
+// The loop's caller has saved its stack pointer for exceptions. While a C method runs this may be anything.
+static __always_inline __u64 find_loop_call(const struct script_walk* walk, __u64 catcher) {
+  enum { SAVED_STACK_POINTER = 32 };
+  const __u64 frame_end = read_user_word(catcher + SAVED_STACK_POINTER);
+  return read_user_word(frame_end - walk->interpreter.places[AP_RUBY_LOOP_FRAME_BYTES] - 8);
+}
+
 static __always_inline int walk_ruby_frames(struct script_walk* walk, __u32 making) {
   salt_with_collection(walk);
-  __u64* context = walk->peek;  // The stack, its size in words, and the innermost frame.
-  if (!read_user(context, 24, ruby_context(walk)) || !context[2]) return 0;
+  __u64* context = walk->peek;  // The stack, its size in words, and the innermost frame and catcher.
+  if (!read_user(context, 32, ruby_context(walk)) || !context[2]) return 0;
   walk->limit = context[0] + context[1] * 8;
   walk->next = context[2];
   walk->making = making;
+  walk->loop_call = find_loop_call(walk, context[3]);
   walk->record.stack.is_cut_short = true;
   bpf_loop(2 * AP_MAX_SCRIPT_FRAMES, next_ruby_frame, NULL, 0);
   return 0;

@@ -12,8 +12,10 @@ struct script_walk {
   __u64 next;   // The frame to read.
   __u64 limit;  // Ruby: where frames end. Python: the state of the loop that runs the next frame.
   __u64 count;
-  __u64 making;
-  __u64 file, file_hash;  // Of the last frame.
+  __u64 making, loop_call;  // Ruby: of the innermost frame.
+  __u64 file, file_hash;    // Of the last frame.
+  __u64 is_paused;
+  __u64 window, window_end;  // Python: the part of its stack that `message.text.file` holds.
   __u64 frame[9];
   __u64 words[20];
   __u64 peek[12];
@@ -86,7 +88,8 @@ static __always_inline struct script_walk* begin_walk(const struct caller* calle
   walk->record.head.type = 0;
   walk->salt = mix(0, (__u64)process->generation << 32 | walk->record.stack.era);
   walk->sp = sp;
-  walk->count = walk->file = 0;
+  walk->is_paused = process->paused;
+  walk->count = walk->file = walk->window_end = 0;
   return walk;
 }
 

@@ -7,8 +7,15 @@
 enum ap_interpreter_kind { AP_RUBY = 1, AP_PYTHON };
 
 // What ap_interpreter::places holds.
-enum ap_ruby_place { AP_RUBY_TLS_INDEX, AP_RUBY_VM, AP_RUBY_SYMBOL_NAMES, AP_RUBY_CLASS_PATH_ID };
-enum ap_python_place { AP_PYTHON_RUNTIME, AP_PYTHON_CODE_TYPE };
+enum ap_ruby_place {
+  AP_RUBY_TLS_INDEX,
+  AP_RUBY_VM,
+  AP_RUBY_SYMBOL_NAMES,
+  AP_RUBY_CLASS_PATH_ID,
+  AP_RUBY_LOOP_FRAME_BYTES,  // No place, but the size of the native frame that runs instructions.
+};
+// The last is 0 if that function is not probed.
+enum ap_python_place { AP_PYTHON_RUNTIME, AP_PYTHON_CODE_TYPE, AP_PYTHON_CODE_DESTRUCTOR };
 
 enum {
   AP_MAX_SCRIPT_FRAMES = 350,
@@ -55,6 +62,7 @@ struct ap_ruby_position {
   __u32 index;  // Of the program counter in the code.
   __u32 making;
   __u64 line_before;
+  __u64 loop_call;  // Where the call that the interpreter's loop is making returns to.
   __u64 code[AP_RUBY_LONGEST_INSTRUCTION + 1];  // Ends with the word at the program counter.
 };
 

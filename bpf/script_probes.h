@@ -18,6 +18,7 @@ enum ap_ruby_role {
   AP_RUBY_KERNEL_LOAD,
   AP_RUBY_FOUND_SCRIPT,
   AP_RUBY_FOUND_EXTENSION,
+  AP_RUBY_TAKE_BODY,  // Its parameter is the address of the scratch heap.
 };
 
 // The parameters of the two slot roles. Registers are given by their number in the instruction set.
@@ -37,6 +38,7 @@ enum ap_python_role {
   AP_PYTHON_FREE_ARENA,
   AP_PYTHON_START_COLLECTION,
   AP_PYTHON_END_COLLECTION,
+  AP_PYTHON_FREE_CODE,
 };
 
 enum { AP_PYTHON_POOL_BYTES = 16384 };

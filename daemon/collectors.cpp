@@ -38,6 +38,8 @@ Collectors::ImageRuntimes& Collectors::runtimes_of(const Target& target) {
       continue;
     for (const runtimes::Collector& collector : *collectors) {
       Runtime runtime{mapping.module->id, catalog_.allocator_number(collector.name)};
+      if (!collector.tagged_name.empty())
+        tagged_allocators_[runtime.allocator] = catalog_.allocator_number(collector.tagged_name);
       for (const auto& [start, end] : collector.carvers)
         runtime.carvers.push_back({start + *bias, end + *bias});
       if (collector.make_decoder) runtime.decoder = collector.make_decoder({mapping.module, *bias});
@@ -72,7 +74,7 @@ void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<co
   if ((header.flags & AP_STACK_FOLLOWS) != 0) return;
   const ap_block& block = detail.block;
   heap::Allocation allocation{
-      .site = {.allocator = header.allocator},
+      .site = {.allocator = allocator_of(header.allocator, block.address)},
       .address = block.address,
       .size = block.size,
       .chance = static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN,
@@ -154,9 +156,9 @@ void Collectors::on_fates(const Target& target, uint8_t allocator, std::span<con
   for (size_t at = 0; at < words.size(); at++) {
     const uint64_t address = words[at] & ~uint64_t{AP_MOVED};
     if (address == words[at]) {
-      ledger_.free(target.heap, allocator, address);
+      ledger_.free(target.heap, allocator_of(allocator, address), address);
     } else if (++at < words.size()) {
-      ledger_.move(target.heap, allocator, address, words[at]);
+      ledger_.move(target.heap, allocator_of(allocator, address), address, words[at]);
     }
   }
 }

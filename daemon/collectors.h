@@ -24,6 +24,7 @@ class Collectors {
   void on_fork(Target& parent, const Target& child);
   void forget_ended_images(Targets& targets);
 
+  uint32_t intern_type(const std::string& name);
   const std::vector<std::string>& type_names() const { return type_names_; }  // By heap::Site::type.
 
  private:
@@ -45,12 +46,15 @@ class Collectors {
   void on_message(Target& target, const ap_detail& detail, std::span<const std::byte> bytes);
   void on_fates(const Target& target, uint8_t allocator, std::span<const uint64_t> words);
   void on_pause(Target& target, const ap_pause_time& pause);
-  uint32_t intern_type(const std::string& name);
+  uint8_t allocator_of(uint8_t runtime, uint64_t address) const {
+    return address >> AP_TAG_SHIFT != 0 ? tagged_allocators_[runtime] : runtime;
+  }
 
   Catalog& catalog_;
   stacks::Stacks& stacks_;
   heap::Ledger& ledger_;
   absl::flat_hash_map<uint32_t, ImageRuntimes> images_;
+  std::array<uint8_t, 256> tagged_allocators_{};
   std::vector<std::string> type_names_{""};
   absl::flat_hash_map<std::string, uint32_t> type_numbers_;
   std::vector<stacks::FrameId> frames_;  // Kept for its buffer.

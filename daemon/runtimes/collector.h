@@ -90,6 +90,7 @@ struct Collector {
   std::function<std::unique_ptr<Decoder>(const DecoderContext&)> make_decoder;
   // An ap_interpreter_kind, if its frames are to be added to every stack. Its places start `parameters`.
   uint8_t interpreter = 0;
+  std::string tagged_name;  // The label of its blocks whose addresses have a tag: see AP_TAG_SHIFT.
 };
 
 // Takes a skeleton's NAME_bpf__elf_bytes.

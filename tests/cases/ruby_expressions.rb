@@ -60,6 +60,21 @@ while i < 1000
     {a: 1}, # here: alloc_objects=1000
     "b#{text}" # here: alloc_objects=1000..1010
   ]
+  x = [ # here: alloc_objects=1000
+    {a: i}, # here: alloc_objects=1000
+    {b: 1}, # here: alloc_objects=1000
+    {}, # here: alloc_objects=1000
+    [*pair], # here: alloc_objects=1000
+    [1, 2], # here: alloc_objects=1000
+    [*pair, *pair], # here: alloc_objects=2000..2010
+    [3, 4] # here: alloc_objects=1000
+  ]
+  x = huge + # here: alloc_objects=1000..1010
+    huge / 2.0 # here: alloc_objects=1000..1010
+  x = text + # here: alloc_objects=1000
+    "a#{text}" # here: alloc_objects=1000..1010
+  x = pair + # here: alloc_objects=1000
+    [*pair] # here: alloc_objects=1000
   x = text # here: alloc_objects=0
     .upcase # here: alloc_objects=1000..1010
     .reverse # here: alloc_objects=1000..1010

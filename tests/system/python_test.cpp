@@ -158,17 +158,39 @@ print("empty"); os.read(0, 1)
   EXPECT_EQ(daemon.status_of(python.id()).at("collections").at(0).at("count"), 3);
 }
 
-TEST_F(HostPython, MappingsHaveTheirLines) {
-  Child python(
-      command("import mmap, os\nprint('up'); os.read(0, 1)\nkept = mmap.mmap(-1, 8 << 20)\nprint('done'); "
-              "os.read(0, 1)\n"));
+// Each piece of code takes the place of the last. Over budget, no probe sees the last one go.
+TEST_F(HostPython, MappingsAndFaultsHaveTheirFramesOverBudgetToo) {
+  Child python(command(R"py(import mmap
+def reserve():
+    return mmap.mmap(-1, 8 << 20, mmap.MAP_PRIVATE)
+kept = []
+while True:
+    while input("up\n") == "spin": all(bytes(1000) for _ in range(100_000))
+    kept.append(reserve())
+    kept[-1][::4096] = bytes(2048)
+    for i in range(20): exec(compile("\n" * i + "mmap.mmap(-1, 3 << 20)", "made.py", "exec"))
+)py"));
   python.read_line();
-  const Daemon daemon({"--pid", python.id(), "--record", "mapped"});
-  python.write_line("");
-  python.read_line();
-  const Json first = daemon.json({"top", "--profile", "mapped"}).at("sites").at(0);
-  EXPECT_EQ(first.at("line"), 3) << first.dump();
-  EXPECT_EQ(first.at("live_bytes"), 8 << 20);
+  const Daemon daemon({"--pid", python.id(), "--record", "mapped,resident", "--max-overhead", "0.01"});
+  const auto step = [&](const char* name) {
+    python.write_line(name);
+    python.read_line();
+  };
+  step("map");
+  ASSERT_TRUE(eventually([&] {
+    step("spin");
+    return daemon.status_of(python.id()).at("mode") == "windows";
+  }));
+  step("map");
+
+  const Profile mapped = daemon.profile({"--profile", "mapped"});
+  EXPECT_EQ(on_line(mapped, "main.py", 3).through({"reserve", "<module>", "PyEval_EvalCode"}).totals(),
+            kept(2, 8 << 20));
+  for (int line = 1; line <= 20; line++)
+    EXPECT_EQ(on_line(mapped, "made.py", line).totals(), (Totals{2, 6 << 20, 0, 0})) << line;
+  EXPECT_EQ(daemon.json({"top", "--profile", "mapped"}).at("sites").at(0).at("function"), "reserve");
+  EXPECT_NEAR(real_sum(on_line(daemon.profile({"--profile", "resident"}), "main.py", 8), "inuse_space"),
+              16 << 20, 600'000);
 }
 
 TEST_F(HostPython, TheGateKeepsTheLines) {
@@ -176,15 +198,24 @@ TEST_F(HostPython, TheGateKeepsTheLines) {
   EXPECT_NEAR(real_sum(on_line(profile, "main.py", 2), "alloc_space"), 400e6, 20e6);
 }
 
-TEST_F(HostPython, AnotherVersionGivesNativeFramesAndSaysSo) {
+TEST_F(HostPython, AnotherVersionOrLayoutGivesNativeFramesAndSaysSo) {
   using std::string_literals::operator""s;
-  // Py_Version, which nothing in the interpreter reads.
-  copy_replacing(kPython, folder_ / "python", "\xf0\x02\x0b\x03\0\0\0\0"s, "\xf0\x02\x0c\x03\0\0\0\0"s);
-  std::filesystem::permissions(folder_ / "python", std::filesystem::perms::owner_all);
-  const Profile profile = profile_of({folder_ / "python", "-S", "-c", "bytes(9_000_000)"});
-  EXPECT_THAT(cli_json({"tree", file_}).dump(), ContainsRegex("Python 3.12.2 .*only 3.11"));
-  EXPECT_THAT(profile.through({"<module>"}).samples, IsEmpty());
-  EXPECT_GT(profile.at("PyEval_EvalCode").alloc_space, 9'000'000);
+  const std::tuple<std::string, std::string, std::string> changes[] = {
+      // Py_Version, which nothing in the interpreter reads.
+      {"\xf0\x02\x0b\x03\0\0\0\0"s, "\xf0\x02\x0c\x03\0\0\0\0"s, "Python 3.12.2 .*only 3.11"},
+      // In PyFrame_GetLasti, which this script never calls, the offset of a code object's instructions.
+      {"\x48\x8b\x40\x38\x48\x8d\x91\xb8"s, "\x48\x8b\x40\x38\x48\x8d\x91\xc0"s,
+       "Python 3.11.2 .*PyFrame_GetLasti shows another layout"}};
+  for (const auto& [from, to, message] : changes) {
+    const TempDir folder;
+    copy_replacing(kPython, folder / "python", from, to);
+    std::filesystem::permissions(folder / "python", std::filesystem::perms::owner_all);
+    const Profile profile = profile_of({folder / "python", "-S", "-c", "bytes(9_000_000)"});
+    EXPECT_THAT(cli_json({"tree", file_}).dump(), ContainsRegex(message));
+    EXPECT_THAT(profile.through({"<module>"}).samples, IsEmpty());
+    EXPECT_THAT(profile.labelled("allocator", "python").samples, IsEmpty());
+    EXPECT_GT(profile.at("PyEval_EvalCode").alloc_space, 9'000'000);
+  }
 }
 
 }  // namespace

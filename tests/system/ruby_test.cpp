@@ -202,12 +202,59 @@ end)",
   EXPECT_EQ(first.at("file"), folder_ / "main.rb");
 }
 
-TEST_F(HostRuby, SurvivingSmallBodiesAreNotChargedToABystander) {
+// Each body is made in the scratch heap, and then moves to malloc, outgrows itself, or dies.
+TEST_F(HostRuby, ALineHoldsWhatMemsizeSaysOfItsObjects) {
+  const std::string text = R"(
+require "objspace"; Six = Struct.new(*%i[a b c d e f]); KEPT = Array.new(7) { Array.new(1000) }
+class Wide; def initialize = (@a = @b = @c = @d = @e = 1); end; Wide.new; Wide.new
+1000.times { |i| KEPT[0][i] = [i, i, i, i, i, i] }
+1000.times { |i| KEPT[1][i] = {a: i} }
+1000.times { |i| KEPT[2][i] = Six.new }
+1000.times { |i| KEPT[3][i] = Wide.new }
+1000.times { |i| KEPT[4][i] = []; 100.times { KEPT[4][i] << i } }
+1000.times { |i| KEPT[5][i] = {a: i}; [i, i, i, i] }
+4.times { GC.start; Thread.pass }
+KEPT[5].each { |hash| 20.times { hash[_1] = 1 } }
+GC.compact; GC.start
+KEPT.first(6).each { |all| puts all.sum { ObjectSpace.memsize_of(_1) } })";
+  for (const Args& flags : {Args{"--exact"}, Args{"--exact", "--fast"}}) {
+    const Profile profile = profile_of(text, flags);
+    const auto live = [&](int64_t line) {
+      return real_sum(on_line(profile, "main.rb", line), "inuse_space");
+    };
+    const std::vector<std::string> sizes = lines_of(output_);
+    // The rest is the lines' caches.
+    for (int kind = 0; kind < 5; kind++) EXPECT_NEAR(live(3 + kind), std::stod(sizes.at(kind)), 1500) << kind;
+    EXPECT_NEAR(live(8), 1000 * 40, 3000);
+    EXPECT_NEAR(live(8) + live(10), std::stod(sizes.at(5)), 3000);
+    EXPECT_LT(live(9), 60'000) << "more than the collector's own tables";
+    const Profile bodies = on_line(profile, "main.rb", 8).labelled("allocator", "ruby-bodies");
+    EXPECT_EQ(bodies.labelled("type", "(body of Array)").sum("alloc_space"), 1000 * 4 * 8);
+    EXPECT_LT(profile.sum("inuse_space"), 16 << 20) << "the scratch heap itself must not count";
+  }
+}
+
+// The scratch heap holds 32 MiB, and then refuses.
+TEST_F(HostRuby, ABodyCountsOnceWhenTheScratchHeapIsFull) {
+  const Profile profile = profile_of("GC.disable\n20_000.times { Array.new(250) }");
+  EXPECT_NEAR(real_sum(on_line(profile, "main.rb", 2), "alloc_space"), 20'000 * (40 + 250 * 8), 400'000);
+  EXPECT_GT(on_line(profile, "main.rb", 2).labelled("allocator", "glibc").sum("alloc_space"), 5'000'000);
+}
+
+TEST_F(HostRuby, ABodyIsNotChargedToTheLineBefore) {
   const Profile profile = profile_of(R"(
-KEPT = Array.new(5000) { |i| [i, i, i, i, i, i] }
-GC.start
-Thread.pass)");
-  EXPECT_GE(profile.at("<small bodies that survived a collection>").inuse_space, 5000 * 6 * 8);
+1000.times do |i|
+  [
+    i, i, i,
+    {a: i},
+    {b: 1},
+    {c: i}
+  ]
+end)")
+                              .labelled("allocator", "ruby-bodies");
+  EXPECT_EQ(on_line(profile, "main.rb", 2).sum("alloc_space"), 1000 * 6 * 8);
+  for (const int line : {4, 5, 6})
+    EXPECT_EQ(on_line(profile, "main.rb", line).sum("alloc_objects"), 1000) << line;
 }
 
 TEST_F(HostRuby, AttachingGivesLinesAndPauses) {

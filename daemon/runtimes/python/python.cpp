@@ -69,6 +69,18 @@ Points find_free_arena(const MachineCode& code) {
   return {{function, AP_PYTHON_FREE_ARENA}};
 }
 
+void add_code_destructor(const MachineCode& code, Collector& collector) {
+  constexpr uint64_t kDestructorField = 48;
+  const uint64_t address = code.word_at(code.symbol("PyCode_Type").address + kDestructorField);
+  const binary::AddressRange function = code.function_at(address);
+  if (address == 0 || function.start != address) return;
+  const auto point =
+      entry_point(code.file(), {.address = address, .size = function.end - address}, AP_PYTHON_FREE_CODE, 1);
+  if (!point) return;
+  collector.points.push_back(*point);
+  collector.parameters[AP_PYTHON_CODE_DESTRUCTOR] = address;
+}
+
 // A marker is reached only while its semaphore is raised, but the jump that tests the semaphore always is.
 Points find_pause_bounds(const MachineCode& code) {
   Points points;
@@ -97,6 +109,7 @@ Result<Collector> examine(const MachineCode& code, std::vector<std::string>& gap
   const std::string& path = code.file().path();
   if (collector.points.empty())
     gaps.push_back(fmt::format("The pauses of the Python in {} are not seen.", path));
+  add_code_destructor(code, collector);
 
   const Points pools = find_new_pool(code), arenas = find_free_arena(code);
   if (pools.empty() || arenas.empty()) {

@@ -50,12 +50,17 @@ class Searches {
   absl::flat_hash_map<uint64_t, Search> searches_;
 };
 
-// For objects that have no class, or none with a name.
-std::string type_from_flags(uint64_t word) {
-  constexpr uint64_t kClass = 0x02, kInternal = 0x1a, kIncluded = 0x1c;
+// Empty for one of the interpreter's own.
+std::string_view basic_type(uint64_t type) {
   constexpr std::string_view kTypes[] = {"Object", "Object", "Class",   "Module",  "Float",   "String",
                                          "Regexp", "Array",  "Hash",    "Struct",  "Integer", "File",
                                          "Data",   "Match",  "Complex", "Rational"};
+  return type < std::size(kTypes) ? kTypes[type] : "";
+}
+
+// For objects that have no class, or none with a name.
+std::string type_from_flags(uint64_t word) {
+  constexpr uint64_t kClass = 0x02, kInternal = 0x1a, kIncluded = 0x1c;
   constexpr std::string_view kInternals[] = {
       "env",  "cref",   "svar", "throw_data",     "ifunc",    "memo",      "ment",
       "iseq", "tmpbuf", "ast",  "parser_strterm", "callinfo", "callcache", "constcache"};
@@ -65,7 +70,7 @@ std::string type_from_flags(uint64_t word) {
   if (type == kIncluded) return "(included module)";
   if (type == kInternal && internal < std::size(kInternals))
     return fmt::format("(internal {})", kInternals[internal]);
-  return type < std::size(kTypes) ? fmt::format("(internal {})", kTypes[type]) : "(internal)";
+  return basic_type(type).empty() ? "(internal)" : fmt::format("(internal {})", basic_type(type));
 }
 
 struct Shared {
@@ -83,14 +88,6 @@ class RubyDecoder final : public Decoder {
   void describe(Sighting& sighting) override {
     const script::Stack stack = script::stack_of(sighting, AP_RUBY);
     stacks::Stacks& stacks = sighting.process.stacks;
-    const auto in_evacuator = [&](const stacks::UnwoundFrame& frame) {
-      return is_in(shared_->build.evacuator, frame);
-    };
-    // The line that happens to be running has nothing to do with these.
-    if (std::ranges::any_of(sighting.unwound, in_evacuator)) {
-      sighting.frames = {stacks.intern_named_frame("<small bodies that survived a collection>", "<ruby>", 0)};
-      return;
-    }
     script::merge(
         stack,
         {.name =
@@ -104,7 +101,9 @@ class RubyDecoder final : public Decoder {
     if (!sighting.is_own) return;
     if (sighting.frames.empty())
       sighting.frames = {stacks.intern_named_frame("<outside any method>", "<ruby>", 0)};
-    if (sighting.type_word < AP_RUBY_FIRST_CLASS_KEY) {
+    if (sighting.address >> AP_TAG_SHIFT != 0) {
+      sighting.type = fmt::format("(body of {})", basic_type(sighting.type_word));
+    } else if (sighting.type_word < AP_RUBY_FIRST_CLASS_KEY) {
       sighting.type = type_from_flags(sighting.type_word);
     } else {
       const std::string* name = classes_.find(stack.era, sighting.type_word);

@@ -9,8 +9,7 @@ namespace allocprof::runtimes::ruby {
 // What is known of one libruby. Addresses are as linked.
 struct Build {
   Instructions instructions;
-  binary::AddressRange loop;       // rb_vm_exec
-  binary::AddressRange evacuator;  // Moves small bodies from the transient heap to malloc's.
+  binary::AddressRange loop;  // rb_vm_exec
 };
 
 std::function<std::unique_ptr<Decoder>(const DecoderContext&)> decoder_factory(Build build);

@@ -79,13 +79,14 @@ Maker find_maker(std::span<const Maker> makers, std::string_view name, Maker oth
 
 }  // namespace
 
-void Instructions::add(uint64_t handler, std::string_view name, unsigned words) {
+void Instructions::add(uint64_t handler, std::string_view name, unsigned words, std::vector<uint64_t> calls) {
   const bool is_quiet =
       std::ranges::any_of(kQuietPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
   const Maker leaf = find_maker(kLeaves, name, {});
   const Maker passed = find_maker(kPassed, name, {name, is_quiet ? 0 : kInternal});
-  by_handler_[handler] = {words,        leaf.types,     passed.types,
-                          leaf.mallocs, passed.mallocs, std::ranges::count(kLiterals, name) != 0};
+  by_handler_[handler] = {words,           leaf.types,     passed.types,
+                          leaf.mallocs,    passed.mallocs, std::ranges::count(kLiterals, name) != 0,
+                          std::move(calls)};
 }
 
 const Instructions::Facts* Instructions::find(uint64_t handler) const {
@@ -101,14 +102,19 @@ bool Instructions::next_is_running(const ap_ruby_position& position, uint64_t bi
   if (next == nullptr) return false;
 
   // No operand has the value of a handler's address, so code can be read backwards.
-  Facts previous;
+  const Facts none;
+  const Facts* previous = &none;
   for (unsigned words = 1; words <= std::min(kLast, position.index); words++) {
     const Facts* found = find(position.code[kLast - words] - bias);
-    if (found != nullptr && found->words == words) previous = *found;
+    if (found != nullptr && found->words == words) previous = found;
   }
-  if (position.making == AP_RUBY_MALLOC) return next->mallocs_as_leaf && !previous.mallocs_once_passed;
+  const auto is_calling = [&](const Facts* one) {
+    return std::ranges::count(one->calls, position.loop_call - bias) != 0;
+  };
+  if (is_calling(next) != is_calling(previous)) return is_calling(next);
+  if (position.making == AP_RUBY_MALLOC) return next->mallocs_as_leaf && !previous->mallocs_once_passed;
   const uint32_t type = 1U << (position.making & AP_RUBY_TYPE_MASK);
-  return !next->is_literal && (next->makes_as_leaf & type) != 0 && (previous.makes_once_passed & type) == 0;
+  return !next->is_literal && (next->makes_as_leaf & type) != 0 && (previous->makes_once_passed & type) == 0;
 }
 
 }  // namespace allocprof::runtimes::ruby

@@ -1,10 +1,12 @@
 // Which of two neighbouring instructions is allocating. Most run after the program counter has passed them,
-// but leaves run before, so the counter alone gives a line that is often wrong by one.
+// but leaves run before, so the counter alone gives a line that is often wrong by one. The call that the
+// interpreter's loop is making tells them apart; where both could have made it, what is being allocated does.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
 
 #include <string>
+#include <vector>
 
 #include "bpf/script_events.h"
 
@@ -12,8 +14,9 @@ namespace allocprof::runtimes::ruby {
 
 class Instructions {
  public:
-  // Code holds the address of an instruction's handler. The name is without a "trace_".
-  void add(uint64_t handler, std::string_view name, unsigned words);
+  // Code holds the address of an instruction's handler. The name is without a "trace_". `calls` are the
+  // return addresses of those that the handler can make.
+  void add(uint64_t handler, std::string_view name, unsigned words, std::vector<uint64_t> calls);
 
   // True for the one at the program counter, false for the one before it.
   bool next_is_running(const ap_ruby_position& position, uint64_t bias) const;
@@ -26,6 +29,7 @@ class Instructions {
     bool mallocs_as_leaf = false;
     bool mallocs_once_passed = false;
     bool is_literal = false;
+    std::vector<uint64_t> calls;
   };
   const Facts* find(uint64_t handler) const;
 

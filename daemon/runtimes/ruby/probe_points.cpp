@@ -4,6 +4,7 @@
 #include <set>
 
 #include "bpf/script_probes.h"
+#include "daemon/runtimes/size_rule.h"
 
 namespace allocprof::runtimes::ruby {
 namespace {
@@ -195,6 +196,46 @@ Result<Points> find_collector_points(const MachineCode& code) {
                      {{find_sweep(code), AP_RUBY_SWEEP, "gc_sweep"},
                       {moves.empty() ? 0 : code.function_at(moves[0]).start, AP_RUBY_MOVE, "gc_move"}},
                      std::move(points));
+}
+
+// The jump follows the test of the owner's age, when the size has been rounded and has passed its own test.
+Result<Points> find_body_points(const MachineCode& code) {
+  constexpr int kOwner = 7, kSize = 6;
+  constexpr uint64_t kIsAged = 0x60, kHeaderAndRounding = 0x17, kBlockBytes = 0x7ff0;
+  for (const Step& call : code.steps("rb_ec_ary_new_from_values")) {
+    if (call.name != "call" || call.target() == 0) continue;
+    const std::vector<Step> steps = code.steps(code.function_at(call.target()));
+    const auto age = std::ranges::find_if(steps, [](const Step& step) {
+      return step.name == "test" && step.first.is_field(0, 1) && step.first.base == kOwner &&
+             step.second.is_immediate(kIsAged);
+    });
+    const auto rounds = [](const Step& step) {
+      return step.name == "add" && step.first.base == kSize && step.second.is_immediate(kHeaderAndRounding);
+    };
+    const auto sizes_block = [](const Step& step) { return step.second.is_immediate(kBlockBytes); };
+    if (steps.end() - age < 3 || !age[1].is_conditional_jump() || !age[2].second.is_relative ||
+        std::none_of(steps.begin(), age, rounds) || std::none_of(age, steps.end(), sizes_block)) {
+      continue;
+    }
+    return Points{{age[1].address, AP_RUBY_TAKE_BODY, false, true, {age[2].second.value}}};
+  }
+  return fail("its heap of small bodies was not found");
+}
+
+std::vector<binary::AddressRange> find_body_carvers(const MachineCode& code) {
+  constexpr uint64_t kScratchHeapBytes = uint64_t{32} << 20;
+  std::vector<binary::AddressRange> carvers{
+      code.function_using("transient_heap_block_evacuate: wrong header %p %s\n"),
+      code.function_at(code.symbol("rb_ary_detransient").address)};
+  // Its failure is reported from a cold part, so the scratch heap's maker is found as what follows its user.
+  const auto points = find_body_points(code);
+  if (!points) return carvers;
+  const binary::AddressRange next =
+      code.function_at(round_up(code.function_at(points->front().address).end, 16));
+  if (std::ranges::any_of(code.steps(next),
+                          [](const Step& step) { return step.second.is_immediate(kScratchHeapBytes); }))
+    carvers.push_back(next);
+  return carvers;
 }
 
 Result<Points> find_load_points(const MachineCode& code) {

@@ -23,6 +23,10 @@ inline constexpr std::string_view kAllocators[] = {"rb_wb_protected_newobj_of",
 Result<Points> find_slot_points(const script::MachineCode& code);
 // Where the collector is entered and left, begins a sweep, and moves an object.
 Result<Points> find_collector_points(const script::MachineCode& code);
+// Where the scratch heap is asked for a small body.
+Result<Points> find_body_points(const script::MachineCode& code);
+// The functions that take memory from malloc for bodies that were counted there.
+std::vector<binary::AddressRange> find_body_carvers(const script::MachineCode& code);
 // Where a load begins, and where its file has been found.
 Result<Points> find_load_points(const script::MachineCode& code);
 

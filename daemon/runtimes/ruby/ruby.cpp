@@ -34,6 +34,7 @@ std::vector<LayoutCheck> layout_checks() {
           {"rb_iseq_insns_info_encode_positions", {0x88, 0x90}},
           {"rb_vm_get_ruby_level_next_cfp", {0x8, 0x20, 0x40}},
           {"rb_id2str", {0xa9}},
+          {"rb_ary_detransient", {0x20000, 0x18}},
           {"rb_mod_name", {0x18, 0x8}}};
 }
 
@@ -47,6 +48,7 @@ std::vector<std::string_view> needed_symbols() {
                                       "dln_load",
                                       "rb_file_absolute_path",
                                       "rb_mv_generic_ivar",
+                                      "rb_ec_ary_new_from_values",
                                       "rb_vm_insn_len_info",
                                       "rb_vm_insn_name_base",
                                       "rb_vm_insn_name_offset"};
@@ -77,21 +79,39 @@ std::vector<uint64_t> find_handlers(const MachineCode& code) {
   return {};
 }
 
-Result<Instructions> read_instructions(const MachineCode& code) {
-  const std::vector<uint64_t> handlers = find_handlers(code);
+// Where the calls return to that a handler can make before it jumps, through the code, to the next handler.
+std::vector<uint64_t> calls_from(uint64_t handler, const std::vector<Step>& loop) {
+  std::vector<uint64_t> calls, pending{handler};
+  std::vector<bool> seen(loop.size());
+  while (!pending.empty()) {
+    auto step = std::ranges::lower_bound(loop, pending.back(), {}, &Step::address);
+    const bool is_in_loop = step != loop.end() && step->address == pending.back();
+    pending.pop_back();
+    for (; is_in_loop && step + 1 != loop.end() && !seen[step - loop.begin()]; ++step) {
+      seen[step - loop.begin()] = true;
+      if (step->name == "call") calls.push_back(step[1].address);
+      if (step->name.starts_with('j')) pending.push_back(step->target());
+      if (step->name == "jmp" || step->name == "ret") break;
+    }
+  }
+  return calls;
+}
+
+Result<Instructions> read_instructions(const MachineCode& code, const std::vector<uint64_t>& handlers) {
   if (handlers.empty() || code.symbol("rb_vm_insn_len_info").size != kInstructionCount)
     return fail("its table of instructions was not found");
   const uint64_t names = code.symbol("rb_vm_insn_name_base").address,
                  offsets = code.symbol("rb_vm_insn_name_offset").address,
                  lengths = code.symbol("rb_vm_insn_len_info").address;
+  const std::vector<Step> loop = code.steps(code.function_at(handlers.front()));
   Instructions instructions;
   // The second half are the same again, for when a tracer is on.
   for (size_t number = 0; number < kInstructionCount / 2; number++) {
     const std::string name =
         code.string_at(names + static_cast<uint16_t>(code.word_at(offsets + 2 * number)));
     const auto words = static_cast<uint8_t>(code.word_at(lengths + number));
-    instructions.add(handlers[number], name, words);
-    instructions.add(handlers[number + kInstructionCount / 2], name, words);
+    for (const uint64_t handler : {handlers[number], handlers[number + kInstructionCount / 2]})
+      instructions.add(handler, name, words, calls_from(handler, loop));
   }
   return instructions;
 }
@@ -123,13 +143,18 @@ Result<Collector> examine(const MachineCode& code) {
   for (const auto& [function, numbers] : layout_checks()) {
     if (!code.uses(function, numbers)) return fail(fmt::format("{} shows another layout", function));
   }
-  Collector collector{.name = "ruby", .object = embedded_object(ruby_bpf__elf_bytes), .interpreter = AP_RUBY};
-  for (const auto find : {find_slot_points, find_collector_points, find_load_points}) {
+  Collector collector{.name = "ruby",
+                      .object = embedded_object(ruby_bpf__elf_bytes),
+                      .carvers = find_body_carvers(code),
+                      .interpreter = AP_RUBY,
+                      .tagged_name = "ruby-bodies"};
+  for (const auto find : {find_slot_points, find_body_points, find_collector_points, find_load_points}) {
     const Result<Points> points = find(code);
     if (!points) return fail(points.error());
     collector.points.insert(collector.points.end(), points->begin(), points->end());
   }
-  auto instructions = read_instructions(code);
+  const std::vector<uint64_t> handlers = find_handlers(code);
+  auto instructions = read_instructions(code, handlers);
   if (!instructions) return fail(instructions.error());
 
   const uint64_t tls_index = find_tls_index(code), class_path_id = first_variable(code, "rb_mod_name"),
@@ -140,11 +165,11 @@ Result<Collector> examine(const MachineCode& code) {
   parameters[AP_RUBY_VM] = code.symbol("ruby_current_vm_ptr").address;
   parameters[AP_RUBY_SYMBOL_NAMES] = symbol_table + 8;
   parameters[AP_RUBY_CLASS_PATH_ID] = class_path_id;
+  parameters[AP_RUBY_LOOP_FRAME_BYTES] =
+      code.rule_at(handlers.front()).value_or(binary::UnwindRule{}).cfa_offset;
   parameters[AP_RUBY_LITERAL_START] = code.symbol("rb_ec_wb_protected_newobj_of").address;
   parameters[AP_RUBY_LITERAL_SIZE] = code.symbol("rb_ec_wb_protected_newobj_of").size;
-  collector.make_decoder =
-      decoder_factory({std::move(*instructions), range_of(code.symbol("rb_vm_exec")),
-                       code.function_using("transient_heap_block_evacuate: wrong header %p %s\n")});
+  collector.make_decoder = decoder_factory({std::move(*instructions), range_of(code.symbol("rb_vm_exec"))});
   return collector;
 }
 
