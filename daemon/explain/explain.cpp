@@ -96,6 +96,10 @@ class Explainer {
     estimated_[kind] |= estimated && bytes >= 1;
   }
 
+  bool has_collector() const {
+    return image_ != nullptr && std::ranges::any_of(image_->allocators(), is_collector);
+  }
+
   void add_region(const Region& region, const Survey& survey) {
     const auto bytes = static_cast<double>(survey.resident.bytes_in(region.start, region.end));
     // Known only by its neighbour, it may have been merged with a mapping of another kind.
@@ -148,8 +152,12 @@ class Explainer {
   void add_read_heaps() {
     const bool estimated = read_.is_sampled || !saw_every_call_;
     const double rest = add_older(add_blocks(read_, read_.used, estimated), estimated && image_ != nullptr);
-    // If every call was seen, these are freed blocks that glibc caches, and its own state.
-    add(estimated ? Part::LIVE : Part::PINNED, rest, estimated);
+    if (has_collector()) {
+      add(Part::COLLECTOR, rest, true);  // What it takes from malloc to carve up is not recorded.
+    } else {
+      // If every call was seen, these are freed blocks that glibc caches, and its own state.
+      add(estimated ? Part::LIVE : Part::PINNED, rest, estimated);
+    }
     add(Part::PINNED, read_.pinned);
     add(Part::RETURNABLE, read_.returnable);
     add_pinning(read_, read_.pinned, estimated);
@@ -176,7 +184,7 @@ class Explainer {
     const auto is_runtime_gap = [](const std::string& gap) {
       return gap.find("Go heap") != gap.npos || gap.find("Java heap") != gap.npos;
     };
-    if (image_ != nullptr && (any(image_->gaps(), is_runtime_gap) || any(image_->allocators(), is_collector)))
+    if (has_collector() || (image_ != nullptr && any(image_->gaps(), is_runtime_gap)))
       return add(Part::COLLECTOR, unknown_, true);
     if (has_other_malloc_ || (image_ != nullptr && any(image_->allocators(), [](const std::string& name) {
                                 return name != "glibc";

@@ -1,5 +1,7 @@
 #include "daemon/explain/regions.h"
 
+#include <set>
+
 #include "daemon/explain/glibc_heap.h"
 #include "proto/wrappers.h"
 
@@ -36,10 +38,35 @@ Use use_of_stack(uint32_t stack, proto::SiteFinder& sites) {
   return Use::kMapping;
 }
 
+// The code that called mmap. In a stripped file its name is an offset, which serves as well.
+std::string mapper_of(uint32_t stack, proto::SiteFinder& sites) {
+  google::protobuf::RepeatedPtrField<wire::Frame> frames;
+  sites.append_frames(stack, frames);
+  const auto caller = std::ranges::find_if(frames, [](const wire::Frame& frame) {
+    return !frame.function().ends_with("mmap") && !frame.function().ends_with("mmap64");
+  });
+  return caller == frames.end() ? "" : caller->function();
+}
+
+// Code that has mapped a collected block is a collector's, also where no block happened to be sampled.
+std::set<std::string> collectors_mappers(const Survey& survey, proto::SiteFinder& sites) {
+  std::set<uint32_t> stacks;
+  for (const auto& [start, extent] : survey.mapped) {
+    const auto blocks = blocks_between(survey.blocks, start, extent.end);
+    if (!blocks.empty() && blocks.front().is_collected) stacks.insert(extent.stack);
+  }
+  std::set<std::string> mappers;
+  for (const uint32_t stack : stacks) mappers.insert(mapper_of(stack, sites));
+  return mappers;
+}
+
 class RegionFinder {
  public:
   RegionFinder(const Survey& survey, proto::SiteFinder& sites)
-      : survey_(survey), sites_(sites), glibc_(survey.memory, survey.resident) {}
+      : survey_(survey),
+        sites_(sites),
+        glibc_(survey.memory, survey.resident),
+        collectors_mappers_(collectors_mappers(survey, sites)) {}
 
   std::vector<Region> find() && {
     const std::vector<Area>& areas = survey_.areas;
@@ -76,6 +103,12 @@ class RegionFinder {
     return !below->is_accessible && below->end - below->start <= kLargestGuard ? Use::kStack : Use::kUnknown;
   }
 
+  Use use_of(uint32_t stack) {
+    const Use use = use_of_stack(stack, sites_);
+    return use == Use::kMapping && collectors_mappers_.contains(mapper_of(stack, sites_)) ? Use::kCollector
+                                                                                          : use;
+  }
+
   Region region_at(uint64_t start, uint64_t area_end, uint64_t run_end, Use usual) {
     Region region{start, area_end, usual};
     const auto later = survey_.mapped.upper_bound(start);
@@ -84,7 +117,7 @@ class RegionFinder {
       region.stack = std::prev(later)->second.stack;
       region.end = std::min(area_end, std::prev(later)->second.end);
       const auto [known, is_new] = uses_.try_emplace(region.stack);
-      if (is_new) known->second = use_of_stack(region.stack, sites_);
+      if (is_new) known->second = use_of(region.stack);
       region.use = known->second;
     } else if (later != survey_.mapped.end()) {
       region.end = std::min(area_end, later->first);
@@ -104,6 +137,7 @@ class RegionFinder {
   const Survey& survey_;
   proto::SiteFinder& sites_;
   GlibcHeapReader glibc_;
+  std::set<std::string> collectors_mappers_;
   std::vector<Region> regions_;
   absl::flat_hash_map<uint32_t, Use> uses_;
   size_t pages_to_search_ = size_t{1} << 20;

@@ -106,6 +106,36 @@ TEST_F(HostExplain, AnotherAllocatorsFreePagesAreFoundFromItsCalls) {
   EXPECT_LT(bytes_of(explanation, "free space pinned by live blocks"), kSlack);
 }
 
+// Each script keeps objects, and prints the bytes that its runtime says they take.
+TEST_F(HostExplain, ACollectorsHeapIsItsOwnPart) {
+  const Args scripts[] = {
+      {"ruby", "--disable-gems", "-robjspace", "-e",
+       "$stdout.sync = true; puts; gets; before = ObjectSpace.memsize_of_all(Array);"
+       "100_000.times { $kept = [$kept, 1, 2, 3, 4, 5, 6, 7] * 1 }; GC.start; Thread.pass;"
+       "puts ObjectSpace.memsize_of_all(Array) - before; gets"},
+      {"/usr/bin/python3.11", "-Su", "-c",
+       "import sys; print(); input(); kept = None\nfor _ in range(200_000): kept = (kept, 1, 2)\n"
+       "print(200_000 * sys.getsizeof(kept)); input()"}};
+  for (const Args& script : scripts) {
+    SCOPED_TRACE(script[0]);
+    Child target(script);
+    target.read_line();
+    const Daemon daemon(
+        {"--pid", target.id(), "--sample", "16k", "--max-overhead", "off", "--record", "mapped"});
+    const double before = bytes_of(daemon.json({"explain", "--pid", target.id()}), "collector heaps");
+    target.write_line("");
+    const double kept = std::stod(target.read_line());
+    const Json explanation = daemon.json({"explain", "--pid", target.id()});
+    expect_to_add_up(explanation, target.id());
+    // It also holds garbage, and what the scratch heap has touched.
+    EXPECT_GT(bytes_of(explanation, "collector heaps") - before, kept * 0.9) << explanation;
+    EXPECT_LT(bytes_of(explanation, "live heap") + bytes_of(explanation, "direct mappings"), kept / 20)
+        << explanation;
+    EXPECT_THAT(daemon.answer({"explain", "--pid", target.id()}),
+                HasSubstr("A garbage collector's heap is the largest"));
+  }
+}
+
 TEST_F(HostExplain, DirectMappingsAreNotHeap) {
   Child target({program("pages")});
   target.read_line();
