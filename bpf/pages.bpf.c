@@ -70,6 +70,14 @@ static __always_inline void note_anonymous_pages(struct thread_pages* thread) {
 
 // ---- Mappings
 
+// These programs run for every process. While no target is in a call, this is all that they read.
+__s64 open_changes;
+
+static __always_inline struct thread_pages* changing_thread(void) {
+  struct thread_pages* thread = open_changes ? thread_state(0) : NULL;
+  return thread && thread->change.is_open ? thread : NULL;
+}
+
 SEC("raw_tp/mmap_lock_acquire_returned")
 int on_lock(struct bpf_raw_tracepoint_args* context) {
   // Volatile, or the compiler would read the fourth argument of a kernel that has three.
@@ -89,6 +97,7 @@ int on_lock(struct bpf_raw_tracepoint_args* context) {
     count_loss(&caller, AP_LOST_THREAD_TABLE);
     return 0;
   }
+  if (!thread->change.is_open) __sync_fetch_and_add(&open_changes, 1);
   const struct mm_struct___pages* memory = own_memory();
   thread->change =
       (struct change){.pages_before = memory->total_vm, .break_before = memory->brk, .is_open = true};
@@ -97,10 +106,10 @@ int on_lock(struct bpf_raw_tracepoint_args* context) {
 
 SEC("raw_tp/vm_unmapped_area")
 int on_free_range(struct bpf_raw_tracepoint_args* context) {
-  struct thread_pages* thread = thread_state(0);
+  struct thread_pages* thread = changing_thread();
   const __s64 address = (__s64)context->args[0];
   const struct vm_unmapped_area_info* search = (void*)context->args[1];
-  if (!thread || !thread->change.is_open || address < 0) return 0;
+  if (!thread || address < 0) return 0;
   thread->change.found = address;
   thread->change.found_length = BPF_CORE_READ(search, length);
   thread->change.from_top = BPF_CORE_READ(search, flags) & VM_UNMAPPED_AREA_TOPDOWN;
@@ -109,8 +118,8 @@ int on_free_range(struct bpf_raw_tracepoint_args* context) {
 
 SEC("raw_tp/ma_write")
 int on_area_stored(struct bpf_raw_tracepoint_args* context) {
-  struct thread_pages* thread = thread_state(0);
-  if (!thread || !thread->change.is_open) return 0;
+  struct thread_pages* thread = changing_thread();
+  if (!thread) return 0;
   const struct ma_state* place = (void*)context->args[1];
   const struct vm_area_struct* area = (void*)context->args[3];
   if (BPF_CORE_READ(place, tree) != &own_memory()->mm_mt) return 0;
@@ -181,10 +190,12 @@ static __always_inline void end_brk(const struct caller* caller, struct thread_p
 SEC("raw_tp/mmap_lock_released")
 int on_unlock(void* context) {
   (void)context;
-  struct thread_pages* thread = thread_state(0);
-  if (thread && bpf_core_type_exists(struct mm_rss_stat)) note_anonymous_pages(thread);
-  if (!thread || !thread->change.is_open) return 0;
+  struct thread_pages* thread = bpf_core_type_exists(struct mm_rss_stat) ? thread_state(0) : NULL;
+  if (thread) note_anonymous_pages(thread);
+  thread = changing_thread();
+  if (!thread) return 0;
   thread->change.is_open = false;
+  __sync_fetch_and_add(&open_changes, -1);
   struct caller caller = {};
   if (!find_caller(&caller)) return 0;
   bpf_probe_read_kernel(&thread->regs, sizeof thread->regs, user_registers());

@@ -53,12 +53,44 @@ auto compile(const std::string& profiles) {
   };
 }
 
+// The machine's speed drifts by more than this costs, so two compiles share one core at the same time, and
+// their processor times are compared.
+auto compile_beside_another(const std::string& profiles) {
+  return [=] {
+    const TempDir folder;
+    write_file(folder / "in.cpp",
+               "#include <regex>\nbool f(const char* s) { return std::regex_match(s, std::regex(s)); }\n");
+    const Args argv{
+        "taskset",
+        "-c",
+        "0",
+        "bash",
+        "-c",
+        "echo up; read go; TIMEFORMAT='%3U %3S'; { time g++ -O1 -S -o /dev/null \"$0\"; } 2>&1; read end",
+        folder / "in.cpp"};
+    Child plain(argv), profiled(argv);
+    for (Child* one : {&plain, &profiled}) one->read_line();
+    std::optional<Daemon> daemon;
+    if (!profiles.empty())
+      daemon.emplace(
+          Args{"--pid", profiled.id(), "--probe-only", program("no_allocator"), "--record", profiles});
+    for (Child* one : {&plain, &profiled}) one->write_line("");
+    const auto seconds_of = [](Child& compile) {
+      const std::string times = compile.read_line();
+      return std::stod(times) + std::stod(times.substr(times.find(' ')));
+    };
+    const double unprofiled = seconds_of(plain);
+    return Reading{100 * (seconds_of(profiled) / unprofiled - 1), fmt::format("of {:.1f} s", unprofiled)};
+  };
+}
+
 auto start_up(const std::string& profiles) {
   return [=] {
     const Puppet target;
     std::optional<Daemon> daemon;
-    const double ready =
-        milliseconds_of([&] { daemon.emplace(Args{"--pid", target.id(), "--record", profiles}); });
+    const double ready = milliseconds_of([&] {
+      daemon.emplace(Args{"--pid", target.id(), "--record", profiles});
+    });
     return Reading{ready,
                    fmt::format("detach {:.0f} ms", milliseconds_of([&] { daemon->answer({"detach"}); }))};
   };
@@ -74,6 +106,11 @@ void add_page_suites(Suites& suites) {
                      {"neither", compile("heap")},
                      {"resident", compile("resident")},
                      {"both", compile("mapped,resident")}}});
+  suites.push_back({"pages-long-compile",
+                    "% more processor time",
+                    {{"unprofiled", compile_beside_another("")},
+                     {"resident", compile_beside_another("resident")},
+                     {"both", compile_beside_another("mapped,resident")}}});
   suites.push_back(
       {"pages-attach", "ms", {{"heap", start_up("heap")}, {"all", start_up("mapped,resident")}}});
 }

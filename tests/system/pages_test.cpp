@@ -7,6 +7,7 @@ namespace {
 
 using Pages = SystemTest;
 using HostPages = SystemTest;
+using GuestPages = SystemTest;
 
 constexpr int64_t kOnePage = 4096;
 constexpr int64_t kOneMiB = 1 << 20;
@@ -74,6 +75,25 @@ TEST_F(Pages, EveryKindOfMappingAndTouchIsChargedToItsStack) {
   EXPECT_EQ(daemon.profile().totals(), Totals{});
 }
 
+TEST_F(GuestPages, AllCoversPresentAndFutureProcesses) {
+  PageTarget present;
+  Daemon daemon({"--all", "--record", "mapped,resident"});
+  PageTarget future;
+  for (PageTarget* target : {&present, &future}) {
+    target->step("map");
+    target->step("touch");
+    const Profile mapped = daemon.profile({"--profile", "mapped", "--pid", target->id()});
+    EXPECT_THAT(pages_at(mapped, "map_holed"), testing::Pair(10, 6));
+    EXPECT_THAT(pages_at(mapped, "remap_moved"), testing::Pair(7 + 2048, 7));
+    const Profile resident = daemon.profile({"--profile", "resident", "--pid", target->id()});
+    EXPECT_THAT(resident.at("touch_kept").inuse_space, about_resident(16));
+    EXPECT_THAT(resident.at("touch_unmapped").inuse_space, about_resident(2));
+  }
+  const Profile all = daemon.profile({"--profile", "mapped"});
+  EXPECT_THAT(pages_at(all, "map_holed"), testing::Pair(20, 12));
+  EXPECT_THAT(all.labelled("pid", daemon.process().id()).samples, IsEmpty());
+}
+
 TEST_F(HostPages, ThreadsThatReuseEachOthersAddressesLoseNothing) {
   PageTarget target;
   const Daemon daemon({"--pid", target.id(), "--record", "mapped"});
@@ -91,8 +111,9 @@ TEST_F(HostPages, ForkExecAndExitAreAsForTheHeap) {
   const auto mapped = [&](const Args& view) { return daemon.profile(Args{"--profile", "mapped"} + view); };
   const std::string child = target.step("fork");
   // Of ten pages the parent unmaps the first two, and the child the second to the fifth.
-  ASSERT_TRUE(
-      eventually([&] { return pages_at(mapped({"--pid", target.id()}), "map_inherited").second == 8; }));
+  ASSERT_TRUE(eventually([&] {
+    return pages_at(mapped({"--pid", target.id()}), "map_inherited").second == 8;
+  }));
   EXPECT_THAT(pages_at(mapped({"--pid", child}).labelled("inherited", "true"), "map_inherited"), Pair(0, 6));
   EXPECT_THAT(pages_at(mapped({}), "map_inherited"), Pair(10, 9));
   EXPECT_THAT(daemon.profile({"--profile", "resident"}).at("touch_in_child").inuse_space, about_resident(4));
