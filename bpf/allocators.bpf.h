@@ -4,6 +4,7 @@
 
 #include "bpf/reports.bpf.h"
 #include "bpf/sample.bpf.h"
+#include "bpf/size_hints.h"
 #include "bpf/stack.bpf.h"
 
 struct {
@@ -113,12 +114,35 @@ static __always_inline __u64 requested_alignment(const struct pt_regs* regs, con
   return probe->flags & AP_LOG_ALIGNMENT ? 1ULL << (given & 63) : given;
 }
 
+static long measure_piece(__u32 index, struct ap_block* block) {
+  char piece[64];
+  const long bytes = bpf_probe_read_user_str(piece, sizeof piece, (const char*)block->address + block->size);
+  (void)index;
+  if (bytes <= 0) return 1;
+  block->size += bytes - 1;
+  return bytes < (long)sizeof piece;
+}
+
+// The copy is measured, since the original may not be in memory yet. Returns whether it is sampled.
+__noinline int sample_string(struct ap_block* block) {
+  struct caller caller = {};
+  if (!block || !find_caller(&caller)) return 0;
+  struct ap_block string = {.address = block->address};
+  bpf_loop(1 << 23, measure_piece, &string, 0);
+  block->size = string.size + 1;
+  return sample(caller.process, block);
+}
+
 static __always_inline void report_call(struct pt_regs* regs, const struct caller* caller,
                                         const struct call* call, __u32 where) {
   struct ap_block block = call->block;
   block.address = regs->ax;
   if (call->result_pointer) block.address = (int)regs->ax == 0 ? read_user_word(call->result_pointer) : 0;
-  if (call->flags & AP_RETURNS_SIZE) block.address = regs->ax >= block.size ? block.old_address : 0;
+  if (call->flags & AP_RETURNS_SIZE) {
+    block.address = regs->ax >= block.size ? block.old_address : 0;
+    block.alignment = regs->ax | AP_SIZE_IS_GIVEN;
+  }
+  if (call->flags & AP_RETURNS_STRING && !(block.address && sample_string(&block))) return;
   // Some allocators answer a resize to nothing with an empty block.
   const bool only_frees = block.old_address && block.size == 0 && !(call->flags & AP_RETURNS_SIZE);
   if (block.address && call->sampled && !only_frees) {
@@ -170,6 +194,10 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
     if (thread) innermost_call(thread, regs->sp);
     return false;
   }
+  if (probe->role == AP_ROLE_RELEASE_HEAP) {
+    if (!emit_report(&caller, AP_HEAP_RELEASED, false)) count_loss(&caller, AP_LOST_FREE);
+    return false;
+  }
   if (probe->role == AP_ROLE_RETURN || probe->role == AP_ROLE_HAND_OVER) {
     leave_by_instruction(regs, &caller, probe->role == AP_ROLE_RETURN);
     return false;
@@ -185,7 +213,8 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
   }
   struct call* call = call_at(thread, thread->depth);
   if (!requested_size(regs, probe, &call->block.size)) return false;
-  call->sampled = probe->role != AP_ROLE_BACK_POOL && sample(caller.process, &call->block);
+  call->sampled = probe->flags & AP_RETURNS_STRING ||
+                  (probe->role != AP_ROLE_BACK_POOL && sample(caller.process, &call->block));
   if (!call->sampled && !address && !(probe->flags & AP_CALLS_OTHERS)) return false;
 
   call->sp = regs->sp;

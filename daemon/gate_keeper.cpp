@@ -200,6 +200,9 @@ void GateKeeper::on_notice(Target& target, const ap_gate_notice& event) {
       dropped_samples_++;
       target.image->set_lost_events(target.image->lost_events() + 1);
       break;
+    case gate::Notice::kHeapReleased:
+      add_gap(*target.image, kHeapReleasedGap);
+      break;
     case gate::Notice::kMissedFree:
       add_gap(*target.image,
               "A block was freed without passing the gate, so live figures may be too high; --no-fast sees "

@@ -14,6 +14,11 @@
 
 namespace allocprof {
 
+// The gate and the uprobes both report this.
+inline constexpr std::string_view kHeapReleasedGap =
+    "mi_heap_destroy freed blocks without naming them, so they count as live until their addresses are "
+    "reused.";
+
 class GateKeeper {
  public:
   // `catch_up` applies every event so far.

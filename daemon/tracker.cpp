@@ -6,8 +6,10 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "bpf/size_hints.h"
 #include "daemon/page_recorder.h"
 #include "daemon/records.h"
+#include "proto/profile.h"
 
 namespace allocprof {
 
@@ -97,6 +99,9 @@ void Tracker::handle(std::span<const std::byte> record) {
       mappings_.advance(*target, header->time);
       if (const auto* event = record_as<ap_gate_notice>(record)) gate_.on_notice(*target, *event);
       break;
+    case AP_HEAP_RELEASED:
+      add_gap(*target->image, kHeapReleasedGap);
+      break;
     case AP_LEADER_EXIT:
       prober_.on_leader_exit(*target);
       break;
@@ -120,32 +125,36 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
   }
   const ap_block& block = event.block;
   const auto allocator = gate_.allocator_of(target, event.header);
-  const uint64_t real_size = allocator ? real_size_of(target, *allocator, block) : 0;
+  const auto real_size = allocator ? real_size_of(target, *allocator, block) : runtimes::RealSize{};
   if (block.old_address != 0)
     ledger_.free(target.heap, allocator.value_or(event.header.allocator), block.old_address, block.started);
   if (!allocator) return;
   heap::Allocation allocation{.site = {.allocator = *allocator},
                               .address = block.address,
                               .size = block.size,
-                              .real_size = real_size,
+                              .real_size = real_size.bytes,
                               .chance = chance_of(block),
                               .time = event.header.time};
-  if (collectors_.describe(target, event.header, stack.get(), allocation))
+  if (collectors_.describe(target, event.header, stack.get(), allocation)) {
+    if (real_size.is_estimate) allocation.site.type = collectors_.intern_type(proto::kEstimatedSizeType);
     ledger_.allocate(target.heap, allocation);
+  }
   target.image->set_sample_bytes(block.interval);
 }
 
-uint64_t Tracker::real_size_of(const Target& target, uint8_t allocator, const ap_block& block) const {
+runtimes::RealSize Tracker::real_size_of(const Target& target, uint8_t allocator,
+                                         const ap_block& block) const {
   const runtimes::SizeRule rule = prober_.catalog().size_rule(allocator);
-  if (rule == nullptr) return 0;
+  if (rule == nullptr) return {};
+  if ((block.alignment & AP_SIZE_IS_GIVEN) != 0) return {block.alignment & ~AP_SIZE_HINTS};
   return rule({.address = block.address,
                .size = block.size,
-               .alignment = block.alignment,
+               .alignment = block.alignment & ~AP_SIZE_HINTS,
                .word_before = block.word_before,
                .old_address = block.old_address,
-               .old_real_size = block.old_address == 0
-                                    ? 0
-                                    : ledger_.real_size(target.heap, allocator, block.old_address)});
+               .old_real_size =
+                   block.old_address == 0 ? 0 : ledger_.real_size(target.heap, allocator, block.old_address),
+               .was_resized = block.old_address != 0 || (block.alignment & AP_WAS_RESIZED) != 0});
 }
 
 void Tracker::on_fork(Target& parent, const ap_fork& event) {

@@ -40,7 +40,7 @@ class Tracker {
   bool read_up_to(uint64_t position, uint64_t end, uint64_t time);
   void handle(std::span<const std::byte> record);
   void on_allocation(Target& target, const ap_allocation& event, std::span<const std::byte> stack_bytes);
-  uint64_t real_size_of(const Target& target, uint8_t allocator, const ap_block& block) const;
+  runtimes::RealSize real_size_of(const Target& target, uint8_t allocator, const ap_block& block) const;
   void on_fork(Target& parent, const ap_fork& event);
   void on_exec(const ap_exec& event);
   void on_exit(Target& target, const ap_exit& event);

@@ -32,8 +32,8 @@ class Differ {
         number = static_cast<uint32_t>(result_.samples.size());
       }
       Sample& sum = result_.samples[number - 1];
-      if (allocator) sum.allocated += signed_amount(scope.sized(sample.allocated), sign);
-      if (holder) sum.live += signed_amount(scope.sized(sample.live), sign);
+      if (allocator) sum.allocated += signed_amount(scope.sized(sample, sample.allocated), sign);
+      if (holder) sum.live += signed_amount(scope.sized(sample, sample.live), sign);
     }
     const wire::Summary summary = summarize(scope);
     result_.sample_bytes =

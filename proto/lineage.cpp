@@ -46,7 +46,8 @@ Result<wire::Lineage> lineage(const Profile& profile, wire::Selection selection)
   if (!scope) return fail(scope.error());
 
   absl::flat_hash_map<uint32_t, Amount> allocated;
-  for (const Sample& sample : profile.samples) allocated[sample.image] += scope->sized(sample.allocated);
+  for (const Sample& sample : profile.samples)
+    allocated[sample.image] += scope->sized(sample, sample.allocated);
   auto held = holdings(*scope);
 
   wire::Lineage result;

@@ -71,10 +71,10 @@ class StackPacker {
     for (const Sample& sample : scope.profile().samples) {
       const auto [allocator, holder] = scope.share(sample);
       if (allocator && !sample.allocated.empty())
-        rows.push_back({sample.stack, kind, group_of({sample.image}), scope.sized(sample.allocated)});
+        rows.push_back({sample.stack, kind, group_of({sample.image}), scope.sized(sample, sample.allocated)});
       if (!holder || sample.live.empty()) continue;
       const uint32_t group = sample.holders == 0 ? group_of({sample.image}) : holder_groups[sample.holders];
-      rows.push_back({sample.stack, kind | kLive, group, scope.sized(sample.live)});
+      rows.push_back({sample.stack, kind | kLive, group, scope.sized(sample, sample.live)});
     }
     std::ranges::sort(rows, {}, &Row::stack);
     return rows;

@@ -88,8 +88,8 @@ class PprofWriter {
       key = combine_keys(key, addresses_[location_ids_[location] - 1]);
     }
 
-    const Amount allocated = with_allocated ? scope_.sized(sample.allocated) : Amount{};
-    const Amount live = with_held ? scope_.sized(sample.live) : Amount{};
+    const Amount allocated = with_allocated ? scope_.resized(sample.allocated) : Amount{};
+    const Amount live = with_held ? scope_.resized(sample.live) : Amount{};
     const Amount unknown = with_held ? sample.unknown : Amount{};
     for (const double value : {allocated.objects, allocated.bytes, live.objects, live.bytes}) {
       sample_.add_value(round_unbiased(value, key));

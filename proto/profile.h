@@ -77,6 +77,9 @@ struct Amount {
   }
 };
 
+// The type of a block from malloc whose real size could only be estimated. No other such block has a type.
+inline constexpr const char* kEstimatedSizeType = "(real size estimated)";
+
 // Each allocation and each live block is in exactly one sample, however many processes hold the block.
 struct Sample {
   uint32_t stack = 0;      // Index into Profile::stacks: the leaf.

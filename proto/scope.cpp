@@ -100,6 +100,16 @@ const Scope::Member& Scope::member(uint32_t image_id) const {
   return found == members_.end() ? unlisted_ : found->second;
 }
 
+// A site's blocks are likely to be wrong the same way, so their errors add up rather than cancel.
+Amount Scope::sized(const Sample& sample, const Amount& amount) const {
+  Amount result = resized(amount);
+  if (is_size_estimated(sample)) {
+    const double deviation = std::max(amount.waste, amount.bytes / 4) / 1.96;
+    result.variance += deviation * deviation;
+  }
+  return result;
+}
+
 Scope::Share Scope::share(const Sample& sample) const {
   const Member& own = member(sample.image);
   Share share{.allocator = own.selected ? &own : nullptr};

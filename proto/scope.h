@@ -33,7 +33,14 @@ class Scope {
 
   Share share(const Sample& sample) const;
   // In requested or real bytes, as the selection asks.
-  Amount sized(const Amount& amount) const { return real_sizes_ ? amount.plus_bytes(amount.waste) : amount; }
+  Amount resized(const Amount& amount) const {
+    return real_sizes_ ? amount.plus_bytes(amount.waste) : amount;
+  }
+  // The same for one of the sample's figures, with the doubt of an estimated size in its error.
+  Amount sized(const Sample& sample, const Amount& amount) const;
+  bool is_size_estimated(const Sample& sample) const {
+    return real_sizes_ && sample.type != 0 && profile_->labels[sample.type] == kEstimatedSizeType;
+  }
   bool has_real_sizes() const { return real_sizes_; }
   const Member& member(uint32_t image_id) const;
   const Profile& profile() const { return *profile_; }

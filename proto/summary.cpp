@@ -141,11 +141,13 @@ wire::Summary summarize(const Scope& scope) {
   add_health(profile.health, summary);
 
   bool sampled = summary.sample_bytes() > 0;
+  bool has_estimated_sizes = false;
   Amount unknown;
   double ended_bytes = 0;
   for (const Sample& sample : profile.samples) {
     const Scope::Share share = scope.share(sample);
     sampled |= share.allocator && sample.allocated.variance > 0;
+    has_estimated_sizes |= (share.allocator || share.holder) && scope.is_size_estimated(sample);
     if (!share.holder) continue;
     sampled |= sample.live.variance > 0;
     unknown += sample.unknown;
@@ -156,6 +158,9 @@ wire::Summary summarize(const Scope& scope) {
         fmt::format("{} in {} blocks is unknown and not counted as live: their frees may have been missed",
                     format_size(unknown.bytes), format_count(unknown.objects)));
   }
+  if (has_estimated_sizes)
+    summary.add_notes(
+        "the real sizes of some aligned or resized blocks are estimates; --by type sets them apart");
   if (summary.before_attach_bytes() > 0) {
     summary.add_notes(fmt::format("up to {} was allocated before the attach, and has no stacks",
                                   format_size(static_cast<double>(summary.before_attach_bytes()))));
@@ -164,8 +169,8 @@ wire::Summary summarize(const Scope& scope) {
     summary.add_notes(fmt::format("{} of the live bytes is what ended processes held at their exit or exec",
                                   format_size(ended_bytes)));
   }
-  summary.set_exact(complete && !sampled && unknown.objects == 0 && summary.lost_events() == 0 &&
-                    profile.health.live_table_threshold_bytes() == 0);
+  summary.set_exact(complete && !sampled && !has_estimated_sizes && unknown.objects == 0 &&
+                    summary.lost_events() == 0 && profile.health.live_table_threshold_bytes() == 0);
   return summary;
 }
 

@@ -25,8 +25,8 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
     for (Group* group : {&group_at(key_of(sample, member, query.by())), &result.total}) {
       group->sample = &sample;
       group->windowed |= member.windowed();
-      if (allocated) group->allocated += scope.sized(sample.allocated);
-      if (held) group->live += scope.sized(sample.live);
+      if (allocated) group->allocated += scope.sized(sample, sample.allocated);
+      if (held) group->live += scope.sized(sample, sample.live);
       if (held) group->unknown += sample.unknown;
     }
   };
@@ -53,7 +53,8 @@ absl::flat_hash_map<uint32_t, Amount> holdings(const Scope& scope) {
   std::vector<Amount> by_set(profile.holder_sets.size());
   for (const Sample& sample : profile.samples) {
     if (!scope.share(sample).holder) continue;
-    (sample.holders == 0 ? by_image[sample.image] : by_set[sample.holders]) += scope.sized(sample.live);
+    (sample.holders == 0 ? by_image[sample.image] : by_set[sample.holders]) +=
+        scope.sized(sample, sample.live);
   }
   for (size_t set = 1; set < by_set.size(); ++set) {
     for (const uint32_t id : profile.holder_sets[set]) {

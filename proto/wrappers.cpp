@@ -17,7 +17,7 @@ constexpr Words kWrapperPrefixes = {
     "alloc::", "<alloc::", "core::", "<core::", "<std::", "hashbrown::", "<hashbrown::", "__rust_", "__rdl_",
     "__rustc::",
     // C libraries
-    "__libc_", "__GI_", "_IO_", "_obstack_", "g_slice_", "g_strdup", "PyMem_", "_PyMem_",
+    "__libc_", "__GI_", "_IO_", "_obstack_", "g_slice_", "g_strdup", "mi_heap_", "PyMem_", "_PyMem_",
     // D
     "_d_", "core.internal.", "core.memory.", "core.lifetime.", "core.thread.", "core.exception.", "core.gc.",
     "rt.", "_aa", "object.", "std.", "_DThn16_4core", "_DTi16_D4core",

@@ -8,16 +8,26 @@ namespace allocprof::gate {
 
 // A function's leading arguments.
 enum class Shape : uint8_t {
-  kSize,          // (size)
-  kSizeAlign,     // (size, alignment)
-  kAlignSize,     // (alignment, size)
-  kCountSize,     // (count, size)
-  kOutAlignSize,  // (out, alignment, size), returning an error number
-  kResize,        // (block, size)
-  kResizeOrFree,  // (block, size), releasing the block even on failure
-  kResizeCount,   // (block, count, size)
-  kFree,          // (block)
-  kHook,          // Replaced by a function of ours.
+  kSize,           // (size)
+  kSizeAlign,      // (size, alignment)
+  kAlignSize,      // (alignment, size)
+  kCountSize,      // (count, size)
+  kOutAlignSize,   // (out, alignment, size), returning an error number
+  kResize,         // (block, size)
+  kResizeOrFree,   // (block, size), releasing the block even on failure
+  kResizeCount,    // (block, count, size)
+  kResizeInPlace,  // (block, size), returning the size that the block has now
+  kString,         // Any, returning a new string
+  kReleaseHeap,    // Any, freeing blocks that it does not name
+  // These have a heap before the arguments above.
+  kHeapSize,
+  kHeapSizeAlign,
+  kHeapCountSize,
+  kHeapResize,
+  kHeapResizeOrFree,
+  kHeapResizeCount,
+  kFree,  // (block)
+  kHook,  // Replaced by a function of ours.
 };
 
 // A C library's function that only forwards to another through the GOT is left out, or it would count twice.
@@ -46,6 +56,15 @@ inline constexpr size_t kRows = sizeof kEntryPoints / sizeof *kEntryPoints;
 constexpr bool same_text(const char* a, const char* b) {
   while (*a != 0 && *a == *b) ++a, ++b;
   return *a == *b;
+}
+
+constexpr bool has_part(const char* text, const char* part) {
+  for (; *text != 0; ++text) {
+    size_t same = 0;
+    while (part[same] != 0 && text[same] == part[same]) ++same;
+    if (part[same] == 0) return true;
+  }
+  return false;
 }
 
 consteval size_t row_of(const char* name) {

@@ -6,11 +6,12 @@
 namespace allocprof::gate {
 
 enum class Notice : uint64_t {
-  kCovers = 1,      // A preloaded gate now samples the library that holds this code address.
-  kDeclined = 2,    // A preloaded gate stays out of this program, for this Refusal.
-  kDropped = 3,     // A sample of this size was lost because the address table is full.
-  kMissedFree = 4,  // This address came back while still tracked: its free went around the gate.
-  kStarted = 5,     // A preloaded gate has named all that it covers, and begins to sample.
+  kCovers = 1,        // A preloaded gate now samples the library that holds this code address.
+  kDeclined = 2,      // A preloaded gate stays out of this program, for this Refusal.
+  kDropped = 3,       // A sample of this size was lost because the address table is full.
+  kMissedFree = 4,    // This address came back while still tracked: its free went around the gate.
+  kStarted = 5,       // A preloaded gate has named all that it covers, and begins to sample.
+  kHeapReleased = 6,  // Blocks were freed without being named.
 };
 
 enum class Refusal : uint64_t {

@@ -1,14 +1,16 @@
 // What happens when a countdown runs out or the filter matches. It makes no system call, takes no lock and
 // leaves errno alone, so it is safe wherever the allocator is, with or without a daemon.
 #include "bpf/gate/symbols.h"
+#include "bpf/size_hints.h"
 
 namespace allocprof::gate {
 
 // As allocprof_gate_detour leaves it on the stack.
 struct Call {
-  uint64_t arguments[5];
+  uint64_t arguments[6];
   uint64_t row;
   Countdown* countdown;
+  uint64_t padding;
   uint64_t return_address;
 };
 
@@ -24,35 +26,43 @@ struct Decision {
   uint64_t interval;
 };
 
-uint64_t size_of(const Call& call, Shape shape) {
-  const uint64_t* arguments = call.arguments;
-  const auto product = [](uint64_t count, uint64_t size) {
-    uint64_t bytes = 0;
-    return __builtin_mul_overflow(count, size, &bytes) ? ~uint64_t{0} : bytes;
-  };
-  switch (shape) {
-    case Shape::kSize:
-    case Shape::kSizeAlign:
-      return arguments[0];
-    case Shape::kCountSize:
-      return product(arguments[0], arguments[1]);
-    case Shape::kOutAlignSize:
-      return arguments[2];
-    case Shape::kResizeCount:
-      return product(arguments[1], arguments[2]);
-    default:
-      return arguments[1];
-  }
+// A call's shape and arguments, without the heap that some begin with.
+struct Request {
+  Shape shape;
+  const uint64_t* arguments;
+};
+
+Request request_of(const Call& call) {
+  constexpr Shape kWithoutHeap[] = {Shape::kSize,   Shape::kSizeAlign,    Shape::kCountSize,
+                                    Shape::kResize, Shape::kResizeOrFree, Shape::kResizeCount};
+  const Shape shape = kEntryPoints[call.row].shape;
+  if (shape < Shape::kHeapSize || shape > Shape::kHeapResizeCount) return {shape, call.arguments};
+  return {kWithoutHeap[static_cast<int>(shape) - static_cast<int>(Shape::kHeapSize)], call.arguments + 1};
+}
+
+// Of the size, or of the second of its factors.
+size_t size_position(Shape shape) {
+  if (shape == Shape::kSize || shape == Shape::kSizeAlign) return 0;
+  return shape == Shape::kOutAlignSize || shape == Shape::kResizeCount ? 2 : 1;
+}
+
+uint64_t size_of(const Request& request) {
+  const uint64_t* size = request.arguments + size_position(request.shape);
+  if (request.shape != Shape::kCountSize && request.shape != Shape::kResizeCount) return *size;
+  uint64_t bytes = 0;
+  return __builtin_mul_overflow(size[-1], *size, &bytes) ? ~uint64_t{0} : bytes;
 }
 
 // Only for the block's real size; 0 if the call asks for none.
-uint64_t alignment_of(const Call& call, Shape shape) {
-  constexpr uint64_t kPageBytes = 4096, kLogarithm = 63;
-  if (call.row == row_of("mallocx")) return uint64_t{1} << (call.arguments[1] & kLogarithm);
-  if (call.row == row_of("rallocx")) return uint64_t{1} << (call.arguments[2] & kLogarithm);
-  if (call.row == row_of("valloc") || call.row == row_of("pvalloc")) return kPageBytes;
-  if (shape == Shape::kAlignSize) return call.arguments[0];
-  return shape == Shape::kSizeAlign || shape == Shape::kOutAlignSize ? call.arguments[1] : 0;
+uint64_t alignment_of(const Call& call, const Request& request) {
+  constexpr uint64_t kLogarithm = 63;
+  const char* name = kEntryPoints[call.row].name;
+  const uint64_t* size = request.arguments + size_position(request.shape);
+  if (call.row == row_of("mallocx") || call.row == row_of("rallocx"))
+    return uint64_t{1} << (size[1] & kLogarithm);
+  if (has_part(name, "valloc")) return kPageBytes;
+  if (request.shape == Shape::kAlignSize || request.shape == Shape::kOutAlignSize) return size[-1];
+  return request.shape == Shape::kSizeAlign || has_part(name, "_aligned") ? size[1] : 0;
 }
 
 uint64_t wanted_interval(const State& state) {
@@ -97,11 +107,11 @@ bool track(State& state, uint64_t block, uint64_t size) {
 }
 
 uint64_t make_call(const Routes& routes, const Call& call) {
-  using Function = uint64_t (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+  using Function = uint64_t (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
   const uint64_t function = routes.twin[call.row] != 0 ? routes.twin[call.row] : routes.real[call.row];
   const uint64_t* arguments = call.arguments;
   return reinterpret_cast<Function>(function)(arguments[0], arguments[1], arguments[2], arguments[3],
-                                              arguments[4]);
+                                              arguments[4], arguments[5]);
 }
 
 Outcome pass(const Routes& routes, const Call& call) { return {0, routes.real[call.row]}; }
@@ -111,54 +121,74 @@ Outcome fail(const Routes& routes, const Call& call, uint64_t result) {
   return routes.twin[call.row] != 0 ? pass(routes, call) : Outcome{result, 0};
 }
 
-Outcome allocate(State& state, const Call& call, Shape shape) {
-  const uint64_t size = size_of(call, shape);
+Outcome allocate(State& state, const Call& call, const Request& request) {
+  const uint64_t size = size_of(request);
   const Decision decision = decide(state, call, size);
   if (!decision.sampled) return pass(state.routes, call);
   const uint64_t result = make_call(state.routes, call);
   uint64_t block = result;
-  if (shape == Shape::kOutAlignSize) {
+  if (request.shape == Shape::kOutAlignSize) {
     block = static_cast<int>(result) == 0 ? *reinterpret_cast<const uint64_t*>(call.arguments[0]) : 0;
   }
   if (block == 0) return fail(state.routes, call, result);
   if (track(state, block, size))
-    allocprof_gate_allocated(block, size, decision.interval, 0, alignment_of(call, shape));
+    allocprof_gate_allocated(block, size, decision.interval, 0, alignment_of(call, request));
   return {result, 0};
 }
 
-Outcome resize(State& state, const Call& call, Shape shape) {
-  const uint64_t size = size_of(call, shape);
-  const bool only_frees = size == 0 && call.arguments[0] != 0;
+Outcome copy_string(State& state, const Call& call) {
+  const uint64_t block = make_call(state.routes, call);
+  if (block == 0) return {};
+  uint64_t size = 1;
+  while (reinterpret_cast<const char*>(block)[size - 1] != 0) ++size;
+  const Decision decision = decide(state, call, size);
+  if (decision.sampled && track(state, block, size))
+    allocprof_gate_allocated(block, size, decision.interval, 0, 0);
+  return {block, 0};
+}
+
+Outcome resize(State& state, const Call& call, const Request& request) {
+  const uint64_t size = size_of(request), given = request.arguments[0];
+  const bool is_in_place = request.shape == Shape::kResizeInPlace;
+  const bool only_frees = size == 0 && given != 0 && !is_in_place;
   const Decision decision = only_frees ? Decision{} : decide(state, call, size);
   // Before the call, since another thread may be given this address before it returns.
-  const uint64_t old_block = state.tracked.remove(call.arguments[0]) ? call.arguments[0] : 0;
+  const uint64_t old_block = state.tracked.remove(given) ? given : 0;
   if (old_block == 0 && !decision.sampled) return pass(state.routes, call);
   if (old_block != 0) allocprof_gate_resizing();
-  const uint64_t block = make_call(state.routes, call);
-  if (block == 0 && !only_frees && shape != Shape::kResizeOrFree) {
+  const uint64_t result = make_call(state.routes, call);
+  const uint64_t block = !is_in_place ? result : result >= size ? given : 0;
+  if (block == 0 && !only_frees && request.shape != Shape::kResizeOrFree) {
     if (old_block != 0) track(state, old_block, 0);
-    return fail(state.routes, call, 0);
+    return fail(state.routes, call, result);
   }
   if (decision.sampled && block != 0 && track(state, block, size)) {
-    allocprof_gate_allocated(block, size, decision.interval, old_block, alignment_of(call, shape));
+    const uint64_t hints = is_in_place ? result | AP_SIZE_IS_GIVEN
+                                       : alignment_of(call, request) | (given != 0 ? AP_WAS_RESIZED : 0);
+    allocprof_gate_allocated(block, size, decision.interval, old_block, hints);
   } else if (old_block != 0) {
     allocprof_gate_allocated(0, 0, 0, old_block, 0);
   }
-  return {block, 0};
+  return {result, 0};
 }
 
 }  // namespace
 
 extern "C" Outcome allocprof_gate_slow_path(const Call& call) {
   State& state = allocprof_gate_state;
-  const Shape shape = kEntryPoints[call.row].shape;
+  const Request request = request_of(call);
+  const Shape shape = request.shape;
   if (shape == Shape::kFree) {
     if (state.tracked.remove(call.arguments[0])) allocprof_gate_freed(call.arguments[0]);
     return pass(state.routes, call);
   }
-  const bool resizes =
-      shape == Shape::kResize || shape == Shape::kResizeOrFree || shape == Shape::kResizeCount;
-  return resizes ? resize(state, call, shape) : allocate(state, call, shape);
+  if (shape == Shape::kReleaseHeap) {
+    allocprof_gate_noticed(Notice::kHeapReleased, 0);
+    return pass(state.routes, call);
+  }
+  if (shape == Shape::kString) return copy_string(state, call);
+  const bool resizes = shape >= Shape::kResize && shape <= Shape::kResizeInPlace;
+  return resizes ? resize(state, call, request) : allocate(state, call, request);
 }
 
 }  // namespace allocprof::gate

@@ -1,5 +1,5 @@
-// The fast path: one stub for each row of entry_points.def, GATE_STUB_BYTES apart. No entry point has more
-// than five arguments, so a stub may use rax and r9 to r11. It leaves by a jump, so the real function sees the program's own call.
+// The fast path: one stub for each row of entry_points.def, GATE_STUB_BYTES apart. A stub may use rax, r10 and
+// r11, and r9 unless its function has six arguments. It leaves by a jump, so the real function sees the program's own call.
 #include <cet.h>
 
 #include "bpf/gate/layout.h"
@@ -44,8 +44,8 @@
   count_down %r9
 .endm
 
-.macro test_filter
-  mov %edi, %eax
+.macro test_filter block=%edi
+  mov \block, %eax
   shr $GATE_FILTER_SHIFT, %eax
   and $(1 << GATE_FILTER_BITS) - 1, %eax
   lea allocprof_gate_state + GATE_FILTER_OFFSET(%rip), %r10
@@ -93,6 +93,31 @@
   test_filter
   count_down_product %rsi, %rdx
 .endm
+.macro check_kResizeInPlace
+  check_kResize
+.endm
+.macro check_kHeapSize
+  count_down %rsi
+.endm
+.macro check_kHeapSizeAlign
+  count_down %rsi
+.endm
+.macro check_kHeapCountSize
+  count_down_product %rsi, %rdx
+.endm
+.macro check_kHeapResize
+  test_filter %esi
+  count_down %rdx
+.endm
+.macro check_kHeapResizeOrFree
+  check_kHeapResize
+.endm
+// These are rare, and always take the slow path. The first may have six arguments.
+.irp shape, kHeapResizeCount, kString, kReleaseHeap
+  .macro check_\shape
+    jmp 1f
+  .endm
+.endr
 .macro check_kFree
   test_filter
 .endm
@@ -111,14 +136,14 @@ end_function allocprof_gate_stubs
 function allocprof_gate_detour
   find_countdown
   add %rax, %r10
-  .irp register, r10, r11, r8, rcx, rdx, rsi, rdi
+  .irp register, r10, r10, r11, r9, r8, rcx, rdx, rsi, rdi
     push %\register
     .cfi_adjust_cfa_offset 8
   .endr
   mov %rsp, %rdi
   call allocprof_gate_slow_path
   mov %rdx, %r11
-  .irp register, rdi, rsi, rdx, rcx, r8, r10, r10
+  .irp register, rdi, rsi, rdx, rcx, r8, r9, r10, r10, r10
     pop %\register
     .cfi_adjust_cfa_offset -8
   .endr

@@ -94,6 +94,7 @@ void ExitFinder::follow_jump(const Instruction& jump, Walk& walk) {
       walk.exits.jumps_out.insert(jump.offset);
     }
   } else if (const auto target = jump.branch_target()) {
+    walk.exits.jump_targets.insert(*target);
     walk.pending.push_back(*target);
   } else if (jump.offset - walk.function.address >= walk.function.size ||
              !is_switch(jump, walk.steps_since_addition <= 3)) {

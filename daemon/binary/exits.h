@@ -18,6 +18,7 @@ struct Exits {
   std::set<uint64_t> returns;
   std::set<uint64_t> jumps_out;        // Unconditional tail calls into other files.
   std::set<uint64_t> callees;          // In this file.
+  std::set<uint64_t> jump_targets;     // Likewise.
   std::set<std::string> imports;       // What it calls, or jumps to, by name.
   bool jumps_through_pointer = false;  // A tail call that cannot be followed.
 };

@@ -18,6 +18,8 @@ ap_role kernel_role(runtimes::Role role) {
       return AP_ROLE_REPORT_FREE;
     case runtimes::Role::kBackPool:
       return AP_ROLE_BACK_POOL;
+    case runtimes::Role::kReleaseHeap:
+      return AP_ROLE_RELEASE_HEAP;
     case runtimes::Role::kReturn:
       return AP_ROLE_RETURN;
     case runtimes::Role::kHandOver:
@@ -37,7 +39,8 @@ Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point,
   const int flags = (signature.is_leaf ? 0 : AP_CALLS_OTHERS) | (signature.whole_pages ? AP_WHOLE_PAGES : 0) |
                     (point.emulated ? 0 : AP_SINGLE_STEPPED) | (signature.may_throw ? AP_RETURNS_PROBED : 0) |
                     (signature.is_pool ? AP_POOL : 0) | (signature.log_alignment ? AP_LOG_ALIGNMENT : 0) |
-                    (signature.returns_size ? AP_RETURNS_SIZE : 0);
+                    (signature.returns_size ? AP_RETURNS_SIZE : 0) |
+                    (signature.returns_string ? AP_RETURNS_STRING : 0);
   const auto operand = [&](size_t number) {
     const runtimes::Operand& one = point.operands[number];
     return ap_operand{static_cast<uint8_t>(one.kind), one.bytes, one.register_offset, one.value};

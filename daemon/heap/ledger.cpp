@@ -90,7 +90,7 @@ void Ledger::fork(ImageId parent, ImageId child, uint64_t time) {
   peaks_->fork(parent, child);
 }
 
-void Ledger::settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after) {
+void Ledger::settle_own_blocks(Account& account, Amount Tally::*column, uint64_t born_after) {
   account.blocks.take_own([&](const Block& block) {
     if (born_after != 0 && block.born <= born_after) return false;
     if (column != nullptr) tally_of(account, block.site).*column += live_amount(block, thinning_bytes_);
@@ -273,7 +273,7 @@ uint64_t Ledger::real_size(ImageId image, uint8_t allocator, uint64_t address) c
   const auto found = accounts_.find(image);
   if (found == accounts_.end()) return 0;
   const Block* block = found->second.blocks.find(block_key(allocator, address));
-  return block == nullptr ? 0 : std::max(block->size, block->real_size);
+  return block == nullptr || sites_[block->site].type != 0 ? 0 : std::max(block->size, block->real_size);
 }
 
 Snapshot Ledger::snapshot() const {

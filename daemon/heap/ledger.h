@@ -119,7 +119,7 @@ class Ledger {
   void lose_track(ImageId image);
 
   std::vector<uint64_t> live_addresses(ImageId image, const std::set<uint8_t>& allocators) const;
-  // 0 if the image does not hold such a block.
+  // 0 if the image does not hold such a block, or its type says that the size is an estimate.
   uint64_t real_size(ImageId image, uint8_t allocator, uint64_t address) const;
   Snapshot snapshot() const;
   uint64_t thinning_bytes() const { return thinning_bytes_; }
@@ -133,7 +133,7 @@ class Ledger {
   SiteId intern(const Site& site);
   void drop(Account& account, ImageId image, const Block& block);
   void on_freed(Account& account, ImageId image, const Block& block);
-  void settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after);
+  void settle_own_blocks(Account& account, Amount Tally::*column, uint64_t born_after);
   void thin();
 
   size_t max_blocks_;

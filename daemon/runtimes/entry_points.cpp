@@ -35,8 +35,8 @@ constexpr EntryPoint kCppOperators[] = {
 
 bool could_be_of_malloc(std::string_view name) {
   if (name.starts_with("_Z")) return name.starts_with("_Zn") || name.starts_with("_Zd");
-  constexpr std::string_view kParts[] = {"alloc",    "free",   "memalign", "morecore",
-                                         "size_tab", "mi_new", "__dls"};
+  constexpr std::string_view kParts[] = {"alloc",  "free",  "memalign", "morecore", "size_tab",
+                                         "mi_new", "__dls", "strdup",   "strndup",  "mi_heap_destroy"};
   return std::ranges::any_of(kParts, [name](std::string_view part) { return name.find(part) != name.npos; });
 }
 
@@ -117,13 +117,26 @@ Result<> AllocatorBuilder::place(const binary::Symbol& function, const Signature
       file_, function,
       {.arguments =
            std::max({signature.size, signature.count, signature.address, signature.result, alignment}),
-       .return_probe = !frees,
+       .return_probe = !frees && signature.role != Role::kReleaseHeap,
        .may_miss_null = frees && signature.address == 1});
   if (!site) return fail(site.error());
   const auto offset = file_.offset_of_address(site->address);
   if (!offset) return fail("it lies outside the file");
   allocator_.points.push_back({function.name, signature, *offset, site->emulated});
   return signature.may_throw ? place_exits(function, signature, findings) : Result<>();
+}
+
+void AllocatorBuilder::check_leaves() {
+  for (auto& [address, entry] : functions_) {
+    auto& [function, signature] = entry;
+    if (!signature.is_leaf) continue;
+    const auto exits = exit_finder_.find(function);
+    const auto is_reached = [&](const auto& other) {
+      return exits->callees.contains(other.first) || exits->jump_targets.contains(other.first) ||
+             exits->imports.contains(other.second.first.name);
+    };
+    signature.is_leaf = exits && std::ranges::none_of(functions_, is_reached);
+  }
 }
 
 void AllocatorBuilder::finish(Findings& findings) && {

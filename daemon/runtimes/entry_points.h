@@ -56,6 +56,8 @@ class AllocatorBuilder {
   void add(const MallocSymbols& symbols, std::span<const EntryPoint> entries, std::string_view prefix = "");
   // Unless they are the C++ library's, in front of another malloc. Call after the other functions are added.
   void add_cpp_operators(const MallocSymbols& symbols);
+  // For an allocator whose leaves are leaves only where the compiler has inlined what they call.
+  void check_leaves();
   // Adds the allocator to `findings`, or a gap if one of its functions cannot be probed.
   void finish(Findings& findings) &&;
 

@@ -17,9 +17,10 @@ enum class Role {
   kAllocate,
   kResize,
   kFree,
-  kBackPool,  // Gets memory for a pool, and hands none out.
-  kReturn,    // A `ret` of a function that may throw.
-  kHandOver,  // Its tail call into another file.
+  kBackPool,     // Gets memory for a pool, and hands none out.
+  kReleaseHeap,  // Frees blocks without naming them.
+  kReturn,       // A `ret` of a function that may throw.
+  kHandOver,     // Its tail call into another file.
   kReportAllocation,
   kReportFree,
 };
@@ -38,11 +39,12 @@ struct Signature {
   // Never reaches another probed function, so an unsampled call needs no return probe.
   bool is_leaf = false;
   uint8_t alignment = 0;
-  bool log_alignment = false;  // The alignment is a logarithm, in the low six bits of its argument.
-  bool returns_size = false;   // Resizes in place, and returns the size that the block has now.
-  bool may_throw = false;      // So its `ret` instructions are probed, in place of its return address.
-  uint32_t fixed_size = 0;     // Of each block, if no argument gives it.
-  bool is_pool = false;        // What it allocates from other allocators is not counted.
+  bool log_alignment = false;   // The alignment is a logarithm, in the low six bits of its argument.
+  bool returns_size = false;    // Resizes in place, and returns the size that the block has now.
+  bool may_throw = false;       // So its `ret` instructions are probed, in place of its return address.
+  uint32_t fixed_size = 0;      // Of each block, if no argument gives it.
+  bool is_pool = false;         // What it allocates from other allocators is not counted.
+  bool returns_string = false;  // Whose length gives the size.
 };
 
 // Where a USDT probe keeps an argument.

@@ -13,14 +13,22 @@ struct GivenBlock {
   uint64_t alignment = 0;      // As requested, or 0.
   uint64_t word_before = 0;    // The eight bytes before the block.
   uint64_t old_address = 0;    // The block that a resize started from, or 0.
-  uint64_t old_real_size = 0;  // 0 if that block was not sampled.
+  uint64_t old_real_size = 0;  // 0 if that is not known.
+  bool was_resized = false;    // Even if `old_address` is not known.
+
+  bool has_unknown_past() const { return was_resized && old_real_size == 0; }
 
   bool kept_its_place() const {
     return address == old_address && old_real_size >= size && old_real_size != 0;
   }
 };
 
-using SizeRule = uint64_t (*)(const GivenBlock& block);
+struct RealSize {
+  uint64_t bytes = 0;
+  bool is_estimate = false;
+};
+
+using SizeRule = RealSize (*)(const GivenBlock& block);
 
 // `step` is a power of two.
 constexpr uint64_t round_up(uint64_t size, uint64_t step) { return (size + step - 1) & ~(step - 1); }

@@ -44,7 +44,33 @@ SITE void site_aligned(void) {
   keep(valloc(100), 100);
 }
 
-int main(void) {
+extern size_t xallocx(void* block, size_t size, size_t extra, int flags) __attribute__((weak));
+
+// A small block keeps its class, and a large one shrinks to as much as it may have.
+SITE void site_in_place(void) {
+  for (size_t size = 100; size < 2000000; size *= 5) {
+    void* block = malloc(size);
+    REQUIRE(xallocx(block, size / 4, size / 4, 0) >= size / 4);
+    keep(block, size / 4);
+  }
+}
+
+SITE void site_shrunk(void* block) { keep(realloc(block, 3500), 3500); }
+
+// For a profiler that attaches between the two steps.
+static int shrink_later(void) {
+  void* block = malloc(4500);
+  setlinebuf(stdout);
+  puts("up");
+  getchar();
+  site_shrunk(block);
+  printf("%zu\n", real);
+  return getchar();
+}
+
+int main(int count, char** arguments) {
+  if (count > 1 && arguments[1][0] == 's') return shrink_later();
+  if (xallocx) site_in_place(), report("site_in_place");
   site_small(), report("site_small");
   site_large(), report("site_large");
   site_zeroed(), report("site_zeroed");

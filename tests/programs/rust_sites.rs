@@ -1,5 +1,5 @@
 // Keeps a vector, boxes and strings, each made through Rust's allocation library.
-// build: rustc -O -g {src} -o {out}
+// build: /usr/bin/rustc -O -g {src} -o {out}
 #[inline(never)]
 fn site_vector(length: usize) -> Vec<u8> {
     let mut bytes = Vec::new();

@@ -41,13 +41,17 @@ TEST_P(HostRealSizes, EqualMallocUsableSize) {
     EXPECT_EQ(site_named(as_asked, site).at("live_bytes"), requested);
     const Json given = site_named(as_given, site);
     if (allocator == "mimalloc" && site == "site_aligned") {
-      EXPECT_LT(std::abs(given.at("live_bytes").get<int64_t>() - real), real / 10);
+      const int64_t error = std::abs(given.at("live_bytes").get<int64_t>() - real);
+      EXPECT_LT(error, real / 10);
+      EXPECT_GT(given.at("live_bytes_error").get<double>(), error) << given;
     } else {
+      EXPECT_EQ(given.at("live_bytes_error").get<double>(), 0) << given;
       EXPECT_EQ(given.at("live_bytes"), real);
       EXPECT_EQ(given.at("live_waste_bytes"), real - requested);
     }
   }
-  EXPECT_EQ(sites, 5);
+  EXPECT_EQ(sites, allocator == "jemalloc" ? 6 : 5);
+  EXPECT_EQ(as_given.at("exact") == as_asked.at("exact"), allocator != "mimalloc") << as_asked.at("warnings");
   EXPECT_THAT(read_pprof(file).through({"site_small"}).labelled("allocator", allocator).samples,
               Not(IsEmpty()));
 }
@@ -59,7 +63,8 @@ INSTANTIATE_TEST_SUITE_P(Host, HostRealSizes,
                                          RealSizeRun{"jemalloc", "libjemalloc.so.2", "--no-fast"},
                                          RealSizeRun{"jemalloc", "libjemalloc.so.2", "--fast"},
                                          RealSizeRun{"tcmalloc", "libtcmalloc_minimal.so.4", "--no-fast"},
-                                         RealSizeRun{"mimalloc", "libmimalloc.so.2", "--no-fast"}),
+                                         RealSizeRun{"mimalloc", "libmimalloc.so.2", "--no-fast"},
+                                         RealSizeRun{"mimalloc", "libmimalloc.so.2", "--fast"}),
                          [](const auto& run) {
                            return run.param.allocator + (run.param.gate_flag == "--fast" ? "_gate" : "");
                          });
@@ -74,6 +79,40 @@ TEST_F(HostAllocators, AnExportInRealSizesKeepsBothFigures) {
   daemon.answer({"export", "--size", "real", "-o", file});
   EXPECT_EQ(site_named(cli_json({"top", file}), "site_a").at("live_bytes"), 250);
   EXPECT_THAT(daemon.cli({"top", "--size", "big"}), FailsWith(2, "neither requested nor real"));
+}
+
+TEST_F(HostAllocators, AResizeOfABlockFromBeforeTheAttachHasAnEstimatedSize) {
+  for (const char* gate_flag : {"--no-fast", "--fast"}) {
+    Child target({program("real_sizes"), "shrink"}, {.environment = {"LD_PRELOAD=libtcmalloc_minimal.so.4"}});
+    target.read_line();
+    const Daemon daemon({"--pid", target.id(), "--exact", gate_flag});
+    target.write_line("");
+    const double real = std::stod(target.read_line());
+    const Json given = site_named(daemon.json({"top", "--size", "real"}), "site_shrunk");
+    EXPECT_NEAR(given.at("live_bytes").get<double>(), real, given.at("live_bytes_error").get<double>())
+        << given;
+    EXPECT_THAT(daemon.answer({"top", "--size", "real"}), ContainsRegex("~.*site_shrunk"));
+    EXPECT_THAT(daemon.answer({"top"}), Not(HasSubstr("~")));
+  }
+}
+
+TEST_F(HostAllocators, DestroyingAHeapOfMimallocsIsAdmitted) {
+  for (const char* gate_flag : {"--no-fast", "--fast"}) {
+    const Profile profile = profile_run({"--exact", gate_flag}, {program("destroyed_heap")});
+    EXPECT_EQ(profile.at("site_doomed").alloc_space, 10 * 100);
+    EXPECT_THAT(profile.comments, Contains(HasSubstr("mi_heap_destroy freed blocks")));
+  }
+}
+
+// A call that is sampled out must not get a second chance in the function that it calls.
+TEST_F(HostAllocators, ALinkedInMimallocCountsEachCallOnce) {
+  for (const char* name : {"linked_mimalloc", "linked_mimalloc_static"}) {
+    const Profile profile = profile_run({"--sample", "4k"}, {program(name)});
+    const Totals linked = profile.labelled("allocator", "mimalloc").at("site_linked");
+    EXPECT_NEAR(static_cast<double>(linked.alloc_space), 20e6, 2e6) << name;
+    EXPECT_NEAR(static_cast<double>(linked.inuse_space), 10e6, 1e6) << name;
+    EXPECT_EQ(profile.labelled("allocator", "glibc").at("site_glibc"), kept(1, 1 << 20)) << name;
+  }
 }
 
 TEST_F(HostAllocators, ARustSiteIsPastTheAllocationLibrary) {

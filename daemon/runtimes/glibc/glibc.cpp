@@ -13,10 +13,11 @@ constexpr EntryPoint kGlibcEntries[] = {
 };
 
 // The chunk's size precedes the block. A chunk in a heap also has the use of the next one's first word.
-uint64_t glibc_real_size(const GivenBlock& block) {
+RealSize glibc_real_size(const GivenBlock& block) {
   constexpr uint64_t kFlags = 7, kIsMapped = 2, kLargestExcess = uint64_t{1} << 30;
   const uint64_t usable = (block.word_before & ~kFlags) - ((block.word_before & kIsMapped) != 0 ? 16 : 8);
-  return usable >= block.size && usable - block.size < kLargestExcess ? usable : block.size;
+  const bool is_sound = usable >= block.size && usable - block.size < kLargestExcess;
+  return {is_sound ? usable : block.size, !is_sound};
 }
 
 }  // namespace

@@ -25,14 +25,14 @@ constexpr EntryPoint kJemallocEntries[] = {
 };
 
 template <uint64_t kQuantum>
-uint64_t jemalloc_real_size(const GivenBlock& block) {
+RealSize jemalloc_real_size(const GivenBlock& block) {
   constexpr uint64_t kPage = 4096, kSmallestLarge = 4 * kPage;
   const uint64_t alignment = std::max<uint64_t>(block.alignment, 1);
   if (alignment <= kPage) {
     const uint64_t small = quarter_class(round_up(std::max<uint64_t>(block.size, 1), alignment), kQuantum);
-    if (small < kSmallestLarge) return small;
+    if (small < kSmallestLarge) return {small};
   }
-  return quarter_class(std::max(block.size, kSmallestLarge), kQuantum);
+  return {quarter_class(std::max(block.size, kSmallestLarge), kQuantum)};
 }
 
 // A build for 8-byte alignment, as Redis bundles, has three more classes than the usual 232.

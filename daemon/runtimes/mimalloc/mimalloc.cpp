@@ -17,6 +17,15 @@ constexpr Signature throwing(Signature signature) {
   return signature;
 }
 
+constexpr Signature kMiString{.returns_string = true};
+
+// The same, with a heap before its arguments.
+constexpr Signature on_heap(Signature signature) {
+  for (uint8_t* argument : {&signature.size, &signature.count, &signature.address, &signature.alignment})
+    *argument += *argument != 0 ? 1 : 0;
+  return signature;
+}
+
 constexpr EntryPoint kMimallocEntries[] = {
     {"mi_malloc", kLeafMalloc},
     {"mi_malloc_small", kLikeMalloc},
@@ -54,6 +63,35 @@ constexpr EntryPoint kMimallocEntries[] = {
     {"mi_new_n", throwing(kLikeCalloc)},
     {"mi_new_realloc", throwing(kLikeRealloc)},
     {"mi_new_reallocn", throwing(kMiReallocArray)},
+    {"mi_heap_malloc", on_heap(kLikeMalloc)},
+    {"mi_heap_malloc_small", on_heap(kLikeMalloc)},
+    {"mi_heap_zalloc", on_heap(kLikeMalloc)},
+    {"mi_heap_calloc", on_heap(kLikeCalloc)},
+    {"mi_heap_mallocn", on_heap(kLikeCalloc)},
+    {"mi_heap_malloc_aligned", on_heap(kMiAligned)},
+    {"mi_heap_malloc_aligned_at", on_heap(kMiAligned)},
+    {"mi_heap_zalloc_aligned", on_heap(kMiAligned)},
+    {"mi_heap_zalloc_aligned_at", on_heap(kMiAligned)},
+    {"mi_heap_calloc_aligned", on_heap(kMiCallocAligned)},
+    {"mi_heap_calloc_aligned_at", on_heap(kMiCallocAligned)},
+    {"mi_heap_realloc", on_heap(kLikeRealloc)},
+    {"mi_heap_reallocf", on_heap(kLikeRealloc)},
+    {"mi_heap_rezalloc", on_heap(kLikeRealloc)},
+    {"mi_heap_reallocn", on_heap(kMiReallocArray)},
+    {"mi_heap_recalloc", on_heap(kMiReallocArray)},
+    {"mi_heap_realloc_aligned", on_heap(kMiReallocAligned)},
+    {"mi_heap_realloc_aligned_at", on_heap(kMiReallocAligned)},
+    {"mi_heap_rezalloc_aligned", on_heap(kMiReallocAligned)},
+    {"mi_heap_rezalloc_aligned_at", on_heap(kMiReallocAligned)},
+    {"mi_heap_recalloc_aligned", on_heap(kMiReallocArrayAligned)},
+    {"mi_heap_recalloc_aligned_at", on_heap(kMiReallocArrayAligned)},
+    {"mi_heap_alloc_new", on_heap(kLikeNew)},
+    {"mi_heap_alloc_new_n", on_heap(throwing(kLikeCalloc))},
+    {"mi_strdup", kMiString},
+    {"mi_strndup", kMiString},
+    {"mi_heap_strdup", kMiString},
+    {"mi_heap_strndup", kMiString},
+    {"mi_heap_destroy", {.role = Role::kReleaseHeap}},
     {"mi_free", kLikeFree},
     {"mi_free_size", kLikeFree},
     {"mi_free_aligned", kLikeFree},
@@ -66,6 +104,8 @@ constexpr EntryPoint kMimallocOverrides[] = {
     {"calloc", kLikeCalloc},
     {"realloc", kLikeRealloc},
     {"free", kLikeFree},
+    {"strdup", kMiString},
+    {"strndup", kMiString},
     {"memalign", kLikeMemalign},
     {"aligned_alloc", kLikeMemalign},
     {"posix_memalign", kLikePosixMemalign},
@@ -78,11 +118,16 @@ uint64_t mimalloc_class(uint64_t size) {
   return round_up(size, size < 8 * kMiB ? 512 * kKiB : size < 32 * kMiB ? kMiB : 4 * kMiB);
 }
 
-uint64_t mimalloc_real_size(const GivenBlock& block) {
-  if (block.kept_its_place()) return block.old_real_size;
-  if (block.alignment <= 16 || block.size % block.alignment == 0) return mimalloc_class(block.size);
+RealSize mimalloc_real_size(const GivenBlock& block) {
+  constexpr uint64_t kLargestWithNaturalAlignment = 128 << 10;
+  if (block.kept_its_place()) return {block.old_real_size};
+  const bool may_have_stayed =
+      block.has_unknown_past() && (block.old_address == 0 || block.old_address == block.address);
+  if (block.alignment <= 16 ||
+      (block.size % block.alignment == 0 && block.size <= kLargestWithNaturalAlignment))
+    return {mimalloc_class(block.size), may_have_stayed};
   // It lies at an unknown place in a larger block; this takes the middle.
-  return mimalloc_class(block.size + block.alignment - 1) - block.alignment / 2;
+  return {mimalloc_class(block.size + block.alignment - 1) - block.alignment / 2, true};
 }
 
 }  // namespace
@@ -95,6 +140,7 @@ void recognise_mimalloc(const MallocSymbols& symbols, Findings& findings) {
   const bool has_other_malloc = symbols.has("_int_malloc") || symbols.has("__libc_malloc_impl");
   if (findings.allocators.empty() && !has_other_malloc) builder.add(symbols, kMimallocOverrides);
   builder.add_cpp_operators(symbols);
+  builder.check_leaves();
   std::move(builder).finish(findings);
 }
 

@@ -1,4 +1,4 @@
-// mimalloc, but for the mi_heap_ family: mi_heap_destroy releases blocks without naming them.
+// mimalloc, with its first-class heaps.
 #pragma once
 
 #include "daemon/runtimes/entry_points.h"

@@ -36,13 +36,13 @@ uint64_t tcmalloc_class(uint64_t size) {
   return round_up(size, std::max<uint64_t>(std::bit_floor(size - 1) / 8, 16));
 }
 
-uint64_t tcmalloc_real_size(const GivenBlock& block) {
-  if (block.kept_its_place()) return block.old_real_size;
+RealSize tcmalloc_real_size(const GivenBlock& block) {
+  if (block.kept_its_place()) return {block.old_real_size};
   // realloc grows a block by at least a quarter.
   const uint64_t old = block.old_real_size;
   const uint64_t size = std::max<uint64_t>({block.size, 1, block.size > old ? old + old / 4 : 0});
-  if (block.alignment > kTcmallocPage) return round_up(size, kTcmallocPage);
-  return tcmalloc_class(round_up(size, std::max<uint64_t>(block.alignment, 1)));
+  if (block.alignment > kTcmallocPage) return {round_up(size, kTcmallocPage)};
+  return {tcmalloc_class(round_up(size, std::max<uint64_t>(block.alignment, 1))), block.has_unknown_past()};
 }
 
 }  // namespace
