@@ -76,7 +76,9 @@ class RecordedPages final : public proto::PageProfiles {
   // What an image says of its allocators and their probes is not true of this profile.
   static void describe(wire::Image& image, const proto::Profile& profile) {
     const bool is_resident = profile.kind == proto::Kind::kResident;
-    const bool has_gate = image.mode() == "gate";
+    // Room for a placed gate is mapped before it can be known as the gate's.
+    const bool has_placed_gate = std::ranges::any_of(
+        image.notes(), [](const std::string& note) { return note.starts_with("Placing the gate"); });
     image.clear_allocators();
     image.add_allocators(is_resident ? "faults" : "mmap");
     image.set_mode(is_resident ? "perf" : "tracepoints");
@@ -84,7 +86,7 @@ class RecordedPages final : public proto::PageProfiles {
     image.set_coverage(1);
     image.clear_gaps();
     image.clear_notes();
-    if (has_gate && !is_resident)
+    if (has_placed_gate && !is_resident)
       image.add_notes("The gate's tables are among its mappings; --no-fast has none.");
     if (is_resident || image.before_attach_bytes() == 0) return;
     image.clear_before_attach_bytes();
@@ -118,6 +120,16 @@ class RecordedPages final : public proto::PageProfiles {
 };
 
 }  // namespace
+
+// Its code is its first segment, and its tables are the last.
+bool is_in_gate(const process::AddressSpace& space, uint64_t address) {
+  return std::ranges::any_of(space.mappings(), [&](const process::Mapping& code) {
+    if (!code.module->is_profiler_code) return false;
+    return std::ranges::any_of(code.module->file->segments(), [&](const binary::Segment& segment) {
+      return address - code.start - segment.address < segment.memory_size;
+    });
+  });
+}
 
 void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack) {
   const uint64_t start = event.block.address;

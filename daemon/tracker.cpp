@@ -119,6 +119,7 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
   const RecordedStack stack(event.stack, stack_bytes);
 
   if (is_page_source(event.header.allocator)) {
+    if (is_in_gate(*target.space, event.block.address)) return;
     heap::Allocation pages{.address = event.block.address, .size = event.block.size};
     collectors_.describe(target, event.header, stack.get(), pages);
     return record_pages(targets_.pages(), target.heap, event, pages.site.stack);
