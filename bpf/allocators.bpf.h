@@ -52,6 +52,12 @@ static __always_inline struct call* call_at(struct thread_calls* thread, __u64 d
   return &thread->calls[depth & (MAX_CALLS - 1)];
 }
 
+// What a return probe puts in place of a return address.
+static __always_inline __u64 trampoline(void) {
+  const struct task_struct* task = (void*)bpf_get_current_task();
+  return BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
+}
+
 // False once longjmp or an exception has abandoned the call: until then, its return address is the kernel's
 // trampoline or, with AP_RETURNS_PROBED, what it was.
 static __always_inline bool is_under_way(const struct call* call, __u64 sp) {
@@ -60,8 +66,7 @@ static __always_inline bool is_under_way(const struct call* call, __u64 sp) {
     if (sp > call->sp) return false;
     if (word == call->return_address) return true;
   }
-  const struct task_struct* task = (void*)bpf_get_current_task();
-  return word == BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
+  return word == trampoline();
 }
 
 // The call that the thread is in, if any. Forgets those that have ended unseen.
@@ -88,9 +93,10 @@ static __always_inline bool is_nested(struct thread_calls* thread, const struct 
   const struct call* outer = innermost_call(thread, regs->sp);
   if (!outer) return false;
   if (outer->flags & AP_POOL || outer->sp == regs->sp) return true;  // The second is a tail jump.
-  const __u64 into_code = read_user_word(regs->sp) - (regs->ip - probe->code_before);
-  return outer->sp - regs->sp < SMALLEST_SIGNAL_FRAME &&
-         into_code < (__u64)probe->code_before + probe->code_after;
+  if (outer->sp - regs->sp >= SMALLEST_SIGNAL_FRAME) return false;
+  const __u64 word = read_user_word(regs->sp), into_code = word - (regs->ip - probe->code_before);
+  // The second is a tail jump from a nested call, whose return probe has hidden where it came from.
+  return into_code < (__u64)probe->code_before + probe->code_after || word == trampoline();
 }
 
 // False if the size overflows, in which case the call fails.
