@@ -90,7 +90,7 @@ void Ledger::fork(ImageId parent, ImageId child, uint64_t time) {
   peaks_->fork(parent, child);
 }
 
-void Ledger::settle_own_blocks(Account& account, Amount Tally::*column, uint64_t born_after) {
+void Ledger::settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after) {
   account.blocks.take_own([&](const Block& block) {
     if (born_after != 0 && block.born <= born_after) return false;
     if (column != nullptr) tally_of(account, block.site).*column += live_amount(block, thinning_bytes_);

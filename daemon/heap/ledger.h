@@ -133,7 +133,7 @@ class Ledger {
   SiteId intern(const Site& site);
   void drop(Account& account, ImageId image, const Block& block);
   void on_freed(Account& account, ImageId image, const Block& block);
-  void settle_own_blocks(Account& account, Amount Tally::*column, uint64_t born_after);
+  void settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after);
   void thin();
 
   size_t max_blocks_;

@@ -88,9 +88,8 @@ auto start_up(const std::string& profiles) {
   return [=] {
     const Puppet target;
     std::optional<Daemon> daemon;
-    const double ready = milliseconds_of([&] {
-      daemon.emplace(Args{"--pid", target.id(), "--record", profiles});
-    });
+    const double ready =
+        milliseconds_of([&] { daemon.emplace(Args{"--pid", target.id(), "--record", profiles}); });
     return Reading{ready,
                    fmt::format("detach {:.0f} ms", milliseconds_of([&] { daemon->answer({"detach"}); }))};
   };

@@ -111,9 +111,8 @@ TEST_F(HostPages, ForkExecAndExitAreAsForTheHeap) {
   const auto mapped = [&](const Args& view) { return daemon.profile(Args{"--profile", "mapped"} + view); };
   const std::string child = target.step("fork");
   // Of ten pages the parent unmaps the first two, and the child the second to the fifth.
-  ASSERT_TRUE(eventually([&] {
-    return pages_at(mapped({"--pid", target.id()}), "map_inherited").second == 8;
-  }));
+  ASSERT_TRUE(
+      eventually([&] { return pages_at(mapped({"--pid", target.id()}), "map_inherited").second == 8; }));
   EXPECT_THAT(pages_at(mapped({"--pid", child}).labelled("inherited", "true"), "map_inherited"), Pair(0, 6));
   EXPECT_THAT(pages_at(mapped({}), "map_inherited"), Pair(10, 9));
   EXPECT_THAT(daemon.profile({"--profile", "resident"}).at("touch_in_child").inuse_space, about_resident(4));
