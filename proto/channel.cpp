@@ -99,6 +99,7 @@ Result<> receive_message(int socket, google::protobuf::MessageLite& message, siz
   if (size > max_bytes) return oversized(size, max_bytes);
   std::string body(size, '\0');
   if (auto got = transfer(socket, POLLIN, body.data(), size, deadline); !got) return got;
+  const google::protobuf::LogSilencer quiet;  // Or a peer could fill the log with complaints about its text.
   if (!message.ParseFromString(body)) return fail("the peer sent a damaged message", EPROTO);
   return {};
 }

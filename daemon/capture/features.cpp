@@ -5,6 +5,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -56,6 +57,14 @@ Result<> check_btf() {
   return fail(
       "the kernel has no BTF at /sys/kernel/btf/vmlinux; boot one built with CONFIG_DEBUG_INFO_BTF, or mount "
       "/sys");
+}
+
+// With fewer, libbpf's own trials fail, and it takes the kernel for an old one.
+Result<> check_descriptors() {
+  constexpr rlim_t kFewest = 32;
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= kFewest) return {};
+  return fail("the limit on open files is too low to load the kernel programs; raise it with ulimit -n",
+              EMFILE);
 }
 
 Result<> check_proc() {

@@ -8,6 +8,7 @@ namespace allocprof::capture {
 Result<> check_privileges();
 Result<> check_btf();
 // That /proc shows the pids of our own namespace.
+Result<> check_descriptors();
 Result<> check_proc();
 bool kernel_has_sessions();
 // Linux 6.11 to 6.13.2 return from a probed function through a system call, which a seccomp filter may

@@ -40,7 +40,8 @@ Result<std::vector<Fd>> attach_tracepoints(const std::vector<const bpf_program*>
 }
 
 Result<std::unique_ptr<Programs>> Programs::load(size_t ring_bytes) {
-  if (auto usable = check_privileges().and_then(check_btf).and_then(check_proc); !usable)
+  if (auto usable = check_privileges().and_then(check_descriptors).and_then(check_btf).and_then(check_proc);
+      !usable)
     return fail(usable.error());
   libbpf_set_print(getenv("ALLOCPROF_BPF_LOG") != nullptr ? print_libbpf_message : nullptr);
   Skeleton skeleton(core_bpf__open(), core_bpf__destroy);
