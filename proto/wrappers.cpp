@@ -72,8 +72,8 @@ constexpr Words kAllocatorFamilies = {"",    "x",   "z",      "ztry", "g_",     
 constexpr Words kAllocatorVerbs = {"malloc", "calloc", "realloc", "zalloc"};
 constexpr Words kAllocatorVariants = {"", "0", "64", "x", "z", "_n", "0_n", "_usable", "_usable_internal"};
 
-constexpr Words kLibrarySources = {"/include/c++/", "/library/alloc/", "/library/core/", "/library/std/",
-                                   "/include/d/"};
+constexpr Words kLibrarySources = {"/include/c++/",  "/absl/container/", "/library/alloc/",
+                                   "/library/core/", "/library/std/",    "/include/d/"};
 
 constexpr Words kSystemLibraries = {"libc.so",    "libc-2.",     "libc.musl",   "ld-linux",    "ld-musl",
                                     "ld-2.",      "libstdc++.",  "libc++.",     "libc++abi.",  "libgcc_s.",

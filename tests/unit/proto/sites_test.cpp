@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "proto/wrappers.h"
 #include "tests/unit/proto/example_profile.h"
 
 namespace allocprof::proto {
@@ -20,6 +21,11 @@ TEST(Sites, TheUnnamedInsideOfAnAllocationWrapperIsSteppedOver) {
 TEST(Sites, AnUnnamedCallbackOfALibraryFunctionIsASite) {
   EXPECT_EQ(site_of({"shop+0x1234", "std::thread::_M_run"}), "shop+0x1234");
   EXPECT_EQ(site_of({"shop+0x1234", "main"}), "shop+0x1234");
+}
+
+TEST(Sites, AbseilsContainersAreSteppedOverEvenWithoutTheirNamespace) {
+  EXPECT_TRUE(is_wrapper({"Allocate<8UL>", "", "/usr/include/absl/container/internal/container_memory.h"}));
+  EXPECT_FALSE(is_wrapper({"Allocate<8UL>", "", "/src/shop/container/pool.h"}));
 }
 
 }  // namespace
