@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "base/clock.h"
+#include "daemon/own_memory.h"
 #include "daemon/process/procfs.h"
 #include "proto/evidence.pb.h"
+#include "proto/variance.h"
 
 namespace allocprof {
 namespace {
@@ -15,7 +17,8 @@ const wire::Image* image_with_id(const std::vector<wire::Image>& images, uint32_
 }
 
 template <size_t N>
-void put_rounded(const std::array<double, N>& values, google::protobuf::RepeatedField<int64_t>& list) {
+void put_rounded(const heap::SparseSums<N>& sums, google::protobuf::RepeatedField<int64_t>& list) {
+  const std::array<double, N> values = sums.all();
   int used = N;
   while (used > 0 && std::abs(values[used - 1]) < 0.5) used--;
   list.Reserve(used);
@@ -73,7 +76,7 @@ void add_peak(const heap::Peak& peak, const heap::Snapshot& ledger, const std::v
     written.add_images(peak.of_tree && is_listed ? origin : peak.image);
     written.add_objects(amount.objects);
     written.add_bytes(std::max(amount.bytes, 0.0));
-    written.add_variances(static_cast<float>(std::max(amount.variance, 0.0)));
+    written.add_variances(proto::narrow_variance(amount.variance));
     written.add_wastes(std::max(amount.waste, 0.0));
   }
 }
@@ -82,7 +85,11 @@ void add_peak(const heap::Peak& peak, const heap::Snapshot& ledger, const std::v
 
 std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot, const heap::Snapshot& ledger,
                                                      const std::vector<wire::Image>& images) {
-  auto evidence = std::make_shared<wire::Evidence>();
+  // Millions of small blocks would stay with malloc once freed; large ones go back to the kernel.
+  google::protobuf::ArenaOptions blocks;
+  blocks.max_block_size = kLargeBlockBytes;
+  const auto arena = std::make_shared<google::protobuf::Arena>(blocks);
+  auto* evidence = google::protobuf::Arena::CreateMessage<wire::Evidence>(arena.get());
   for (heap::Biography& biography : snapshot.biographies) {
     const wire::Image* image = image_with_id(images, biography.image);
     if (image == nullptr || biography.traces.empty()) continue;
@@ -107,7 +114,7 @@ std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot, 
     add_peak(peak, ledger, images, *evidence);
     shares += evidence->peaks().rbegin()->stacks_size();
   }
-  return evidence;
+  return {arena, evidence};
 }
 
 }  // namespace allocprof

@@ -11,6 +11,7 @@
 #include "daemon/explain/explain.h"
 #include "daemon/heap/peaks.h"
 #include "daemon/mailbox.h"
+#include "daemon/own_memory.h"
 #include "daemon/page_recorder.h"
 #include "daemon/profile_builder.h"
 #include "daemon/targeting.h"
@@ -206,6 +207,7 @@ class Recorder::Parts {
     modules_.release_unused(now);
     catalog_.forget_closed_files();
     collectors_.forget_ended_images(targets_);
+    if (ticks_ % 40 == 0) return_free_pages();
   }
 
   wire::Health health() {
@@ -317,6 +319,7 @@ class Recorder::Parts {
 };
 
 Result<std::unique_ptr<Recorder>> Recorder::start(const RecorderOptions& options) {
+  unmap_large_blocks_when_freed();
   auto kernel = capture::Kernel::open(options.ring_bytes, options.mechanism != "perf");
   if (!kernel) return fail(kernel.error());
   const auto forced = forced_mechanism(options.mechanism, (*kernel)->placer());

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <climits>
 #include <memory>
 
@@ -40,14 +41,19 @@ int step(z_stream& stream, int (*work)(z_stream*, int), int flush, std::string& 
 
 bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
 
-Result<std::string> gzip(std::string_view bytes) {
-  z_stream stream = stream_over(bytes);
-  if (bytes.size() > UINT_MAX ||
+Result<std::string> gzip(std::span<const std::string> pieces) {
+  z_stream stream{};
+  if (std::ranges::any_of(pieces, [](const std::string& piece) { return piece.size() > UINT_MAX; }) ||
       deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, kGzipWindowBits, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
     return fail("the profile is too large to compress; select fewer processes");
   }
   const StreamGuard guard(&stream, deflateEnd);
   std::string output;
+  for (const std::string& piece : pieces) {
+    stream.next_in = reinterpret_cast<const Bytef*>(piece.data());
+    stream.avail_in = static_cast<uInt>(piece.size());
+    while (stream.avail_in > 0) step(stream, deflate, Z_NO_FLUSH, output);
+  }
   while (step(stream, deflate, Z_FINISH, output) == Z_OK) {
   }
   return output;

@@ -12,6 +12,7 @@
 #include "proto/profile_file.h"
 #include "proto/sites.h"
 #include "proto/summary.h"
+#include "proto/variance.h"
 
 namespace allocprof::proto {
 namespace {
@@ -28,7 +29,8 @@ class PprofWriter {
     intern("");
   }
 
-  std::string write(std::string_view default_type, int64_t duration_nanos) && {
+  // In pieces, since one string of them all would be copied each time that it grew.
+  std::vector<std::string> write(std::string_view default_type, int64_t duration_nanos) && {
     for (const Sample& sample : profile_.samples) {
       const auto [allocator, holder] = scope_.share(sample);
       const bool allocated = allocator && !sample.allocated.empty();
@@ -41,13 +43,14 @@ class PprofWriter {
     write_header(default_type);
     file_.set_kind(static_cast<uint32_t>(profile_.kind));
     file_.set_duration_nanos(duration_nanos);
-    file_.AppendToString(&bytes_);
-    bytes_ += encode_page_profiles(profile_, scope_.selection());
-    return std::move(bytes_);
+    pieces_.push_back(file_.SerializeAsString());
+    pieces_.push_back(encode_page_profiles(profile_, scope_.selection()));
+    return std::move(pieces_);
   }
 
  private:
   using Labels = std::vector<std::pair<int64_t, int64_t>>;
+  static constexpr size_t kPieceBytes = size_t{12} << 20;
 
   int64_t intern(std::string_view text) {
     const auto [entry, added] = strings_.try_emplace(std::string(text), file_.string_table_size());
@@ -109,20 +112,21 @@ class PprofWriter {
     std::array<uint8_t, 6> header{pprof::Profile::kSampleFieldNumber << 3 | 2};
     const uint8_t* end = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(
         static_cast<uint32_t>(sample_.ByteSizeLong()), &header[1]);
-    bytes_.append(reinterpret_cast<const char*>(header.data()), end - header.data());
-    sample_.AppendToString(&bytes_);
+    if (pieces_.back().size() > kPieceBytes) pieces_.emplace_back();
+    pieces_.back().append(reinterpret_cast<const char*>(header.data()), end - header.data());
+    sample_.AppendToString(&pieces_.back());
 
     if (profile_.evidence) sample_of_stack_.try_emplace(sample.stack, extras_.image_size());
     extras_.add_image(sample.image);
     extras_.add_holders(with_held ? holder_set(sample.holders) : 0);
     extras_.add_ended(with_held && sample.ended);
-    extras_.add_allocated_variance(static_cast<float>(allocated.variance));
-    extras_.add_live_variance(static_cast<float>(live.variance));
+    extras_.add_allocated_variance(narrow_variance(allocated.variance));
+    extras_.add_live_variance(narrow_variance(live.variance));
     extras_.add_allocated_waste(allocated.waste);
     extras_.add_live_waste(live.waste);
     extras_.add_unknown_objects(unknown.objects);
     extras_.add_unknown_bytes(unknown.bytes);
-    extras_.add_unknown_variance(static_cast<float>(unknown.variance));
+    extras_.add_unknown_variance(narrow_variance(unknown.variance));
   }
 
   // The file's number for a holder set, cut down to the scope. Numbers start at 1.
@@ -231,7 +235,7 @@ class PprofWriter {
   pprof::Profile file_;  // All but the samples.
   pprof::Extras& extras_;
   pprof::Sample sample_;
-  std::string bytes_;
+  std::vector<std::string> pieces_{""};
   absl::flat_hash_map<std::string, int64_t> strings_;
   absl::flat_hash_map<std::tuple<uint32_t, uint32_t, uint32_t, bool, bool>, Labels> labels_;
   absl::flat_hash_map<uint32_t, uint32_t> holder_sets_;

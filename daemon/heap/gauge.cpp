@@ -26,14 +26,16 @@ void Gauge::inherit(const BlockTable& blocks, double bytes, uint64_t thinning_by
 void Gauge::forget_inherited(ImageId owner) {
   if (inherited_.root() == nullptr) return;
   inherited_.clear();
-  absl::erase_if(entries_, [owner](const auto& entry) { return entry.first.second != owner; });
+  for (Amounts* amounts : {&live_, &at_high_})
+    absl::erase_if(*amounts, [owner](const auto& entry) { return entry.first.second != owner; });
 }
 
 void Gauge::add(const Block& block, const Amount& amount) {
-  if (entries_.size() >= sweep_at_) sweep();
-  Entry& entry = entries_[{block.site, block.origin}];
-  if (std::exchange(entry.high, highs_) != highs_) entry.at_high = entry.live;
-  entry.live += amount;
+  if (live_.size() >= sweep_at_) sweep();
+  const Key key{block.site, block.origin};
+  Amount& live = live_[key];
+  at_high_.try_emplace(key, live);
+  live += amount;
   bytes_ += amount.bytes;
 }
 
@@ -41,20 +43,35 @@ void Gauge::check_for_high(uint64_t time) {
   if (bytes_ < highest_bytes_ + 0.5) return;
   highest_bytes_ = bytes_;
   high_time_ = time;
-  highs_++;
+  at_high_.clear();
+}
+
+const Amount& Gauge::at_peak(const Amounts::value_type& live) const {
+  const auto noted = at_high_.find(live.first);
+  return noted == at_high_.end() ? live.second : noted->second;
+}
+
+void Gauge::close() {
+  Amounts peak;
+  for (const auto& live : live_) {
+    if (const Amount& amount = at_peak(live); !is_nothing(amount)) peak.emplace(live.first, amount);
+  }
+  live_ = std::move(peak);
+  at_high_ = Amounts();
 }
 
 void Gauge::sweep() {
-  absl::erase_if(entries_, [this](const auto& entry) {
-    return is_nothing(entry.second.live) && is_nothing(at_peak(entry.second));
-  });
-  sweep_at_ = std::max(kFirstSweep, 2 * entries_.size());
+  absl::erase_if(live_,
+                 [this](const auto& live) { return is_nothing(live.second) && is_nothing(at_peak(live)); });
+  absl::erase_if(at_high_, [this](const auto& noted) { return !live_.contains(noted.first); });
+  sweep_at_ = std::max(kFirstSweep, 2 * live_.size());
 }
 
 Peak Gauge::peak(ImageId image, bool of_tree) const {
   Peak peak{image, of_tree, high_time_, highest_bytes_, {}, inherited_, inherited_thinning_bytes_};
-  for (const auto& [key, entry] : entries_) {
-    if (!is_nothing(at_peak(entry))) peak.shares.push_back({key.first, key.second, at_peak(entry)});
+  for (const auto& live : live_) {
+    const Amount& amount = at_peak(live);
+    if (!is_nothing(amount)) peak.shares.push_back({live.first.first, live.first.second, amount});
   }
   return peak;
 }

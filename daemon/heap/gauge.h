@@ -1,5 +1,5 @@
 // The live bytes of some processes by site, and what they were at their highest, at a constant cost for each
-// block. A new high only counts up: a site notes its own figure when it is next changed.
+// block. A site notes its figure when it is first changed after a high, and a new high drops the notes.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -35,29 +35,27 @@ class Gauge {
 
   void add(const Block& block, const Amount& amount);
   void check_for_high(uint64_t time);
+  // Nothing more will be added, so only the peak is kept.
+  void close();
 
   double bytes() const { return bytes_; }
   Peak peak(ImageId image, bool of_tree) const;
 
  private:
-  struct Entry {
-    Amount live;
-    Amount at_high;  // Valid while `high` is the latest; until then, `live` has not changed since.
-    uint64_t high = 0;
-  };
-  const Amount& at_peak(const Entry& entry) const {
-    return entry.high == highs_ ? entry.at_high : entry.live;
-  }
+  using Key = std::pair<SiteId, ImageId>;
+  using Amounts = absl::flat_hash_map<Key, Amount>;
+
+  const Amount& at_peak(const Amounts::value_type& live) const;
   void sweep();
 
   static constexpr size_t kFirstSweep = 1024;
-  absl::flat_hash_map<std::pair<SiteId, ImageId>, Entry> entries_;
+  Amounts live_;
+  Amounts at_high_;  // Of those in `live_` that have changed since.
   size_t sweep_at_ = kFirstSweep;
   BlockTable inherited_{0};
   uint64_t inherited_thinning_bytes_ = 0;
   double bytes_ = 0;
   double highest_bytes_ = 0;
-  uint64_t highs_ = 0;
   uint64_t high_time_ = 0;
 };
 

@@ -16,13 +16,20 @@ double lot_of(const Block& block) {
   return static_cast<double>((bits ^ bits >> 31) >> 11) * 0x1p-53;
 }
 
-Tally& tally_of(Account& account, SiteId site) {
+Account::Tallies& own_tallies(Account& account) {
   if (!account.tallies) {
     account.tallies = std::make_shared<Account::Tallies>();
   } else if (account.tallies.use_count() > 1) {
     account.tallies = std::make_shared<Account::Tallies>(*account.tallies);
   }
-  return (*account.tallies)[site];
+  return *account.tallies;
+}
+
+Amount& allocated_at(Account& account, SiteId site) { return own_tallies(account).allocated[site]; }
+
+Settled& settled_at(Account& account, SiteId site) {
+  allocated_at(account, site);
+  return account.tallies->settled[site];
 }
 
 }  // namespace
@@ -90,10 +97,10 @@ void Ledger::fork(ImageId parent, ImageId child, uint64_t time) {
   peaks_->fork(parent, child);
 }
 
-void Ledger::settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after) {
+void Ledger::settle_own_blocks(Account& account, Amount Settled::* column, uint64_t born_after) {
   account.blocks.take_own([&](const Block& block) {
     if (born_after != 0 && block.born <= born_after) return false;
-    if (column != nullptr) tally_of(account, block.site).*column += live_amount(block, thinning_bytes_);
+    if (column != nullptr) settled_at(account, block.site).*column += live_amount(block, thinning_bytes_);
     account.own_blocks--;
     blocks_--;
     return true;
@@ -106,7 +113,7 @@ void Ledger::end(ImageId image) {
   if (account == nullptr) return;
   peaks_->end(image);
   lifetimes_->end(image, account->blocks, thinning_bytes_, now_);
-  settle_own_blocks(*account, &Tally::held_at_end, account->last_fork);
+  settle_own_blocks(*account, &Settled::held_at_end, account->last_fork);
 }
 
 bool Ledger::forget_inherited(ImageId image) {
@@ -129,11 +136,11 @@ void Ledger::fold(ImageId image, ImageId into, bool descendants_remain) {
   if (account == nullptr || heir == nullptr || account == heir) return;
   peaks_->erase(image);
   lifetimes_->erase(image);
-  settle_own_blocks(*account, descendants_remain ? nullptr : &Tally::held_at_end, 0);
+  settle_own_blocks(*account, descendants_remain ? nullptr : &Settled::held_at_end, 0);
   if (account->tallies) {
-    for (const auto& [site, tally] : *account->tallies) {
-      Tally& sum = tally_of(*heir, site);
-      sum.allocated += tally.allocated;
+    for (const auto& [site, amount] : account->tallies->allocated) allocated_at(*heir, site) += amount;
+    for (const auto& [site, tally] : account->tallies->settled) {
+      Settled& sum = settled_at(*heir, site);
       sum.unknown += tally.unknown;
       sum.held_by_folded += tally.held_at_end;
       sum.held_by_folded += tally.held_by_folded;
@@ -174,7 +181,7 @@ void Ledger::allocate(ImageId image, const Allocation& allocation) {
                     .origin = image};
   const auto window = windows_.find(image);
   if (allocation.kept_bytes == 0 || allocation.kept_bytes < block.size) {
-    (window == windows_.end() ? tally_of(*account, block.site).allocated : window->second[block.site]) +=
+    (window == windows_.end() ? allocated_at(*account, block.site) : window->second[block.site]) +=
         Amount::of(block.size - allocation.kept_bytes, block.chance, block.real_size);
   }
 
@@ -239,8 +246,7 @@ void Ledger::close_window(ImageId image, double scale) {
   for (const auto& [site, seen] : window.mapped()) {
     // The window is itself a sample, of one part in `scale`.
     const double variance = scale * scale * seen.variance + scale * (scale - 1) * seen.bytes * seen.bytes;
-    tally_of(*account, site).allocated +=
-        {seen.objects * scale, seen.bytes * scale, variance, seen.waste * scale};
+    allocated_at(*account, site) += {seen.objects * scale, seen.bytes * scale, variance, seen.waste * scale};
   }
 }
 
@@ -260,13 +266,13 @@ void Ledger::lose_track(ImageId image) {
   Account* account = find(image);
   if (account == nullptr) return;
   peaks_->release_all(image);
-  settle_own_blocks(*account, &Tally::unknown, 0);
+  settle_own_blocks(*account, &Settled::unknown, 0);
   account->blocks.clear();
 }
 
 size_t Ledger::tally_count(ImageId image) const {
   const auto found = accounts_.find(image);
-  return found != accounts_.end() && found->second.tallies ? found->second.tallies->size() : 0;
+  return found != accounts_.end() && found->second.tallies ? found->second.tallies->allocated.size() : 0;
 }
 
 uint64_t Ledger::real_size(ImageId image, uint8_t allocator, uint64_t address) const {

@@ -54,8 +54,8 @@ struct Allocation {
   uint64_t kept_bytes = 0;  // Its size before it was resized in place. Only what was added is charged.
 };
 
-struct Tally {
-  Amount allocated;
+// What has left the live table without being freed.
+struct Settled {
   Amount held_at_end;     // By this image alone.
   Amount held_by_folded;  // At their ends, by the images folded into this one.
   Amount unknown;         // Blocks whose free may have been missed.
@@ -63,7 +63,11 @@ struct Tally {
 
 // One image's side of the ledger. Copies are cheap, and later changes do not reach them.
 struct Account {
-  using Tallies = absl::flat_hash_map<SiteId, Tally>;
+  // Apart, since a running image seldom has anything settled.
+  struct Tallies {
+    absl::flat_hash_map<SiteId, Amount> allocated;  // Has every site of `settled`.
+    absl::flat_hash_map<SiteId, Settled> settled;
+  };
 
   explicit Account(ImageId image) : blocks(image), family(image) {}
 
@@ -133,7 +137,7 @@ class Ledger {
   SiteId intern(const Site& site);
   void drop(Account& account, ImageId image, const Block& block);
   void on_freed(Account& account, ImageId image, const Block& block);
-  void settle_own_blocks(Account& account, Amount Tally::* column, uint64_t born_after);
+  void settle_own_blocks(Account& account, Amount Settled::* column, uint64_t born_after);
   void thin();
 
   size_t max_blocks_;

@@ -37,9 +37,9 @@ void Biography::extend_to(uint64_t time) {
   for (size_t piece = 0; merged > 1 && piece < traces.size(); piece++) {
     for (size_t at = 0; at < traces[piece]->size(); at++) {
       auto& changes = writable(piece * kTracesInPiece + at).changes;
-      for (size_t window = 1; window < kWindows; window++) {
-        const double change = std::exchange(changes[window], 0);
-        changes[window / merged] += change;
+      const auto old = std::exchange(changes, {}).all();
+      for (size_t window = 0; window < kWindows; window++) {
+        if (old[window] != 0) changes.add(window / merged, old[window]);
       }
     }
   }
@@ -52,9 +52,9 @@ Biography::Census Biography::take_census(const BlockTable& blocks, uint64_t thin
     const uint64_t born = std::min(block.born, last);
     Survivors& survivors = census[block.site];
     survivors.samples++;
-    survivors.bytes_by_birth[window_of(born)] += amount.bytes;
-    survivors.sizes[bucket_of(kSizeEdges, block.size)] += amount.objects;
-    survivors.ages[bucket_of(kAgeEdgesNanos, last - born)] += amount.objects;
+    survivors.bytes_by_birth.add(window_of(born), amount.bytes);
+    survivors.sizes.add(bucket_of(kSizeEdges, block.size), amount.objects);
+    survivors.ages.add(bucket_of(kAgeEdgesNanos, last - born), amount.objects);
   });
   return census;
 }
@@ -83,7 +83,7 @@ void Lifetimes::born(const Block& block, const Amount& amount) {
   Subject* subject = running(block.origin);
   if (subject == nullptr) return;
   Trace& trace = trace_of(*subject, block.site, block.born);
-  trace.changes[subject->biography.window_of(block.born)] += amount.bytes;
+  trace.changes.add(subject->biography.window_of(block.born), amount.bytes);
   subject->biography.was_sampled |= amount.objects != 1;
 }
 
@@ -96,8 +96,8 @@ void Lifetimes::freed(ImageId image, const Block& block, const Amount& amount, u
   }
   Trace& trace = trace_of(*subject, block.site, time);
   const uint64_t life = time - std::min(time, block.born);
-  trace.changes[subject->biography.window_of(time)] -= amount.bytes;
-  trace.lifetimes[bucket_of(kAgeEdgesNanos, life)] += amount.objects;
+  trace.changes.add(subject->biography.window_of(time), -amount.bytes);
+  trace.lifetimes.add(bucket_of(kAgeEdgesNanos, life), amount.objects);
   trace.longest_life = std::max(trace.longest_life, life);
   if (life <= kShortLifeNanos) trace.short_lived_bytes += amount.bytes;
 }

@@ -5,6 +5,7 @@
 
 #include "base/buckets.h"
 #include "daemon/heap/ledger.h"
+#include "daemon/heap/sparse_sums.h"
 
 namespace allocprof::heap {
 
@@ -13,16 +14,16 @@ struct Trace {
   SiteId site = 0;
   uint64_t longest_life = 0;
   double short_lived_bytes = 0;
-  std::array<double, kWindows> changes{};       // Of live bytes.
-  std::array<double, kAgeBuckets> lifetimes{};  // Freed objects.
+  SparseSums<kWindows> changes;       // Of live bytes.
+  SparseSums<kAgeBuckets> lifetimes;  // Freed objects.
 };
 
 // What its live blocks say.
 struct Survivors {
   uint64_t samples = 0;
-  std::array<double, kWindows> bytes_by_birth{};
-  std::array<double, kSizeBuckets> sizes{};
-  std::array<double, kAgeBuckets> ages{};
+  SparseSums<kWindows> bytes_by_birth;
+  SparseSums<kSizeBuckets> sizes;
+  SparseSums<kAgeBuckets> ages;
 };
 
 // Of the blocks that one image allocated itself. Copies are cheap, and later changes do not reach them.

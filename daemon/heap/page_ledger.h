@@ -47,6 +47,9 @@ class RangeLedger {
   Sums add_up() const;
 
  private:
+  struct Tally : Settled {
+    Amount allocated;
+  };
   using Tallies = absl::flat_hash_map<Site, Tally>;
   struct RangeAccount {
     std::shared_ptr<Extents> extents;  // Null while empty, as is the next.

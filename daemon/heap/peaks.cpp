@@ -171,6 +171,7 @@ void Peaks::end(ImageId image) {
   }
   leave(*member, image);
   member->running = false;
+  member->own.close();
 }
 
 void Peaks::rescale(uint64_t old_thinning_bytes) {

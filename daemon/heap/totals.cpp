@@ -23,7 +23,7 @@ class Adder {
     absl::flat_hash_map<ImageId, std::vector<Holding>> families;
     size_t tallies = 0;
     for (const auto& [image, account] : snapshot_.accounts)
-      tallies += account.tallies ? account.tallies->size() : 0;
+      tallies += account.tallies ? account.tallies->allocated.size() : 0;
     totals_.rows.reserve(tallies);
     for (const auto& [image, account] : snapshot_.accounts) {
       add_tallies(image, account);
@@ -39,10 +39,12 @@ class Adder {
   void add_tallies(ImageId image, const Account& account) {
     if (!account.tallies) return;
     const bool holds_blocks = account.own_blocks > 0;
-    if (holds_blocks) rows_.reserve(rows_.size() + account.tallies->size());
-    for (const auto& [site, tally] : *account.tallies) {
+    if (holds_blocks) rows_.reserve(rows_.size() + account.tallies->allocated.size());
+    for (const auto& [site, allocated] : account.tallies->allocated) {
+      const auto found = account.tallies->settled.find(site);
+      const Settled tally = found == account.tallies->settled.end() ? Settled{} : found->second;
       if (holds_blocks) rows_.try_emplace({site, image, 0}, totals_.rows.size());
-      totals_.rows.push_back({site, image, 0, false, tally.allocated, tally.held_at_end, tally.unknown});
+      totals_.rows.push_back({site, image, 0, false, allocated, tally.held_at_end, tally.unknown});
       if (tally.held_by_folded.objects > 0) {
         totals_.rows.push_back({.site = site, .origin = image, .folded = true, .live = tally.held_by_folded});
       }

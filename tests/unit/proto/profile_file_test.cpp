@@ -131,7 +131,7 @@ TEST(PprofFile, SaysWhatIsWrongWithOtherFiles) {
     ASSERT_THAT(why_refused(good.substr(0, size)), HasSubstr("truncated"));
   EXPECT_THAT(why_refused(""), HasSubstr("empty"));
   EXPECT_THAT(why_refused("main;work 12\n"), HasSubstr("not a pprof"));
-  EXPECT_THAT(why_refused(*gzip("<html>")), HasSubstr("not a pprof"));
+  EXPECT_THAT(why_refused(*gzip(std::vector<std::string>{"<ht", "ml>"})), HasSubstr("not a pprof"));
   EXPECT_THAT(gunzip(good, 100).error().message, HasSubstr("limit of 100 B"));
 
   pprof::Profile file = parsed(test::shop_profile());
