@@ -40,6 +40,9 @@ function(allocprof_library name)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(allocprof_${name} STATIC ${sources})
   target_link_libraries(allocprof_${name} PUBLIC allocprof_options ${ARGN})
+  if(ALLOCPROF_SANITIZE)
+    target_compile_options(allocprof_${name} PRIVATE -fsanitize=fuzzer-no-link)  # Coverage, for tests/fuzz.
+  endif()
 endfunction()
 
 # allocprof_program(NAME DEPENDENCY...): build/bin/NAME, from this folder's main.cpp.

@@ -1,0 +1,89 @@
+// pprof files, and every view, export and report of what was read.
+#include "base/text.h"
+#include "cli/json.h"
+#include "cli/leak_report.h"
+#include "cli/reports.h"
+#include "proto/answers.h"
+#include "proto/diff.h"
+#include "proto/gzip.h"
+#include "proto/profile_file.h"
+#include "tests/fuzz/target.h"
+#include "tests/unit/proto/example_profile.h"
+
+namespace allocprof::fuzz {
+namespace {
+
+constexpr int kReportWidth = 100;
+
+// Each input gets one question, by its first two bytes: all of them would make a run thirty times slower.
+wire::Request request_numbered(unsigned kind, unsigned variant) {
+  wire::Request request;
+  wire::Selection selection;
+  selection.set_with_ended((variant & 1) != 0);
+  selection.set_real_sizes((variant & 2) != 0);
+  if ((variant & 12) == 4) selection.add_trees(1);
+  if ((variant & 12) == 8) selection.add_pids(2);
+  if ((variant & 48) == 16) request.mutable_at()->set_kind(wire::Moment::PEAK);
+  if ((variant & 48) == 32) request.mutable_at()->set_kind(wire::Moment::OOM);
+  if (variant >> 6 == 3) selection.set_profile(wire::Selection::MAPPED);
+  if (kind % 16 == 15) {
+    *request.mutable_lineage() = selection;
+  } else if (kind % 16 >= 10) {
+    *request.mutable_file()->mutable_selection() = selection;
+    request.mutable_file()->set_format(static_cast<wire::ExportRequest::Format>(kind % 16 - 10));
+  } else {
+    wire::Query& query = *request.mutable_view()->add_queries();
+    *query.mutable_selection() = selection;
+    query.set_order(static_cast<wire::Order>(kind / 16 % wire::Order_ARRAYSIZE));
+    if (kind % 16 < 6) query.set_by(static_cast<wire::Grouping>(kind % 16));
+    if (kind % 16 > 6) query.set_question(static_cast<wire::Query::Question>(kind % 16 - 6));
+  }
+  return request;
+}
+
+void show_view(const wire::View& view, const wire::Query& query) {
+  cli::view_json(view, query.order());
+  cli::view_report(view, query.order(), kReportWidth);
+  if (query.question() >= wire::Query::LEAKS) cli::leak_report(view, query.question(), kReportWidth);
+  proto::diff(view, view, query.order());
+  for (const wire::Row& row : view.rows())
+    require(printable(row.site().function()) == row.site().function(), "names are printable");
+}
+
+Seeds profile_seeds() {
+  const auto unpacked = [](const proto::Profile& profile) {
+    return proto::gunzip(proto::encode_pprof(profile).value(), proto::kMaxProfileBytes).value();
+  };
+  Seeds seeds{packed(uint16_t{0}) + proto::encode_pprof(test::shop_profile()).value()};
+  const std::string shop = unpacked(test::shop_profile()), recorded = unpacked(recorded_profile());
+  for (uint8_t kind = 0; kind < 16; kind++)
+    seeds.push_back(packed(kind, uint8_t{1}) + (kind % 2 ? shop : recorded));
+  seeds.push_back(packed(uint8_t{0}, uint8_t{16}) + recorded);
+  return seeds;
+}
+
+bool run_profile(Bytes input) {
+  if (input.size() < 2) return false;
+  const auto profile = proto::decode_pprof(text_of(input.subspan(2)));
+  if (!profile) return false;
+  const wire::Request request = request_numbered(input[0], input[1]);
+  proto::Viewer viewer;
+  const auto reply = proto::answer_from(*profile, request, viewer);
+  if (!reply) return request.view().queries_size() > 0 && request.view().queries(0).question() != 0;
+  require(wire::Reply().ParseFromString(reply->SerializeAsString()), "a reply can be parsed");
+  if (reply->has_view()) show_view(reply->view().views(0), request.view().queries(0));
+  if (reply->has_lineage()) {
+    cli::lineage_json(reply->lineage());
+    cli::lineage_report(reply->lineage(), kReportWidth);
+    const auto scope = proto::Scope::create(*profile, {});
+    const proto::Profile other = test::shop_profile();
+    proto::diff(*proto::Scope::create(other, {}), *scope);
+  }
+  return true;
+}
+
+}  // namespace
+
+const FuzzTarget kProfile{"profile", profile_seeds, run_profile};
+
+}  // namespace allocprof::fuzz
