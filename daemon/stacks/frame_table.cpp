@@ -2,8 +2,10 @@
 
 namespace allocprof::stacks {
 
-FrameId FrameTable::add_native(const std::shared_ptr<const process::Module>& module, uint64_t offset) {
+FrameId FrameTable::intern_native(const std::shared_ptr<const process::Module>& module, uint64_t offset) {
+  if (const auto found = native_.find({module->id, offset}); found != native_.end()) return found->second;
   if (is_full()) return kTruncatedFrame;
+  native_[{module->id, offset}] = count_;
   ModuleFrames& entry = new_.native[module->id];
   entry.module = module;
   entry.frames.push_back({count_, offset});

@@ -38,8 +38,8 @@ class FrameTable {
  public:
   static constexpr size_t kMaxFrames = size_t{1} << 22;
 
-  // The caller remembers which it has added.
-  FrameId add_native(const std::shared_ptr<const process::Module>& module, uint64_t offset);
+  // A file that is closed and opened again gets its old frames, so a program that is run often adds none.
+  FrameId intern_native(const std::shared_ptr<const process::Module>& module, uint64_t offset);
   FrameId intern_named(std::string_view function, std::string_view file, uint32_t line);
   FrameId add_named(std::string_view function, std::string_view file);
   void rename(FrameId frame, std::string_view function, std::string_view file);
@@ -49,6 +49,7 @@ class FrameTable {
  private:
   FrameId count_ = kTruncatedFrame + 1;
   NewFrames new_;
+  absl::flat_hash_map<std::pair<uint32_t, uint64_t>, FrameId> native_;  // By module id and offset.
   absl::flat_hash_map<std::string, FrameId> named_;
   std::string key_;  // Kept for its buffer.
 };

@@ -56,7 +56,7 @@ const Site& ModuleSites::add_site(uint64_t offset, bool is_return_address, Frame
     site.can_be_returned_to = true;
   }
   site.is_hidden = module->is_profiler_code;
-  if (!site.is_hidden) site.frame = frames.add_native(module, frame_offset);
+  if (!site.is_hidden) site.frame = frames.intern_native(module, frame_offset);
   return sites_[offset] = site;
 }
 

@@ -106,7 +106,10 @@ inline const Site& Unwinder::site_at(const process::Mapping& mapping, uint64_t a
   const uint64_t offset = address + (mapping.file_offset - mapping.start);
   RecentSite& recent = recent_[offset * kGoldenRatio >> (64 - kRecentSiteBits)];
   if (recent.offset != offset || recent.module_id != mapping.module->id) [[unlikely]] {
-    recent = {offset, mapping.module->id, sites_of(mapping.module).site(offset, is_return_address, frames_)};
+    const Site& site = sites_of(mapping.module).site(offset, is_return_address, frames_);
+    // Its rule goes when the file is closed, and `recent_` outlasts that.
+    if (site.step == Site::Step::kGeneral) return site;
+    recent = {offset, mapping.module->id, site};
   }
   return recent.site;
 }
@@ -148,7 +151,7 @@ std::span<const UnwoundFrame> Unwinder::unwind(const CapturedStack& stack,
 
 ModuleSites& Unwinder::sites_of(const std::shared_ptr<const process::Module>& module) {
   auto& sites = modules_[module->id];
-  if (!sites) sites = std::make_unique<ModuleSites>(module);
+  if (!sites || sites->module_is_gone()) sites = std::make_unique<ModuleSites>(module);
   return *sites;
 }
 

@@ -118,6 +118,23 @@ TEST_F(Unwinding, PassesASignalFrame) {
   expect_same_as_libgcc();
 }
 
+TEST_F(Unwinding, GivesTheSameFramesOnceItsFilesAreClosedAndOpenedAgain) {
+  capture_in_handler(0);
+  const auto frames = [&] {
+    std::vector<FrameId> ids;
+    for (const UnwoundFrame& frame : unwind()) ids.push_back(frame.frame);
+    return ids;
+  };
+  const std::vector<FrameId> first = frames();
+  for (const bool are_forgotten : {false, true}) {
+    stacks_.flush();
+    stacks_.names();  // Which holds the files until it is done.
+    if (are_forgotten) stacks_.flush();
+    EXPECT_EQ(frames(), first) << are_forgotten;
+  }
+  expect_same_as_libgcc();
+}
+
 TEST_F(Unwinding, LeavesAnAlternateSignalStack) {
   std::vector<char> memory(256 << 10);
   const stack_t alternate{memory.data(), 0, memory.size()};
