@@ -45,7 +45,7 @@ void show_view(const wire::View& view, const wire::Query& query) {
   cli::view_json(view, query.order());
   cli::view_report(view, query.order(), kReportWidth);
   if (query.question() >= wire::Query::LEAKS) cli::leak_report(view, query.question(), kReportWidth);
-  proto::diff(view, view, query.order());
+  (void)proto::diff(view, view, query.order(), 0);
   for (const wire::Row& row : view.rows())
     require(printable(row.site().function()) == row.site().function(), "names are printable");
 }

@@ -59,9 +59,9 @@ std::vector<wire::Request> example_requests() {
 }
 
 // Returns whether the request had an answer.
-bool serve_requests(const std::vector<wire::Request>& requests) {
+bool serve_requests(const std::vector<wire::Request>& requests, const serve::Caller& caller) {
   RecordedBackend backend;
-  serve::Session session(backend);
+  serve::Session session(backend, caller);
   bool was_answered = false;
   for (const wire::Request& request : requests) {
     const auto reply = session.answer(request);
@@ -70,6 +70,12 @@ bool serve_requests(const std::vector<wire::Request>& requests) {
     was_answered |= reply.has_value();
   }
   return was_answered;
+}
+
+// As a user who sees only a part, and as root.
+bool serve_requests(const std::vector<wire::Request>& requests) {
+  serve_requests(requests, {.uid = 1000});
+  return serve_requests(requests, {.sees_all = true, .controls = true});
 }
 
 Seeds request_seeds() {
