@@ -133,7 +133,7 @@ TEST_P(HostFaultsUnder, TheDaemonIsStoppedWhileItAttaches) {
     daemon.process().signal(SIGCONT);
     ASSERT_THAT(client.finish(), Succeeds());
     quiet.tell("a 3 100");
-    EXPECT_EQ(daemon.profile({"--pid", quiet.id()}).at("site_a").alloc_objects, 3 * (cycle + 1));
+    EXPECT_EQ(daemon.profile({"--pid", quiet.id()}).at("site_a"), kept(3, 100));
     busy.tell("check");
   }
   EXPECT_THAT(busy.finish(), Succeeds());
