@@ -1,11 +1,13 @@
 #include "proto/gzip.h"
 
 #define ZLIB_CONST
+#include <endian.h>
 #include <fmt/core.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <climits>
+#include <cstring>
 #include <memory>
 
 #include "base/units.h"
@@ -37,6 +39,32 @@ int step(z_stream& stream, int (*work)(z_stream*, int), int flush, std::string& 
   return status;
 }
 
+Result<std::string> unpack(std::string_view bytes, size_t max_bytes, bool keep) {
+  z_stream stream = stream_over(bytes);
+  if (bytes.size() > UINT_MAX || inflateInit2(&stream, kGzipWindowBits) != Z_OK)
+    return fail("it is too large");
+  const StreamGuard guard(&stream, inflateEnd);
+  std::string output;
+  for (size_t unpacked = 0;;) {
+    if (!keep) output.clear();
+    const int status = step(stream, inflate, Z_NO_FLUSH, output);
+    unpacked += kStepBytes - stream.avail_out;
+    const size_t consumed = bytes.size() - stream.avail_in;
+    if (unpacked > max_bytes) {
+      return fail(fmt::format("it unpacks to more than the limit of {}",
+                              format_size(static_cast<double>(max_bytes))));
+    }
+    if (unpacked > kAlwaysAllowedBytes && unpacked > consumed * kMaxExpansion) {
+      return fail(fmt::format("it unpacks to over {} times its size, which no profile does", kMaxExpansion));
+    }
+    if (status == Z_BUF_ERROR) return fail("it is truncated");
+    if (status != Z_OK && status != Z_STREAM_END) return fail("its compressed data is damaged");
+    if (status == Z_OK) continue;
+    if (!is_gzip(bytes.substr(consumed))) return output;
+    inflateReset(&stream);
+  }
+}
+
 }  // namespace
 
 bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
@@ -60,27 +88,15 @@ Result<std::string> gzip(std::span<const std::string> pieces) {
 }
 
 Result<std::string> gunzip(std::string_view bytes, size_t max_bytes) {
-  z_stream stream = stream_over(bytes);
-  if (bytes.size() > UINT_MAX || inflateInit2(&stream, kGzipWindowBits) != Z_OK)
-    return fail("it is too large");
-  const StreamGuard guard(&stream, inflateEnd);
-  std::string output;
-  while (true) {
-    const int status = step(stream, inflate, Z_NO_FLUSH, output);
-    const size_t consumed = bytes.size() - stream.avail_in;
-    if (output.size() > max_bytes) {
-      return fail(fmt::format("it unpacks to more than the limit of {}",
-                              format_size(static_cast<double>(max_bytes))));
-    }
-    if (output.size() > kAlwaysAllowedBytes && output.size() > consumed * kMaxExpansion) {
-      return fail(fmt::format("it unpacks to over {} times its size, which no profile does", kMaxExpansion));
-    }
-    if (status == Z_BUF_ERROR) return fail("it is truncated");
-    if (status != Z_OK && status != Z_STREAM_END) return fail("its compressed data is damaged");
-    if (status == Z_OK) continue;
-    if (!is_gzip(bytes.substr(consumed))) return output;
-    inflateReset(&stream);
+  // A file ends with its unpacked size, unless it is cut short or lies. One that claims too much is first
+  // read without keeping anything, which refuses it several times sooner and takes no memory.
+  uint32_t claimed = 0;
+  if (bytes.size() >= sizeof claimed)
+    std::memcpy(&claimed, bytes.data() + bytes.size() - sizeof claimed, sizeof claimed);
+  if (le32toh(claimed) > max_bytes) {
+    if (auto trial = unpack(bytes, max_bytes, /*keep=*/false); !trial) return trial;
   }
+  return unpack(bytes, max_bytes, /*keep=*/true);
 }
 
 }  // namespace allocprof::proto

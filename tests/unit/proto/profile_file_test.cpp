@@ -150,6 +150,14 @@ TEST(PprofFile, RefusesABomb) {
   EXPECT_THAT(read_profile(folder / "huge").error().message, HasSubstr("limit of 512 MiB"));
 }
 
+TEST(Gzip, TheLimitHoldsWhateverSizeAFileClaims) {
+  const std::string text(1'000'000, 'x'), packed = gzip(text).value();
+  for (const std::string& claim : {std::string(), std::string(4, '\0'), std::string(4, '\xff')}) {
+    EXPECT_TRUE(gunzip(packed + claim, text.size()).value() == text);
+    EXPECT_THAT(gunzip(packed + claim, text.size() - 1).error().message, HasSubstr("more than the limit"));
+  }
+}
+
 TEST(PprofFile, SurvivesCorruption) {
   const std::string good = unpacked(test::shop_profile());
   std::mt19937 random(7);
