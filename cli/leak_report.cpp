@@ -135,7 +135,12 @@ TextLines leak_report(const wire::View& view, wire::Query::Question question, in
     const wire::Row& row = view.rows(at);
     const auto verdict = row.finding().verdict();
     lines.emplace_back();
-    if (at == 0 && verdict != wire::Finding::LEAK) lines.emplace_back("No leak was found.", Style::kBold);
+    if (at == 0 && verdict != wire::Finding::LEAK) {
+      lines.emplace_back(verdict == wire::Finding::UNDECIDED
+                             ? "No leak is certain, but not every site is cleared."
+                             : "No leak was found.",
+                         Style::kBold);
+    }
     if (verdict == wire::Finding::LEAK) {
       append(lines, evidence_lines(row, view.by(), width));
     } else if (verdict == wire::Finding::STEADY) {

@@ -165,7 +165,8 @@ wire::Finding::Verdict verdict_of(Reason reason) {
 
 std::string reason_text(const Judgement& judgement, const Conduct& conduct, const Watch& watch) {
   const std::string watched = format_seconds(in_seconds(watch.nanos()));
-  const std::string longest = format_seconds(in_seconds(conduct.longest_life_nanos));
+  const std::string longest =
+      format_seconds(in_seconds(std::max(conduct.longest_life_nanos, kShortLifeNanos)));
   switch (judgement.reason) {
     case Reason::kLeavesBlocksBehind:
       return fmt::format("blocks from {} of {} windows in {} are still live; {}", judgement.windows,
