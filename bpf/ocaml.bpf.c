@@ -34,6 +34,10 @@ static __always_inline void on_native_check(const struct hit* hit, struct block_
     stack->pc = hit->probe->own[0] + hit->bias;
     stack->sp = regs->sp;
     run->count_address = hit->probe->own[1] + hit->bias;
+    if (hit->probe->own[2]) {
+      report_ocaml_block(&run->origin, regs->r15 + 8, hit->probe->own[2], AP_OCAML_NATIVE_BLOCK, 0);
+      return;
+    }
   } else {
     stack->pc = read_user_word(regs->sp);
     stack->sp = regs->sp + 8;

@@ -3,9 +3,17 @@
 
 #include "bpf/ocaml_report.bpf.h"
 
+// One collection can say more than the ring holds. flush_fates() is too deep among the calls to wait itself.
+__noinline int wait_between_fates(void) {
+  enum { WAIT_NANOS_PER_FATE = 1000 };
+  struct caller caller = {};
+  if (find_caller(&caller)) wait_for_daemon(&caller, (__u64)AP_FATE_WORDS * WAIT_NANOS_PER_FATE);
+  return 0;
+}
+
 __noinline __u64 judge_block(struct sweep* sweep, __u64 address) {
   if (!sweep) return 0;
-  if (sweep->words[0]++ % AP_FATE_WORDS == 0) await_room();
+  if (sweep->words[0]++ % AP_FATE_WORDS == 0) wait_between_fates();
   struct {
     __u64 header, first_field;
   } block;
@@ -98,7 +106,7 @@ __noinline int compact_block(struct compaction* run) {
   if (to == from || !untrack_block(run->generation, OLD, from)) return 0;
   if (!to) count_collector_loss(true);
   if (to && !track_block(run->generation, OLD, to)) to = 0;
-  if (run->moves++ % AP_FATE_WORDS == 0) await_room();
+  if (run->moves++ % AP_FATE_WORDS == 0) wait_between_fates();
   return note_fate(run->generation, from, to);
 }
 

@@ -6,8 +6,8 @@
 // A limit check is the jump to the collector that ends every small allocation. If it is taken, the block
 // comes into being where the program resumes.
 enum ap_ocaml_role {
-  AP_OCAML_NATIVE_CHECK =
-      1,                // Parameters: the descriptor's return address, and its count of blocks' address.
+  // Parameters: the descriptor's return address, its count of blocks' address, and the size of a lone block.
+  AP_OCAML_NATIVE_CHECK = 1,
   AP_OCAML_STUB_CHECK,  // In caml_allocN and its kin; the return address is on the stack.
   AP_OCAML_NATIVE_RESUME,
   AP_OCAML_C_CHECK,  // Parameters: see ap_ocaml_term.

@@ -29,7 +29,7 @@ enum {
   PROGRAM_WAS_SENT,
   LARGE_PC,
   LARGE_SP,
-  STUCK_AT,     // Where the daemon was in the ring when waiting for it was given up.
+  STATE,        // Caml_state, which never changes once it is set.
   WATCH_PROBE,  // The key of a probe in this runtime, for its parameters.
   WATCH_BIAS,
   WATCH_HITS,    // 0 until the watchpoints take over. Then it also counts hits that were of no use.
@@ -61,35 +61,6 @@ static __noinline __u64 register_value(const struct pt_regs* regs, __u64 number)
                                regs->r12, regs->r13, regs->r14, regs->r15};
   barrier_var(number);
   return by_number[number & 15];
-}
-
-// ---- Keeping pace with the daemon
-
-struct wait {
-  const struct ap_globals* all;
-  __u64 deadline;
-};
-
-static long has_room_or_no_time(__u32 index, struct wait* wait) {
-  (void)index;
-  return ring_is_below(wait->all, FULL_STACKS_BELOW) || bpf_ktime_get_ns() > wait->deadline;
-}
-
-// One collection can say more than the ring holds. A process that is to be counted whatever it costs waits
-// for room, unless the daemon has stopped reading.
-__noinline int await_room(void) {
-  enum { LONGEST_WAIT_NANOS = 250000000 };
-  struct caller caller = {};
-  const struct ap_globals* all = get_globals();
-  if (!all || ring_is_below(all, FULL_STACKS_BELOW) || !find_caller(&caller)) return 0;
-  struct ap_heap* heap = find_heap(caller.process->generation);
-  if (!heap || (caller.process->settings.flags & AP_ADAPTIVE) || caller.process->settings.interval) return 0;
-  const __u64 position = bpf_ringbuf_query(&ring, BPF_RB_CONS_POS) + 1;
-  if (heap->words[STUCK_AT] == position) return 0;
-  struct wait wait = {all, bpf_ktime_get_ns() + LONGEST_WAIT_NANOS};
-  for (int round = 0; round < 4; round++) bpf_loop(1 << 23, has_room_or_no_time, &wait, 0);
-  heap->words[STUCK_AT] = position;
-  return 0;
 }
 
 // ---- Allocations
@@ -126,7 +97,8 @@ static __always_inline bool send_urgently(const struct hit* hit, enum ap_ocaml_m
 
 // For the runtime's C code, on the way to which OCaml code has saved its position.
 static __always_inline void begin_origin(struct origin* origin, const struct hit* hit, struct ap_heap* heap) {
-  origin->state = variable(hit, AP_OCAML_STATE);
+  if (!heap->words[STATE]) heap->words[STATE] = variable(hit, AP_OCAML_STATE);
+  origin->state = heap->words[STATE];
   origin->allocator = hit->probe->allocator;
   origin->is_bytecode = is_bytecode(hit);
   if (!origin->is_bytecode || heap->words[PROGRAM_WAS_SENT]) return;
@@ -180,8 +152,7 @@ static __always_inline struct ap_detail* reserve_stack(const struct ap_ocaml_sta
 
 static __always_inline struct ap_detail* reserve_detail(struct origin* origin) {
   if (origin->stack_was_sent) return bpf_ringbuf_reserve(&ring, sizeof(struct ap_detail), 0);
-  struct ap_ocaml_stack* stack = &origin->stack;
-  locate_stack(stack, origin);
+  const struct ap_ocaml_stack* stack = &origin->stack;
   if (stack->length <= 512) return reserve_stack(stack, 512);
   if (stack->length <= 2048) return reserve_stack(stack, 2048);
   if (stack->length <= 4096) return reserve_stack(stack, 4096);
@@ -198,7 +169,11 @@ __noinline int report_ocaml_block(struct origin* origin, __u64 address, __u64 si
   if (!origin || !find_caller(&caller)) return 0;
   if (address && !interval && !sample(caller.process, &block)) return 0;
   if (address && !track_block(caller.process->generation, origin->space, address)) return 0;
-  await_room();
+  if (!origin->stack_was_sent) locate_stack(&origin->stack, origin);
+  // Enough to outlast the growth of the daemon's tables, which deep recursion fills with stacks.
+  enum { WAIT_NANOS = 10000, WAIT_NANOS_PER_BYTE = 60 };
+  wait_for_daemon(&caller,
+                  WAIT_NANOS + (origin->stack_was_sent ? 0 : WAIT_NANOS_PER_BYTE * origin->stack.length));
   struct ap_detail* record = ring_is_below(caller.globals, ALLOCATIONS_BELOW) ? reserve_detail(origin) : NULL;
   if (!record) {
     count_loss(&caller, AP_LOST_ALLOCATION);

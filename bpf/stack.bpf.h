@@ -154,14 +154,12 @@ static long has_waited_enough(__u32 step, struct wait_for_room* wait) {
 
 // --exact would rather slow the target than lose an event. Each wait is short, and there are no more of them
 // once the ring is full, so a stopped daemon cannot hold a target up for long.
-static __always_inline void wait_for_daemon(const struct caller* caller, __u64 stack_bytes) {
-  enum { WAIT_NANOS = 40000, WAIT_NANOS_PER_BYTE = 10 };
+static __always_inline void wait_for_daemon(const struct caller* caller, __u64 longest_nanos) {
   const struct ap_settings* settings = &caller->process->settings;
   if (settings->interval || settings->flags & AP_ADAPTIVE) return;
   if (ring_is_below(caller->globals, WAIT_ABOVE) || !ring_is_below(caller->globals, FULL_STACKS_BELOW))
     return;
-  struct wait_for_room wait = {caller->globals,
-                               bpf_ktime_get_ns() + WAIT_NANOS + WAIT_NANOS_PER_BYTE * stack_bytes};
+  struct wait_for_room wait = {caller->globals, bpf_ktime_get_ns() + longest_nanos};
   bpf_loop(1 << 16, has_waited_enough, &wait, 0);
 }
 
@@ -182,7 +180,8 @@ __noinline int emit_native_stack(struct pt_regs* regs, const struct ap_block* bl
 
   struct stack_plan plan = {};
   plan_stack(&plan, regs->sp);
-  wait_for_daemon(&caller, plan.length[0]);
+  enum { WAIT_NANOS = 40000, WAIT_NANOS_PER_BYTE = 10 };
+  wait_for_daemon(&caller, WAIT_NANOS + WAIT_NANOS_PER_BYTE * plan.length[0]);
   struct ap_allocation* event = NULL;
   bool has_room = true;
   if (!ring_is_below(caller.globals, FULL_STACKS_BELOW)) {

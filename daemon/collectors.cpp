@@ -70,8 +70,8 @@ void Collectors::handle(Target& target, const ap_header& header, std::span<const
 
 void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<const std::byte> record) {
   const ap_header& header = detail.header;
-  runtimes_of(target).details[header.tid].assign(record.begin(), record.end());
-  if ((header.flags & AP_STACK_FOLLOWS) != 0) return;
+  if ((header.flags & AP_STACK_FOLLOWS) != 0)
+    return runtimes_of(target).details[header.tid].assign(record.begin(), record.end());
   const ap_block& block = detail.block;
   heap::Allocation allocation{
       .site = {.allocator = allocator_of(header.allocator, block.address)},
@@ -79,7 +79,7 @@ void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<co
       .size = block.size,
       .chance = static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN,
       .time = header.time};
-  if (describe(target, header, nullptr, allocation)) ledger_.allocate(target.heap, allocation);
+  if (describe(target, header, nullptr, record, allocation)) ledger_.allocate(target.heap, allocation);
   target.image->set_sample_bytes(block.interval);
 }
 
@@ -89,21 +89,26 @@ bool Collectors::describe(Target& target, const ap_header& header, const stacks:
     if (captured != nullptr) allocation.site.stack = stacks_.intern(*captured, *target.space);
     return true;
   }
-  ImageRuntimes& image = runtimes_of(target);
+  const auto sent = runtimes_of(target).details.extract(header.tid);
+  return describe(target, header, captured, sent ? sent.mapped() : std::span<const std::byte>(), allocation);
+}
+
+bool Collectors::describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
+                          std::span<const std::byte> detail_record, heap::Allocation& allocation) {
+  const ImageRuntimes& image = runtimes_of(target);
   runtimes::ProcessView process{target.pid, header.tid, *target.space, stacks_};
   runtimes::Sighting sighting{.process = process,
                               .address = allocation.address,
                               .size = allocation.size,
                               .captured = captured,
                               .frames = frames_};
-  const auto sent = image.details.extract(header.tid);
-  if (sent) {
+  if (!detail_record.empty()) {
     ap_detail detail{};
-    std::memcpy(&detail, sent.mapped().data(), sizeof detail);
+    std::memcpy(&detail, detail_record.data(), sizeof detail);
     // The allocation that it was sent for may have been lost.
     if (detail.block.address == allocation.address) {
       sighting.type_word = detail.type;
-      sighting.extra = std::span(sent.mapped()).subspan(sizeof detail);
+      sighting.extra = detail_record.subspan(sizeof detail);
       allocation.kept_bytes = detail.kept_bytes;
     }
   }

@@ -42,6 +42,8 @@ class Collectors {
   };
 
   ImageRuntimes& runtimes_of(const Target& target);
+  bool describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
+                std::span<const std::byte> detail_record, heap::Allocation& allocation);
   void on_detail(Target& target, const ap_detail& detail, std::span<const std::byte> record);
   void on_message(Target& target, const ap_detail& detail, std::span<const std::byte> bytes);
   void on_fates(const Target& target, uint8_t allocator, std::span<const uint64_t> words);

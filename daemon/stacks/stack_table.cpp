@@ -28,25 +28,34 @@ StackId StackTable::intern(std::span<const FrameId> innermost_first) {
 }
 
 std::optional<StackId> StackTable::intern_within(std::span<const FrameId> innermost_first, size_t limit) {
-  StackId id = 0;
-  for (size_t left = innermost_first.size(); left > 0; --left) {
-    const Node node{innermost_first[left - 1], id};
-    id = last_callee_[node.caller];
-    if (id != 0 && nodes_[id].frame == node.frame) continue;
-
-    if (const auto found = index_.find(node); found != index_.end()) {
-      id = *found;
-    } else if (nodes_.size() + left <= limit) {
-      id = static_cast<StackId>(nodes_.size());
-      nodes_.push_back(node);
-      last_callee_.push_back(0);
-      index_.insert(id);
-    } else {
-      return std::nullopt;
-    }
-    last_callee_[node.caller] = id;
+  const auto shared = std::ranges::mismatch(latest_.begin(), latest_.end(), innermost_first.rbegin(),
+                                            innermost_first.rend(), {}, &Step::frame);
+  latest_.erase(shared.in1, latest_.end());
+  StackId id = latest_.empty() ? 0 : latest_.back().id;
+  for (size_t left = innermost_first.size() - latest_.size(); left > 0; --left) {
+    const auto callee = intern_node({innermost_first[left - 1], id}, nodes_.size() + left <= limit);
+    if (!callee) return std::nullopt;
+    id = *callee;
+    latest_.push_back({innermost_first[left - 1], id});
   }
   return id;
+}
+
+std::optional<StackId> StackTable::intern_node(Node node, bool may_add) {
+  StackId id = last_callee_[node.caller];
+  if (id != 0 && nodes_[id].frame == node.frame) return id;
+
+  if (const auto found = index_.find(node); found != index_.end()) {
+    id = *found;
+  } else if (may_add) {
+    id = static_cast<StackId>(nodes_.size());
+    nodes_.push_back(node);
+    last_callee_.push_back(0);
+    index_.insert(id);
+  } else {
+    return std::nullopt;
+  }
+  return last_callee_[node.caller] = id;
 }
 
 }  // namespace allocprof::stacks

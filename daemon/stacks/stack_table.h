@@ -34,14 +34,21 @@ class StackTable {
     bool operator()(auto left, auto right) const { return key(left) == key(right); }
   };
 
+  struct Step {
+    FrameId frame = 0;
+    StackId id = 0;
+  };
+
   // None if that would take more than `limit` nodes in all.
   std::optional<StackId> intern_within(std::span<const FrameId> innermost_first, size_t limit);
+  std::optional<StackId> intern_node(Node node, bool may_add);
 
   size_t max_nodes_;
   std::vector<Node> nodes_;
   absl::flat_hash_set<StackId, ByContent, ByContent> index_;
   // By node, the callee that followed it last time, and most likely does again: this spares the index.
   std::vector<StackId> last_callee_;
+  std::vector<Step> latest_;  // The stack before, from its root. The next mostly starts in the same way.
   uint64_t overflowed_stacks_ = 0;
 };
 

@@ -84,13 +84,15 @@ bool BytecodeDecoder::walk(const OcamlStack& stack, ProcessView& process, Frames
   const auto is_code = [&](uint64_t word) { return word - code_.start < code_.bytes && word % 4 == 0; };
   if (stack.head.in_interpreter != 0 && is_code(stack.head.pc))
     frames.push_back(frame_at(stack.head.pc - code_.start, true, process));
-  uint64_t handler = stack.head.handler;
+  uint64_t handler = stack.head.handler, latest_return = 0;
   for (uint64_t at = stack.head.sp; const auto word = stack.word_at(at); at += sizeof(uint64_t)) {
     if (at == handler) {
       handler += (stack.word_at(at + sizeof(uint64_t)).value_or(0) >> 1) * sizeof(uint64_t);
     } else if (is_code(*word)) {
       if (frames.size() == kMaxFrames) return false;
-      frames.push_back(frame_at(*word - code_.start, false, process));
+      // Most frames of a deep stack are those of one recursion.
+      const bool recurs = std::exchange(latest_return, *word) == *word;
+      frames.push_back(recurs ? frames.back() : frame_at(*word - code_.start, false, process));
     }
   }
   return stack.head.is_cut == 0;

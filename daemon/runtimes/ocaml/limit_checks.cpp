@@ -170,10 +170,12 @@ Result<std::vector<CollectorPoint>> find_native_checks(const Code& code, const F
     if (is_within(callee, stubs)) continue;
     const auto jump = callee == call_gc.start ? native_check_before(code, offset) : std::nullopt;
     if (!jump) return unknown_code();
+    const uint64_t lone_bytes =
+        descriptor.block_count == 1 ? table.words_of(descriptor, 0) * sizeof(uint64_t) : 0;
     points.push_back({.address = code.start + *jump,
                       .role = AP_OCAML_NATIVE_CHECK,
                       .emulated = true,
-                      .parameters = {return_address, table.address_of_count(descriptor)}});
+                      .parameters = {return_address, table.address_of_count(descriptor), lone_bytes}});
   }
   std::ranges::sort(points, {}, &CollectorPoint::address);
   return points;

@@ -34,9 +34,12 @@ const NativeProgram::Site* NativeDecoder::find_site(uint64_t return_address, Pro
 bool NativeDecoder::walk(const OcamlStack& stack, ProcessView& process, Frames& frames) {
   constexpr uint64_t kCallbackLink = 16;
   std::optional<uint64_t> pc = stack.head.pc, sp = stack.head.sp;
+  const NativeProgram::Site* site = nullptr;
+  uint64_t site_pc = 0;
   for (size_t steps = 0; pc && sp && steps < 2 * kMaxFrames && frames.size() < kMaxFrames; steps++) {
     if (*sp == 0) return true;
-    const NativeProgram::Site* site = find_site(*pc, process);
+    // Most frames of a deep stack are those of one recursion.
+    if (std::exchange(site_pc, *pc) != *pc) site = find_site(*pc, process);
     if (site == nullptr) break;
     if (site->descriptor.frame_bytes == Descriptor::kCallback) {
       pc = stack.word_at(*sp + kCallbackLink + 8);
@@ -44,8 +47,9 @@ bool NativeDecoder::walk(const OcamlStack& stack, ProcessView& process, Frames& 
       continue;
     }
     // Further up, an allocation is one that ran a finaliser or a signal handler.
-    if (steps > 0 || site->descriptor.block_count == 0)
-      frames.insert(frames.end(), site->blocks[0].frames.begin(), site->blocks[0].frames.end());
+    if (steps > 0 || site->descriptor.block_count == 0) {
+      for (const stacks::FrameId frame : site->blocks[0].frames) frames.push_back(frame);
+    }
     *sp += site->descriptor.frame_bytes;
     pc = stack.word_at(*sp - 8);
   }
