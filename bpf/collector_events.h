@@ -4,14 +4,19 @@
 #include "bpf/events.h"
 
 enum ap_collector_event_kind {
-  AP_DETAIL = 64,  // ap_detail, then the runtime's own bytes
-  AP_MESSAGE,      // The same, about no block.
-  AP_FATES,        // ap_fates, cut short after its last word
-  AP_PAUSE_TIME,   // ap_pause_time
+  AP_DETAIL = 64,   // ap_detail, then the runtime's own bytes
+  AP_MESSAGE,       // The same, about no block.
+  AP_FATES,         // ap_fates, cut short after its last word
+  AP_PAUSE_TIME,    // ap_pause_time
+  AP_WATCH_REPORT,  // ap_watch_report
 };
 
-// In the header of an AP_DETAIL: it belongs to the thread's next AP_ALLOCATION. Otherwise it stands for one.
-enum { AP_STACK_FOLLOWS = 1 };
+// In the header of an AP_DETAIL.
+enum {
+  AP_STACK_FOLLOWS = 1,  // It belongs to the thread's next AP_ALLOCATION. Otherwise it stands for one.
+  AP_WATCHED =
+      2,  // The hit just reported found it. Its `interval` is how many of its bytes could have been hit.
+};
 
 struct ap_detail {
   struct ap_header header;
@@ -37,6 +42,24 @@ struct ap_pause_time {
   __u64 nanos;
   __u64 collections;  // That were finished in it.
 };
+
+// How far a program has got in a minor heap that is sampled with watchpoints, and that fills from its end.
+struct ap_watch_report {
+  struct ap_header header;
+  __u64 heap_start, heap_end;
+  __u64 cycle;        // How often it has been emptied.
+  __u64 cycle_nanos;  // How long the one before took; 0 if that is not known.
+  __u64 cycle_bytes;  // In the first report of a cycle: what the one before allocated. Otherwise 0.
+  __u64 position;
+  __u64 is_hit;  // `position` is a watched word that has just been written.
+};
+
+enum { AP_WATCHPOINTS = 4, AP_SHORTEST_WATCH_NANOS = 1000000 };
+
+// The heap fills too fast for each hit to be followed.
+static inline int ap_is_hurried(__u64 cycle_nanos) {
+  return cycle_nanos && cycle_nanos < AP_SHORTEST_WATCH_NANOS;
+}
 
 enum { AP_PROBE_PARAMETERS = 4, AP_FILE_PARAMETERS = 32 };
 
@@ -71,7 +94,7 @@ struct ap_heap {
   __u32 pid;
   __u32 allocator;
   __u64 first_region[AP_SPACES];
-  __u64 words[8];  // The runtime's own.
+  __u64 words[12];  // The runtime's own.
   __u64 fate_count;
   struct ap_fates fates;
 };

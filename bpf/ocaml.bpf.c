@@ -107,24 +107,27 @@ static __always_inline void on_unmarshalled(const struct hit* hit, struct block_
 static __always_inline void on_minor_heap_empty(const struct hit* hit, struct ap_heap* heap) {
   heap->words[UNMARSHALLING] = 0;
   if (hit->probe->own[0] && !heap->words[WATCH_HITS]) hand_over(hit, heap);
-  if (heap->words[WATCH_PROBE] || heap->words[WATCH_HITS]) watch(hit, heap);
+  if (!heap->words[WATCH_PROBE] && !heap->words[WATCH_HITS]) return;
+  if (heap->words[WATCHED_HEAP] != read_user_word(variable(hit, AP_OCAML_STATE) + YOUNG_ALLOC_START))
+    watch(hit, heap);
 }
 
 // A pause within another is part of it, and an empty minor heap is not collected.
-static __always_inline bool begin_pause(struct hit* hit) {
-  const struct awaited_calls* outer = of_this_thread(&awaited);
-  if (!outer || outer->depth) return false;
+static __always_inline bool begin_pause(struct hit* hit, const struct ap_heap* heap) {
   const __u64 state = variable(hit, AP_OCAML_STATE);
+  const bool is_minor = hit->probe->role == AP_OCAML_MINOR_PAUSE;
+  if (is_minor && read_user_word(state + YOUNG_PTR) == read_user_word(state + YOUNG_ALLOC_END)) return false;
+  if (heap->words[WATCH_PROBE]) report_progress(state, is_minor ? COLLECTING : ALLOCATED_UP_TO_HERE, 0);
+  const struct awaited_calls* outer = of_this_thread(&awaited);
   hit->saved[0] = bpf_ktime_get_ns();
-  return hit->probe->role == AP_OCAML_MAJOR_PAUSE ||
-         read_user_word(state + YOUNG_PTR) != read_user_word(state + YOUNG_ALLOC_END);
+  return outer && !outer->depth;
 }
 
 static __always_inline bool on_hit(struct hit* hit) {
   struct ap_heap* heap = heap_of(hit);
   if (!heap) return false;
   const __u32 role = hit->probe->role;
-  if (role == AP_OCAML_MINOR_PAUSE || role == AP_OCAML_MAJOR_PAUSE) return begin_pause(hit);
+  if (role == AP_OCAML_MINOR_PAUSE || role == AP_OCAML_MAJOR_PAUSE) return begin_pause(hit, heap);
   if (role == AP_OCAML_PROMOTED || role == AP_OCAML_MARKED) {
     struct sweep sweep = {.space = role == AP_OCAML_PROMOTED ? YOUNG : OLD, .to_space = OLD};
     sweep_tracked(hit, &sweep);

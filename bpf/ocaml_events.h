@@ -52,7 +52,7 @@ enum ap_ocaml_parameter {
   AP_OCAML_SP_REGISTER,
 };
 
-enum { AP_OCAML_STACK_BYTES = 16384, AP_OCAML_WATCHPOINTS = 4, AP_OCAML_PATH_BYTES = 4096 };
+enum { AP_OCAML_STACK_BYTES = 16384, AP_OCAML_PATH_BYTES = 4096 };
 
 // Followed by the bytes of the stack. A block that comes without one has that of the block before.
 struct ap_ocaml_stack {
@@ -70,7 +70,6 @@ enum { AP_OCAML_NATIVE_BLOCK = 256 };
 enum ap_ocaml_message {
   AP_OCAML_PROGRAM = 1,     // ap_ocaml_range of the bytecode, then the name of its file
   AP_OCAML_BIGARRAY_STACK,  // ap_ocaml_stack
-  AP_OCAML_MOVE_WATCHES,    // ap_ocaml_range of the minor heap
   AP_OCAML_CHECKS_UNUSED,   // The watchpoints have taken over.
 };
 

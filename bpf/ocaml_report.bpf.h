@@ -19,6 +19,7 @@ enum {
   TOP_OF_STACK = 200,
   BOTTOM_OF_STACK = 208,
   LAST_RETURN_ADDRESS = 216,
+  MINOR_COLLECTIONS = 320,
 };
 
 enum { COLOUR_BITS = 0x300, NO_SCAN_TAG = 251, STRING_TAG = 252, LARGEST_YOUNG_BYTES = 257 * 8 };
@@ -33,6 +34,10 @@ enum {
   WATCH_PROBE,  // The key of a probe in this runtime, for its parameters.
   WATCH_BIAS,
   WATCH_HITS,    // 0 until the watchpoints take over. Then it also counts hits that were of no use.
+  WATCHED_HEAP,  // Its start, as last reported.
+  CYCLE_BEGAN,
+  CYCLE_NANOS,
+  WOKE_DAEMON_AT,
   UNMARSHALLING  // The young block that is being filled with unmarshalled ones.
 };
 
@@ -160,18 +165,18 @@ static __always_inline struct ap_detail* reserve_detail(struct origin* origin) {
   return reserve_stack(stack, AP_OCAML_STACK_BYTES);
 }
 
-// `interval` is that of whatever chose the block, or 0 if it is yet to be sampled. Without an address, this
+// `watched_bytes` is for AP_WATCHED, or 0 if the block is yet to be sampled. Without an address, this
 // sends the message `type`. It is one function because old kernels allow few and small frames.
 __noinline int report_ocaml_block(struct origin* origin, __u64 address, __u64 size, __u64 type,
-                                  __u64 interval) {
+                                  __u64 watched_bytes) {
   struct caller caller = {};
-  struct ap_block block = {.address = address, .size = size, .interval = interval};
+  struct ap_block block = {.address = address, .size = size, .interval = watched_bytes};
   if (!origin || !find_caller(&caller)) return 0;
-  if (address && !interval && !sample(caller.process, &block)) return 0;
+  if (address && !watched_bytes && !sample(caller.process, &block)) return 0;
   if (address && !track_block(caller.process->generation, origin->space, address)) return 0;
   if (!origin->stack_was_sent) locate_stack(&origin->stack, origin);
   // Enough to outlast the growth of the daemon's tables, which deep recursion fills with stacks.
-  enum { WAIT_NANOS = 10000, WAIT_NANOS_PER_BYTE = 60 };
+  enum { WAIT_NANOS = 5000, WAIT_NANOS_PER_BYTE = 60 };
   wait_for_daemon(&caller,
                   WAIT_NANOS + (origin->stack_was_sent ? 0 : WAIT_NANOS_PER_BYTE * origin->stack.length));
   struct ap_detail* record = ring_is_below(caller.globals, ALLOCATIONS_BELOW) ? reserve_detail(origin) : NULL;
@@ -181,6 +186,7 @@ __noinline int report_ocaml_block(struct origin* origin, __u64 address, __u64 si
   }
   fill_header(&record->header, &caller, (enum ap_event_kind)(address ? AP_DETAIL : AP_MESSAGE),
               origin->allocator);
+  record->header.flags = watched_bytes ? AP_WATCHED : 0;
   record->block = block;
   record->type = type;
   record->kept_bytes = 0;

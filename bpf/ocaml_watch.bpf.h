@@ -11,15 +11,50 @@ struct watch_context {
   __u64 address;
 };
 
-static __always_inline void ask_to_move_watches(const struct hit* hit) {
-  const __u64 state = variable(hit, AP_OCAML_STATE), start = read_user_word(state + YOUNG_ALLOC_START);
-  send_urgently(hit, AP_OCAML_MOVE_WATCHES, start, read_user_word(state + YOUNG_ALLOC_END) - start, 0);
+enum progress { ALLOCATED_UP_TO_HERE, COLLECTING, WATCHED_WORD_WRITTEN };
+
+// See daemon/capture/watch_plan.h.
+__noinline int report_progress(__u64 state, __u64 what, __u64 word) {
+  // What a hit and waking the daemon cost the program, in uprobes.
+  enum { HIT_TRAPS = 6, WAKE_TRAPS = 6 };
+  struct caller caller = {};
+  struct ap_heap* heap = find_caller(&caller) ? find_heap(caller.process->generation) : NULL;
+  if (!heap) return 0;
+  struct ap_watch_report* report = NULL;
+  if (ring_is_below(caller.globals, FREES_BELOW)) report = bpf_ringbuf_reserve(&ring, sizeof *report, 0);
+  if (!report) {
+    count_loss(&caller, AP_LOST_ALLOCATION);
+    return 0;
+  }
+  fill_header(&report->header, &caller, (enum ap_event_kind)AP_WATCH_REPORT, heap->allocator);
+  const __u64 now = report->header.time;
+  report->heap_start = heap->words[WATCHED_HEAP] = read_user_word(state + YOUNG_ALLOC_START);
+  report->heap_end = read_user_word(state + YOUNG_ALLOC_END);
+  report->cycle = read_user_word(state + MINOR_COLLECTIONS);
+  report->is_hit = what == WATCHED_WORD_WRITTEN;
+  report->position = report->is_hit ? word : read_user_word(state + YOUNG_PTR);
+  report->cycle_bytes = 0;
+  if (what == COLLECTING) {
+    // The next cycle is announced now, so that the watchpoints can move during the collection.
+    report->cycle++;
+    report->cycle_bytes = report->heap_end - report->position;
+    report->position = report->heap_end;
+    if (heap->words[CYCLE_BEGAN]) heap->words[CYCLE_NANOS] = now - heap->words[CYCLE_BEGAN];
+    heap->words[CYCLE_BEGAN] = now;
+  }
+  report->cycle_nanos = heap->words[CYCLE_NANOS];
+  const bool wakes =
+      !ap_is_hurried(report->cycle_nanos) || now - heap->words[WOKE_DAEMON_AT] > AP_SHORTEST_WATCH_NANOS;
+  if (wakes) heap->words[WOKE_DAEMON_AT] = now;
+  submit(caller.globals, report, wakes);
+  count_traps(&caller, (what == WATCHED_WORD_WRITTEN ? HIT_TRAPS : 0) + (wakes ? WAKE_TRAPS : 0));
+  return 0;
 }
 
 static __always_inline void watch(const struct hit* hit, struct ap_heap* heap) {
   heap->words[WATCH_PROBE] = key_of_hit(hit->regs);
   heap->words[WATCH_BIAS] = hit->bias;
-  ask_to_move_watches(hit);
+  report_progress(variable(hit, AP_OCAML_STATE), ALLOCATED_UP_TO_HERE, 0);
 }
 
 // From now on the watchpoints count, and the limit checks do not.
@@ -104,7 +139,6 @@ static __always_inline void find_c_block(struct watched_block* block, const stru
 
 SEC("perf_event")
 int on_watched_write(struct watch_context* context) {
-  enum { USELESS_HITS_BEFORE_MOVING = 64 };
   struct hit hit = {};
   if (!find_caller(&hit.caller) || hit.caller.process->paused) return 0;
   hit.generation = hit.caller.process->generation;
@@ -113,33 +147,27 @@ int on_watched_write(struct watch_context* context) {
   hit.probe = find_probe(heap->words[WATCH_PROBE]);
   hit.bias = heap->words[WATCH_BIAS];
   if (!hit.probe) return 0;
-  count_traps(&hit.caller, 2);
+  struct origin origin = {.space = YOUNG};
+  struct watched_block block = {.word = context->address};
+  begin_origin(&origin, &hit, heap);
+  if (read_user_word(origin.state + IN_MINOR_COLLECTION)) return 0;
+  report_progress(origin.state, WATCHED_WORD_WRITTEN, block.word);
   if (!heap->words[WATCH_HITS]) {
     // This block may have been through a limit check already.
     hand_over(&hit, heap);
     return 0;
   }
 
-  struct origin origin = {.space = YOUNG};
-  struct watched_block block = {.word = context->address};
-  begin_origin(&origin, &hit, heap);
-  if (read_user_word(origin.state + IN_MINOR_COLLECTION)) return 0;
   const bool in_code = is_in_code(&hit, context->regs.ip);
   if (in_code && !origin.is_bytecode) {
     find_native_block(&block, &origin, &hit, &context->regs);
   } else {
     find_c_block(&block, &origin);
   }
-  if (!block.bytes || !block.written_bytes || block.start == heap->words[UNMARSHALLING] ||
-      is_tracked(hit.generation, YOUNG, block.start + 8)) {
-    // A loop may be updating this word without allocating.
-    if (++heap->words[WATCH_HITS] % USELESS_HITS_BEFORE_MOVING == 0) ask_to_move_watches(&hit);
+  if (!block.bytes || block.start == heap->words[UNMARSHALLING] ||
+      is_tracked(hit.generation, YOUNG, block.start + 8))
     return 0;
-  }
   if (in_code && origin.is_bytecode) stand_in_interpreter(&origin, &hit, &context->regs);
-  const __u64 heap_bytes =
-      read_user_word(origin.state + YOUNG_ALLOC_END) - read_user_word(origin.state + YOUNG_ALLOC_START);
-  report_ocaml_block(&origin, block.start + 8, block.bytes, block.type,
-                     heap_bytes / AP_OCAML_WATCHPOINTS * block.bytes / block.written_bytes);
+  report_ocaml_block(&origin, block.start + 8, block.bytes, block.type, block.written_bytes);
   return 0;
 }

@@ -52,6 +52,12 @@ Collectors::ImageRuntimes& Collectors::runtimes_of(const Target& target) {
   return image;
 }
 
+Collectors::Runtime* Collectors::runtime_of(const Target& target, uint8_t allocator) {
+  std::vector<Runtime>& runtimes = runtimes_of(target).runtimes;
+  const auto found = std::ranges::find(runtimes, allocator, &Runtime::allocator);
+  return found != runtimes.end() ? &*found : nullptr;
+}
+
 void Collectors::handle(Target& target, const ap_header& header, std::span<const std::byte> record) {
   if (target.awaits_launch) return;
   const auto* detail = reinterpret_cast<const ap_detail*>(record.data());
@@ -65,6 +71,10 @@ void Collectors::handle(Target& target, const ap_header& header, std::span<const
              {reinterpret_cast<const uint64_t*>(words.data()), words.size() / sizeof(uint64_t)});
   } else if (header.kind == AP_PAUSE_TIME && record.size() >= sizeof(ap_pause_time)) {
     on_pause(target, *reinterpret_cast<const ap_pause_time*>(record.data()));
+  } else if (header.kind == AP_WATCH_REPORT && record.size() >= sizeof(ap_watch_report)) {
+    if (Runtime* runtime = runtime_of(target, header.allocator))
+      runtime->watcher.follow(*reinterpret_cast<const ap_watch_report*>(record.data()), target,
+                              runtime->module, catalog_);
   }
 }
 
@@ -79,8 +89,15 @@ void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<co
       .size = block.size,
       .chance = static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN,
       .time = header.time};
+  uint64_t interval = block.interval;
+  if ((header.flags & AP_WATCHED) != 0) {
+    Runtime* runtime = runtime_of(target, header.allocator);
+    interval = runtime != nullptr ? runtime->watcher.take_interval() : 0;
+    if (interval == 0) return;
+    allocation.chance = std::min(1.0, static_cast<double>(block.interval) / static_cast<double>(interval));
+  }
   if (describe(target, header, nullptr, record, allocation)) ledger_.allocate(target.heap, allocation);
-  target.image->set_sample_bytes(block.interval);
+  target.image->set_sample_bytes(interval);
 }
 
 bool Collectors::describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
@@ -152,7 +169,8 @@ void Collectors::on_message(Target& target, const ap_detail& detail, std::span<c
   for (Runtime& runtime : runtimes_of(target).runtimes) {
     if (!runtime.decoder || runtime.allocator != detail.header.allocator) continue;
     runtime.decoder->on_message(message);
-    runtime.watcher.obey(process, target, runtime.module, catalog_);
+    if (process.retired_roles != 0)
+      runtime.watcher.retire_probes(process.retired_roles, target, runtime.module, catalog_);
   }
   pass_on_remarks(process, *target.image);
 }

@@ -42,6 +42,7 @@ class Collectors {
   };
 
   ImageRuntimes& runtimes_of(const Target& target);
+  Runtime* runtime_of(const Target& target, uint8_t allocator);
   bool describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
                 std::span<const std::byte> detail_record, heap::Allocation& allocation);
   void on_detail(Target& target, const ap_detail& detail, std::span<const std::byte> record);

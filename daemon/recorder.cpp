@@ -1,8 +1,10 @@
 #include "daemon/recorder.h"
 
 #include <fmt/core.h>
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <thread>
 
@@ -37,6 +39,20 @@ stacks::Stacks::Options stack_options() {
   const char* urls = getenv("DEBUGINFOD_URLS");
   return {.worker_command = {"/proc/self/exe", "--symbol-worker"},
           .debuginfod_urls = urls != nullptr ? urls : ""};
+}
+
+// Events are lost, and watchpoints late, if this thread waits behind the very targets that it follows.
+// From Linux 6.12, a short time slice lets it run as soon as it is woken.
+void get_ahead_of_targets() {
+  struct {
+    uint32_t size = 48, policy = SCHED_OTHER;
+    uint64_t flags = 0;
+    int32_t niceness = -15;
+    uint32_t priority = 0;
+    uint64_t slice_nanos = 100'000, deadline = 0, period = 0;
+  } const attributes;
+  if (sched_getscheduler(0) != SCHED_OTHER || syscall(SYS_sched_setattr, 0, &attributes, 0) != 0)
+    setpriority(PRIO_PROCESS, gettid(), attributes.niceness);
 }
 
 // A process can stop being dumpable, or change its user, without any event.
@@ -153,9 +169,7 @@ class Recorder::Parts {
 
  private:
   void run(const std::stop_token& stop) {
-    // Events are lost if this thread waits behind the very targets that make them.
-    constexpr int kNiceness = -15;
-    setpriority(PRIO_PROCESS, gettid(), kNiceness);
+    get_ahead_of_targets();
     constexpr uint64_t kTickNanos = 250 * kMillisecond;
     for (uint64_t next_tick = monotonic_nanos() + kTickNanos; !stop.stop_requested();) {
       const bool has_more = tracker_.read_some();

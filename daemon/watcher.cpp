@@ -8,6 +8,29 @@
 #include "daemon/images.h"
 
 namespace allocprof {
+namespace {
+
+std::shared_ptr<const capture::ProbeSet> probes_in(const process::Mapping& mapping, uint32_t module,
+                                                   const Target& target, Catalog& catalog) {
+  return mapping.module->id == module ? catalog.look_up(mapping.module).set_for(!target.policy->interval)
+                                      : nullptr;
+}
+
+Result<capture::Watchpoints> open_watchpoints(uint64_t word, const Target& target, uint32_t module,
+                                              Catalog& catalog) {
+  for (const process::Mapping& mapping : target.space->mappings()) {
+    const auto set = probes_in(mapping, module, target, catalog);
+    if (!set) continue;
+    for (const capture::Probe& probe : set->probes) {
+      if (probe.collector)
+        return capture::Watchpoints::open(probe.collector->watch_program(), process::list_threads(target.pid),
+                                          word);
+    }
+  }
+  return fail("its runtime is no longer mapped");
+}
+
+}  // namespace
 
 Watcher Watcher::fork() const {
   Watcher heir;
@@ -15,51 +38,52 @@ Watcher Watcher::fork() const {
   return heir;
 }
 
-void Watcher::watch(binary::AddressRange range, Target& target, const capture::ProbeSet& set) {
-  // Each move interrupts the process.
-  constexpr uint64_t kShortestStay = kMillisecond;
-  const uint64_t now = monotonic_nanos();
-  if (range.start == range_.start && range.end == range_.end && now - scattered_at_ < kShortestStay) return;
-  range_ = range;
-  scattered_at_ = now;
-  if (watchpoints_) {
-    const auto moved = *watchpoints_ ? (*watchpoints_)->scatter(range) : Result<>();
-    if (!moved) add_gap(*target.image, fmt::format("Its samples may be biased: {}.", moved.error().message));
+void Watcher::open(uint64_t word, Target& target, uint32_t module, Catalog& catalog) {
+  auto opened = open_watchpoints(word, target, module, catalog);
+  if (opened) {
+    // The other half of a budget is left for the probes on collections, large blocks and malloc.
+    constexpr double kShareWithoutBudget = 0.1;
+    const double budget = target.policy->budget;
+    plan_ = std::make_unique<capture::WatchPlan>(budget > 0 ? budget / 2 : kShareWithoutBudget,
+                                                 std::random_device()());
+    watchpoints_ = std::move(*opened);
+    if (has_retired_probes_)
+      add_note(*target.image, "Its first small blocks came before the watchpoints that sample them.");
     return;
   }
-  const auto probe =
-      std::ranges::find_if(set.probes, [](const auto& one) { return one.collector != nullptr; });
-  if (probe == set.probes.end()) return;
-  watchpoints_ =
-      capture::Watchpoints::open(probe->collector->watch_program(), process::list_threads(target.pid), range);
-  if (*watchpoints_ && has_retired_probes_) {
-    add_note(*target.image, "Its first small blocks came before the watchpoints that sample them.");
-  } else if (!*watchpoints_) {
-    const std::string why =
-        fmt::format("there are no watchpoints to sample with ({})", watchpoints_->error().message);
-    if (has_retired_probes_) {
-      add_gap(*target.image, fmt::format("Its small blocks are not counted, since {}.", why));
-    } else {
-      add_note(*target.image, fmt::format("Each of its allocations costs a trap, since {}.", why));
-    }
+  const std::string why = fmt::format("there are no watchpoints to sample with ({})", opened.error().message);
+  if (has_retired_probes_) {
+    add_gap(*target.image, fmt::format("Its small blocks are not counted, since {}.", why));
+  } else {
+    add_note(*target.image, fmt::format("Each of its allocations costs a trap, since {}.", why));
   }
 }
 
-void Watcher::obey(const runtimes::ProcessView& request, Target& target, uint32_t module, Catalog& catalog) {
-  const bool wants_watch = request.watch.start < request.watch.end;
-  if (!wants_watch && request.retired_roles == 0) return;
-  for (const process::Mapping& mapping : target.space->mappings()) {
-    const auto set = mapping.module->id == module
-                         ? catalog.look_up(mapping.module).set_for(!target.policy->interval)
-                         : nullptr;
-    if (!set) continue;
-    if (wants_watch) return watch(request.watch, target, *set);
+void Watcher::follow(const ap_watch_report& report, Target& target, uint32_t module, Catalog& catalog) {
+  if (!std::exchange(has_tried_to_open_, true)) open(report.heap_start, target, module, catalog);
+  if (!watchpoints_) return;
+  interval_ = plan_->follow(report, monotonic_nanos(), [&](size_t watchpoint, uint64_t word) {
+    const uint64_t began = monotonic_nanos();
+    if (const auto moved = watchpoints_->move(watchpoint, word); !moved)
+      add_gap(*target.image, fmt::format("Its samples may be biased: {}.", moved.error().message));
+    // The process is interrupted for about as long, unless the daemon was preempted.
+    constexpr uint64_t kLongestMoveNanos = 25'000;
+    const uint64_t now = monotonic_nanos();
+    const auto cost = static_cast<double>(std::min(now - began, kLongestMoveNanos));
+    target.allowance.cost += cost;
+    target.allowance.budget.charge(cost, now);
+    return now;
+  });
+}
 
+void Watcher::retire_probes(uint64_t roles, Target& target, uint32_t module, Catalog& catalog) {
+  for (const process::Mapping& mapping : target.space->mappings()) {
+    const auto set = probes_in(mapping, module, target, catalog);
+    if (!set) continue;
     std::vector<capture::BreakpointSite> sites;
     for (const capture::Probe& probe : set->probes) {
       const uint64_t into = probe.file_offset - mapping.file_offset, role = probe.for_collector.role;
-      if (probe.collector && role < 64 && (request.retired_roles >> role & 1) != 0 &&
-          into < mapping.end - mapping.start)
+      if (probe.collector && role < 64 && (roles >> role & 1) != 0 && into < mapping.end - mapping.start)
         sites.push_back({set.get(), probe.file_offset, mapping.start + into});
     }
     // If this fails they only cost time, which the budget sees.

@@ -22,16 +22,11 @@ perf_event_attr watch_event(uint64_t address) {
 
 }  // namespace
 
-uint64_t Watchpoints::random_word(binary::AddressRange range) {
-  return std::uniform_int_distribution(range.start, range.end - 1)(random_) & ~uint64_t{7};
-}
-
-Result<Watchpoints> Watchpoints::open(int program, const std::vector<uint32_t>& threads,
-                                      binary::AddressRange range) {
+Result<Watchpoints> Watchpoints::open(int program, const std::vector<uint32_t>& threads, uint64_t word) {
   Watchpoints result;
   // All are opened before any has its program, so that a failure leaves none running.
   for (std::vector<Fd>& events : result.events_) {
-    const perf_event_attr attributes = watch_event(result.random_word(range));
+    const perf_event_attr attributes = watch_event(word);
     for (const uint32_t thread : threads) {
       auto event = open_perf_event(attributes, static_cast<int>(thread), -1);
       if (!event && event.error().code != ESRCH) return fail(event.error());
@@ -47,13 +42,11 @@ Result<Watchpoints> Watchpoints::open(int program, const std::vector<uint32_t>& 
   return result;
 }
 
-Result<> Watchpoints::scatter(binary::AddressRange range) {
-  for (const std::vector<Fd>& events : events_) {
-    perf_event_attr attributes = watch_event(random_word(range));
-    for (const Fd& event : events) {
-      if (ioctl(event.get(), PERF_EVENT_IOC_MODIFY_ATTRIBUTES, &attributes) != 0)
-        return fail_errno("cannot move a watchpoint");
-    }
+Result<> Watchpoints::move(size_t watchpoint, uint64_t word) {
+  perf_event_attr attributes = watch_event(word);
+  for (const Fd& event : events_.at(watchpoint)) {
+    if (ioctl(event.get(), PERF_EVENT_IOC_MODIFY_ATTRIBUTES, &attributes) != 0)
+      return fail_errno("cannot move a watchpoint");
   }
   return {};
 }

@@ -1,30 +1,23 @@
-// The processor's four watchpoints, kept on random words of one process, with a program on their writes.
+// The processor's four watchpoints, in one process, with a program on their writes.
 #pragma once
 
 #include <array>
-#include <random>
 #include <vector>
 
 #include "base/fd.h"
 #include "base/result.h"
-#include "daemon/binary/elf_file.h"
+#include "bpf/collector_events.h"
 
 namespace allocprof::capture {
 
 class Watchpoints {
  public:
-  static constexpr size_t kCount = 4;
-
-  // New threads inherit them; children do not.
-  static Result<Watchpoints> open(int program, const std::vector<uint32_t>& threads,
-                                  binary::AddressRange range);
-  Result<> scatter(binary::AddressRange range);
+  // All start on `word`. New threads inherit them; children do not.
+  static Result<Watchpoints> open(int program, const std::vector<uint32_t>& threads, uint64_t word);
+  Result<> move(size_t watchpoint, uint64_t word);
 
  private:
-  uint64_t random_word(binary::AddressRange range);
-
-  std::array<std::vector<Fd>, kCount> events_;  // Each watches one word, in every thread.
-  std::mt19937_64 random_{std::random_device()()};
+  std::array<std::vector<Fd>, AP_WATCHPOINTS> events_;  // Each watches one word, in every thread.
 };
 
 }  // namespace allocprof::capture

@@ -23,9 +23,7 @@ struct ProcessView {
   stacks::Stacks& stacks;
   std::vector<std::string> gaps;  // Sentences to add to its image.
   std::vector<std::string> notes;
-  // In answer to a message: put the watchpoints of the program `on_watched_write` on new random words of
-  // this range, or take out the breakpoints of these roles, a bit for each.
-  binary::AddressRange watch;
+  // In answer to a message: take out the breakpoints of these roles, a bit for each.
   uint64_t retired_roles = 0;
   uint32_t uid = 0;  // Of the process's user.
 };

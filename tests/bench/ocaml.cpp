@@ -2,7 +2,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <span>
+#include <thread>
 
 #include "tests/bench/instruments.h"
 
@@ -33,6 +36,35 @@ Suite loop_suite(const std::string& form) {
            {"default", measure(20'000'000, {"--max-overhead", "off"})}}};
 }
 
+// Each site's estimate, in % of what the program is known to allocate there. The reading is the worst error.
+Suite bias_suite(const std::string& form) {
+  using BytesPerTurn = std::map<std::string, double>;
+  const auto measure = [form](const std::string& loop, int turns, const BytesPerTurn& sites) {
+    return [=]() -> Reading {
+      Job job({{program("ocaml_puppet." + form)}, fmt::format("{} {}", loop, turns)});
+      const Daemon daemon({"--pid", job.process().id(), "--max-overhead", "off"});
+      job.work();
+      const Profile profile = daemon.profile();
+      Reading reading;
+      for (const auto& [function, bytes] : sites) {
+        const double percent = 100 *
+                               static_cast<double>(profile.at("Ocaml_puppet.make_" + function).alloc_space) /
+                               (bytes * turns);
+        reading.value = std::max(reading.value, std::abs(percent - 100));
+        reading.note += fmt::format("{} {:.0f} ", function, percent);
+      }
+      return reading;
+    };
+  };
+  const BytesPerTurn periodic = {{"tuple", 32},  {"option", 32}, {"wide", 80},
+                                 {"string", 32}, {"floats", 48}, {"closure.add", 32}};
+  return {"ocaml-bias-" + form,
+          "% off, worst site",
+          {{"periodic", measure("periodic", 40'000'000, periodic)},
+           {"uneven",
+            measure("uneven", 8000, {{"wide", 1024 * 80}, {"tuple", 1152 * 32}, {"option", 336 * 16}})}}};
+}
+
 std::string large_source(int modules) {
   std::string source;
   for (int number = 0; number < modules; number++) {
@@ -49,12 +81,38 @@ std::string large_source(int modules) {
   return source;
 }
 
-using LiveSites = std::map<std::string, double>;
+// The compiler's own milliseconds, which take in the wait for its probes. With `flags`, it leaves out.pb.gz.
+double compile(const std::string& form, int modules, const std::optional<Args>& flags,
+               const TempDir& folder) {
+  write_file(folder / "large.ml", large_source(modules));
+  const Args wrapper =
+      flags ? Args{cli_path(), "run", "-o", folder / "out.pb.gz"} + *flags + Args{"--"} : Args{};
+  const std::string timed = fmt::format("TIMEFORMAT=%R; {{ time ocamlc.{} -c large.ml; }} 2>seconds", form);
+  Child compiler(wrapper + Args{"bash", "-c", timed}, {.directory = folder.path()});
+  // Probing every allocation outlasts the patience of finish().
+  while (compiler.running()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  if (compiler.finish().status != 0) throw std::runtime_error("the compile failed: " + compiler.errors());
+  return 1000 * std::stod(contents(folder / "seconds"));
+}
 
-// Largest first.
-std::vector<std::pair<std::string, double>> live_sites(const std::string& file) {
-  std::vector<std::pair<std::string, double>> sites;
-  const Json top = cli_json({"top", file, "--limit", "100000"});
+Suite compile_suite(const std::string& form, int modules, bool with_exact) {
+  const auto measure = [=](const std::optional<Args>& flags) {
+    return [=]() -> Reading { return {compile(form, modules, flags, TempDir())}; };
+  };
+  Suite suite{fmt::format("ocaml-compile-{}-{}", modules, form),
+              "ms",
+              {{kNative, measure(std::nullopt)}, {"default", measure(Args{})}}};
+  if (with_exact) suite.contenders.push_back({"exact", measure(Args{"--exact"})});
+  return suite;
+}
+
+using LiveSites = std::vector<std::pair<std::string, double>>;  // Largest first.
+
+LiveSites live_sites(const std::string& form, int modules, const Args& flags) {
+  const TempDir folder;
+  compile(form, modules, flags, folder);
+  LiveSites sites;
+  const Json top = cli_json({"top", folder / "out.pb.gz", "--limit", "100000"});
   for (const Json& site : top.at("sites")) {
     sites.emplace_back(site.at("function").dump() + site.at("file").dump() + site.at("line").dump(),
                        site.at("live_bytes").get<double>());
@@ -62,44 +120,35 @@ std::vector<std::pair<std::string, double>> live_sites(const std::string& file) 
   return sites;
 }
 
-// The exact run comes first in each round, and the default is compared with it.
-Suite compile_suite(const std::string& form) {
-  const auto exact = std::make_shared<std::vector<std::pair<std::string, double>>>();
-  const auto compile = [=](const std::optional<Args>& flags) {
-    return [=]() -> Reading {
-      const TempDir folder;
-      write_file(folder / "large.ml", large_source(300));
-      const Args wrapper =
-          flags ? Args{cli_path(), "run", "-o", folder / "out.pb.gz"} + *flags + Args{"--"} : Args{};
-      const double elapsed = milliseconds_of([&] {
-        output_of(wrapper + Args{"ocamlc." + form, "-c", "large.ml"}, {.directory = folder.path()});
-      });
-      if (!flags) return {elapsed};
-      const auto sites = live_sites(folder / "out.pb.gz");
-      if (!flags->empty()) *exact = sites;
-      const LiveSites found(sites.begin(), sites.end());
-      std::string note = flags->empty() ? "ten largest, % of exact:" : "ten largest, KB:";
-      for (size_t rank = 0; rank < std::min<size_t>(exact->size(), 10); rank++) {
-        const auto& [site, bytes] = (*exact)[rank];
-        const double seen = found.contains(site) ? found.at(site) : 0;
-        note += fmt::format(" {:.0f}", flags->empty() ? 100 * seen / bytes : bytes / 1000);
-      }
-      return {elapsed, note};
-    };
+// The compiler allocates the same in each run, so one run with `reference_flags` serves every round.
+Suite sites_suite(const std::string& form, int modules, const Args& reference_flags) {
+  const auto measure = [=, reference = std::make_shared<LiveSites>()]() -> Reading {
+    if (reference->empty()) *reference = live_sites(form, modules, reference_flags);
+    const LiveSites sites = live_sites(form, modules, {});
+    std::map<std::string, double> found(sites.begin(), sites.end());
+    Reading reading{0, "% of the reference:"};
+    for (const auto& [site, bytes] : std::span(*reference).first(std::min<size_t>(reference->size(), 10))) {
+      const double percent = 100 * found[site] / bytes;
+      reading.value = std::max(reading.value, std::abs(percent - 100));
+      reading.note += fmt::format(" {:.0f}", percent);
+    }
+    return reading;
   };
-  return {
-      "ocaml-compile-" + form,
-      "ms",
-      {{kNative, compile(std::nullopt)}, {"exact", compile(Args{"--exact"})}, {"default", compile(Args{})}},
-      3};
+  return {fmt::format("ocaml-sites-{}-{}", modules, form), "% off, worst of ten", {{"default", measure}}};
 }
 
 }  // namespace
 
 void add_ocaml_suites(Suites& suites) {
+  constexpr int kSmall = 300, kLarge = 4000;  // Modules of six lines.
   for (const char* form : {"byte", "opt"}) {
     suites.push_back(loop_suite(form));
-    suites.push_back(compile_suite(form));
+    suites.push_back(bias_suite(form));
+    suites.push_back(compile_suite(form, kSmall, true));
+    suites.push_back(compile_suite(form, kLarge, false));
+    suites.push_back(sites_suite(form, kSmall, {"--exact"}));
+    // This probes every allocation too, and is within 2% for such sites, in a fraction of the time.
+    suites.push_back(sites_suite(form, kLarge, {"--sample", "2k"}));
   }
 }
 

@@ -1,9 +1,9 @@
 (* Works on command, and answers each with one line. *)
-(* build: cp {src} . && ocamlc -g ocaml_puppet.ml -o {out}.byte *)
-(* build: cp {src} . && ocamlopt -g ocaml_puppet.ml -o {out}.opt *)
-(* build: cp {src} . && ocamlc -g -custom ocaml_puppet.ml -o {out}.custom *)
-(* build: cp {src} . && ocamlc ocaml_puppet.ml -o {out}-plain.byte *)
-(* build: cp {src} . && ocamlopt ocaml_puppet.ml -o {out}-plain.opt *)
+(* build: cp {src} . && ocamlc -g -I +threads unix.cma threads.cma ocaml_puppet.ml -o {out}.byte *)
+(* build: cp {src} . && ocamlopt -g -I +threads unix.cmxa threads.cmxa ocaml_puppet.ml -o {out}.opt *)
+(* build: cp {src} . && ocamlc -g -custom -I +threads unix.cma threads.cma ocaml_puppet.ml -o {out}.custom *)
+(* build: cp {src} . && ocamlc -I +threads unix.cma threads.cma ocaml_puppet.ml -o {out}-plain.byte *)
+(* build: cp {src} . && ocamlopt -I +threads unix.cmxa threads.cmxa ocaml_puppet.ml -o {out}-plain.opt *)
 let kept = ref []
 let[@inline never] keep value = kept := Obj.repr value :: !kept
 
@@ -26,6 +26,24 @@ let periodic turns =
     ignore (Sys.opaque_identity (Obj.repr (make_closure i)))
   done
 
+let idle steps =
+  let steps = if Sys.backend_type = Native then 20 * steps else steps in
+  for step = 1 to steps do ignore (Sys.opaque_identity step) done
+
+(* As periodic, but the wide blocks come in a burst, and the tuples slowly. One tuple in four is kept. *)
+let uneven turns =
+  for _ = 1 to turns do
+    for i = 1 to 1024 do ignore (Sys.opaque_identity (make_wide i)) done;
+    for i = 1 to 1152 do
+      idle 40;
+      let tuple = Sys.opaque_identity (make_tuple i) in
+      if i mod 4 = 0 then keep tuple
+    done;
+    for i = 1 to 336 do ignore (Sys.opaque_identity (make_option i)) done
+  done
+
+let rec deep depth = if depth = 0 then 0 else (keep (make_tuple depth); 1 + deep (depth - 1))
+
 let answer = function
   | [ "kinds"; count ] ->
       for i = 1 to int_of_string count do
@@ -36,12 +54,22 @@ let answer = function
       done;
       "ok"
   | [ "periodic"; turns ] -> periodic (int_of_string turns); "done"
+  | [ "uneven"; turns ] -> uneven (int_of_string turns); "done"
+  | [ "deep"; depth ] -> string_of_int (deep (int_of_string depth))
+  | [ "resize"; words ] -> Gc.set { (Gc.get ()) with minor_heap_size = int_of_string words }; "ok"
   | [ "drop" ] -> kept := []; "ok"
   | [ "compact" ] -> Gc.compact (); "ok"
   | [ "live" ] -> Gc.full_major (); string_of_int ((Gc.stat ()).live_words * 8)
   | _ -> failwith "unknown command"
 
-let () =
-  print_endline "up";
-  try while true do print_endline (answer (String.split_on_char ' ' (read_line ()))) done
-  with End_of_file -> ()
+(* After "thread" or "fork", the commands go to the new thread or process.
+   The runtime deadlocks if a child that was forked by a third thread compacts its heap. *)
+let rec serve greeting =
+  print_endline greeting;
+  match String.split_on_char ' ' (read_line ()) with
+  | exception End_of_file -> ()
+  | [ "thread" ] -> Thread.join (Thread.create serve "ok")
+  | [ "fork" ] -> if Unix.fork () = 0 then serve (string_of_int (Unix.getpid ())) else ignore (Unix.wait ())
+  | command -> serve (answer command)
+
+let () = serve "up"

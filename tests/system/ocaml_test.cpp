@@ -16,6 +16,10 @@ std::string ask_ocaml(Child& target, const std::string& command) {
   return target.read_line();
 }
 
+double ratio_to_truth(int64_t seen, int64_t truth) {
+  return static_cast<double>(seen) / static_cast<double>(truth);
+}
+
 // The profile of an attached puppet after it has made 500 blocks of each kind.
 Profile profile_of_kinds(const std::string& path, const Launch& launch = {}) {
   Child target({path}, launch);
@@ -70,7 +74,7 @@ TEST_P(HostOcaml, TheDefaultIsUnbiasedOnAPeriodicLoop) {
   const Daemon daemon({"--pid", target.id(), "--max-overhead", "off"});
   ask_ocaml(target, "periodic " + std::to_string(kTurns));
   const Profile profile = daemon.profile();
-  EXPECT_THAT(profile.comments, Contains(HasSubstr("four times per minor heap")));
+  EXPECT_THAT(profile.comments, Contains(HasSubstr("sampled with watchpoints")));
   // A block is seen about 1,000 times for each 8 bytes that count. Locking on would give 0 or 300% and more.
   for (const auto& [function, bytes] : std::map<std::string, int64_t>{{"tuple", 32},
                                                                       {"option", 32},
@@ -81,6 +85,69 @@ TEST_P(HostOcaml, TheDefaultIsUnbiasedOnAPeriodicLoop) {
     const auto seen = static_cast<double>(profile.at("Ocaml_puppet.make_" + function).alloc_space);
     EXPECT_NEAR(seen / static_cast<double>(bytes * kTurns), 1, 0.5) << function;
   }
+}
+
+TEST_P(HostOcaml, AnAttachedProgramIsFollowedIntoThreadsAndChildren) {
+  Child target({puppet()});
+  target.read_line();
+  ask_ocaml(target, "kinds 70");
+  ask_ocaml(target, "thread");
+  const Daemon daemon({"--pid", target.id(), "--exact"});
+  ask_ocaml(target, "kinds 300");
+  const std::string child = ask_ocaml(target, "fork");
+  const auto tuples_of = [&](const std::string& pid) {
+    return daemon.profile({"--pid", pid}).at("Ocaml_puppet.make_tuple");
+  };
+  for (const char* command : {"kinds 100", "thread", "kinds 300", "compact"}) ask_ocaml(target, command);
+  EXPECT_EQ(tuples_of(child), (Totals{400, 12800, 700, 22400}));
+  for (const char* command : {"drop", "compact"}) ask_ocaml(target, command);
+  EXPECT_EQ(tuples_of(child), (Totals{400, 12800, 0, 0}));
+  EXPECT_EQ(tuples_of(target.id()), kept(300, 32));
+  EXPECT_THAT(daemon.profile().comments, Contains(HasSubstr("before the attach")));
+}
+
+TEST_P(HostOcaml, TheDefaultSamplesEveryThreadAndChild) {
+  constexpr int64_t kTurns = 1000, kTupleBytes = kTurns * 1152 * 32, kWideBytes = kTurns * 1024 * 80;
+  Child target({puppet()}, {.environment = {"OCAMLRUNPARAM=s=64k"}});
+  target.read_line();
+  ask_ocaml(target, "thread");
+  const Daemon daemon({"--pid", target.id(), "--max-overhead", "off"});
+  std::string pid = target.id();
+  int64_t tuples_before = 0, wide_before = 0;
+  // A thread from before the attach; then the same with a new minor heap, a child and a new thread.
+  for (const std::string change : {"drop", "resize 81920", "fork", "thread"}) {
+    const std::string answer = ask_ocaml(target, change);
+    if (change == "fork") std::tie(pid, tuples_before, wide_before) = std::tuple(answer, 0, 0);
+    for (const std::string& command : Args{"drop", "uneven " + std::to_string(kTurns), "compact"})
+      ask_ocaml(target, command);
+    const Profile profile = daemon.profile({"--pid", pid});
+    const Totals tuples = profile.at("Ocaml_puppet.make_tuple"), wide = profile.at("Ocaml_puppet.make_wide");
+    // Four standard deviations, even if the daemon is always too late to run ahead.
+    EXPECT_NEAR(
+        ratio_to_truth(tuples.alloc_space - std::exchange(tuples_before, tuples.alloc_space), kTupleBytes), 1,
+        0.55)
+        << change;
+    EXPECT_NEAR(ratio_to_truth(wide.alloc_space - std::exchange(wide_before, wide.alloc_space), kWideBytes),
+                1, 0.4)
+        << change;
+    EXPECT_THAT(ratio_to_truth(tuples.inuse_space, kTupleBytes / 4),
+                testing::AllOf(testing::Gt(0), testing::Lt(2.2)))
+        << change;
+    EXPECT_EQ(wide.inuse_space, 0) << change;
+    EXPECT_THAT(profile.comments, Contains(HasSubstr("sampled with watchpoints"))) << change;
+  }
+}
+
+TEST_P(HostOcaml, DeepStacksDoNotOverflowASmallRing) {
+  Child target({puppet()});
+  target.read_line();
+  const Daemon daemon({"--pid", target.id(), "--exact", "--ring-size", "16MiB"});
+  ask_ocaml(target, "deep 20000");
+  const Profile tuples = daemon.profile().through({"Ocaml_puppet.make_tuple", "Ocaml_puppet.deep"});
+  EXPECT_EQ(tuples.totals(), kept(20000, 32));
+  const Profile cut = tuples.through({"[truncated]"});
+  EXPECT_THAT(20000 - cut.sum("alloc_objects"), testing::AllOf(testing::Gt(245), testing::Lt(256)));
+  for (const Sample& sample : cut.samples) EXPECT_GT(sample.frames.size(), 256);
 }
 
 INSTANTIATE_TEST_SUITE_P(, HostOcaml, testing::Values("byte", "opt"),
@@ -113,6 +180,23 @@ using OcamlOnEachKernel = SystemTest;
 
 TEST_F(OcamlOnEachKernel, BlocksAreFollowedThroughCompaction) {
   EXPECT_EQ(profile_of_kinds(program("ocaml_puppet.custom")).at("Ocaml_puppet.make_tuple"), kept(500, 32));
+}
+
+TEST_F(OcamlOnEachKernel, WatchpointsTakeOverFromProbes) {
+  Child target({program("ocaml_puppet.custom")}, {.environment = {"OCAMLRUNPARAM=s=32k"}});
+  target.read_line();
+  const Daemon daemon({"--pid", target.id(), "--max-overhead", "off"});
+  int64_t turns = 0;
+  const auto work = [&](int more) {
+    ask_ocaml(target, "periodic " + std::to_string(more));
+    turns += more;
+    return daemon.profile();
+  };
+  ASSERT_TRUE(eventually([&] {
+    return testing::Value(work(10'000).comments, Contains(HasSubstr("sampled with watchpoints")));
+  }));
+  const auto seen = static_cast<double>(work(400'000).labelled("allocator", "ocaml").sum("alloc_space"));
+  EXPECT_NEAR(seen / static_cast<double>(turns * 256), 1, 0.5);
 }
 
 }  // namespace

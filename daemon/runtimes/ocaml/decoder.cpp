@@ -68,12 +68,9 @@ void OcamlDecoder::on_message(Message& message) {
   if (message.tag == AP_OCAML_PROGRAM) {
     const std::string_view text(reinterpret_cast<const char*>(message.bytes.data()), message.bytes.size());
     on_program(range, text.substr(0, text.find('\0')), process);
-  } else if (message.tag == AP_OCAML_MOVE_WATCHES) {
-    process.watch = {range.start, range.start + range.bytes};
   } else if (message.tag == AP_OCAML_CHECKS_UNUSED) {
     process.retired_roles = (uint64_t{2} << AP_OCAML_C_RESUME) - 1;
-    process.notes.emplace_back(
-        "Small OCaml blocks are sampled, four times per minor heap; --exact counts them all.");
+    process.notes.emplace_back("Small OCaml blocks are sampled with watchpoints; --exact counts them all.");
   }
 }
 
