@@ -32,12 +32,7 @@ struct thread_calls {
   struct call calls[MAX_CALLS];
 };
 
-struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-  __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
-  __type(value, struct thread_calls);
-} threads SEC(".maps");
+THREAD_STORAGE(struct thread_calls, threads);
 
 static __always_inline struct thread_calls* current_calls(void) {
   return bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);

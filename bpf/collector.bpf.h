@@ -44,12 +44,7 @@ struct awaited_calls {
   struct awaited_call calls[MAX_AWAITED];
 };
 
-struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-  __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
-  __type(value, struct awaited_calls);
-} awaited SEC(".maps");
+THREAD_STORAGE(struct awaited_calls, awaited);
 
 struct detail {
   struct ap_detail head;
@@ -57,12 +52,7 @@ struct detail {
 };
 
 // By thread, since these programs can be preempted.
-struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-  __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
-  __type(value, struct detail);
-} runtime_details SEC(".maps");
+THREAD_STORAGE(struct detail, runtime_details);
 
 static __always_inline void* of_this_thread(void* map) {
   return bpf_task_storage_get(map, bpf_get_current_task_btf(), NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);

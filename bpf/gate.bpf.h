@@ -4,12 +4,7 @@
 #include "bpf/allocators.bpf.h"
 
 // When this thread's resize of a tracked block began.
-struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-  __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
-  __type(value, __u64);
-} gate_resizes SEC(".maps");
+THREAD_STORAGE(__u64, gate_resizes);
 
 static __always_inline __u64* resize_start(void) {
   return bpf_task_storage_get(&gate_resizes, bpf_get_current_task_btf(), NULL,

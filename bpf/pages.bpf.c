@@ -26,12 +26,7 @@ struct thread_pages {
   __s64 anonymous_pages;
 };
 
-struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-  __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
-  __type(value, struct thread_pages);
-} page_threads SEC(".maps");
+THREAD_STORAGE(struct thread_pages, page_threads);
 
 static __always_inline struct thread_pages* thread_state(__u64 flags) {
   return bpf_task_storage_get(&page_threads, bpf_get_current_task_btf(), NULL, flags);

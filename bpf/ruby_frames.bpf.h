@@ -53,12 +53,7 @@ struct ruby_loads {
 };
 _Static_assert(sizeof(struct ruby_loads) <= LARGEST_THREAD_VALUE, "");
 
-struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-  __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
-  __type(value, struct ruby_loads);
-} ruby_loads SEC(".maps");
+THREAD_STORAGE(struct ruby_loads, ruby_loads);
 
 static __always_inline struct ruby_loads* loads_of_thread(__u64 flags) {
   return bpf_task_storage_get(&ruby_loads, bpf_get_current_task_btf(), NULL, flags);

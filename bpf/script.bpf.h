@@ -36,12 +36,7 @@ enum { LARGEST_THREAD_VALUE = 8000 };
 _Static_assert(sizeof(struct script_walk) <= LARGEST_THREAD_VALUE, "");
 
 // By thread, since these programs can be preempted.
-struct {
-  __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-  __uint(map_flags, BPF_F_NO_PREALLOC);
-  __type(key, int);
-  __type(value, struct script_walk);
-} script_walks SEC(".maps");
+THREAD_STORAGE(struct script_walk, script_walks);
 
 // Keys that the daemon has been told of. One that is pushed out is told again.
 enum { TOLD_KEYS = 1 << 15 };

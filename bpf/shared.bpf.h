@@ -31,6 +31,15 @@ struct {
   __type(value, struct ap_process);
 } processes SEC(".maps");
 
+// Declares a map with one value for each thread.
+#define THREAD_STORAGE(value_type, name)     \
+  struct {                                   \
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE); \
+    __uint(map_flags, BPF_F_NO_PREALLOC);    \
+    __type(key, int);                        \
+    __type(value, value_type);               \
+  } name SEC(".maps")
+
 // The tracked process that is running a program.
 struct caller {
   struct ap_globals* globals;

@@ -19,9 +19,8 @@ void pass_on_remarks(const runtimes::ProcessView& process, wire::Image& image) {
 bool passes_through(std::span<const stacks::UnwoundFrame> frames,
                     std::span<const binary::AddressRange> functions) {
   return std::ranges::any_of(functions, [&](const binary::AddressRange& function) {
-    return std::ranges::any_of(frames, [&](const stacks::UnwoundFrame& frame) {
-      return frame.address >= function.start && frame.address < function.end;
-    });
+    return std::ranges::any_of(
+        frames, [&](const stacks::UnwoundFrame& frame) { return function.contains(frame.address); });
   });
 }
 

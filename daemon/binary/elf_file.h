@@ -15,6 +15,13 @@
 
 namespace allocprof::binary {
 
+struct AddressRange {
+  uint64_t start = 0;
+  uint64_t end = 0;
+
+  bool contains(uint64_t address) const { return address >= start && address < end; }
+};
+
 struct Symbol {
   std::string name;  // Without a version suffix.
   uint64_t address = 0;
@@ -26,11 +33,8 @@ struct Symbol {
   bool is_local = false;
   bool is_weak = false;
   bool is_old_version = false;  // name@VERSION, which new programs do not bind to.
-};
 
-struct AddressRange {
-  uint64_t start = 0;
-  uint64_t end = 0;
+  AddressRange range() const { return {address, address + size}; }
 };
 
 struct Segment {

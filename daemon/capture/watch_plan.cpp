@@ -45,7 +45,7 @@ uint64_t WatchPlan::weigh(const ap_watch_report& report) {
   const Post *stretch = nullptr, *struck = nullptr;
   uint64_t on_whole_heap = 0;
   for (Post& post : posts_) {
-    if (word < post.range.start || word >= post.range.end) continue;
+    if (!post.range.contains(word)) continue;
     const bool counts = time >= post.from && (post.cycle ? post.cycle == report.cycle : time < post.until);
     if (counts && post.cycle) stretch = &post;
     if (counts && !post.cycle) on_whole_heap++;

@@ -40,9 +40,7 @@ void OcamlDecoder::describe(Sighting& sighting) {
   if (!sighting.is_own) {
     if (sighting.unwound.empty() || bigarray_frames_.empty()) return;
     const uint64_t caller = sighting.unwound.front().address - context_.bias;
-    if (std::ranges::none_of(bigarray_makers_,
-                             [&](auto maker) { return caller >= maker.start && caller < maker.end; }))
-      return;
+    if (std::ranges::none_of(bigarray_makers_, [&](auto maker) { return maker.contains(caller); })) return;
     sighting.frames.resize(1);
     sighting.frames.insert(sighting.frames.end(), bigarray_frames_.begin(), bigarray_frames_.end());
     sighting.type = "bigarray data";

@@ -15,10 +15,6 @@ constexpr size_t kLongestPath = 32;  // Instructions on either side of the call 
 
 Failure unknown_code() { return fail("its allocation code is not that of a standard OCaml 4.13 build"); }
 
-bool is_within(uint64_t address, binary::AddressRange range) {
-  return address >= range.start && address < range.end;
-}
-
 // Read without decoding, which is quick enough for a whole program.
 std::optional<uint64_t> callee_at(const Code& code, size_t offset) {
   constexpr uint8_t kCall = 0xe8;
@@ -134,9 +130,9 @@ Result<RuntimeChecks> find_runtime_checks(const Code& code, const RuntimeFunctio
   size_t calls = 0, found = 0;
   for (size_t offset = 0; offset < code.bytes.size(); offset++) {
     const uint64_t address = code.start + offset;
-    const bool in_interpreter = is_within(address, functions.interpreter);
+    const bool in_interpreter = functions.interpreter.contains(address);
     const auto callee = callee_at(code, offset);
-    if (callee == functions.small_dispatch && !is_within(address, functions.slow_path)) calls++;
+    if (callee == functions.small_dispatch && !functions.slow_path.contains(address)) calls++;
     if (callee == functions.allocate_large && in_interpreter)
       checks.points.push_back({.address = address, .role = AP_OCAML_INTERPRETER_LARGE, .emulated = true});
     const auto jump = check_at(code, offset);
@@ -167,7 +163,7 @@ Result<std::vector<CollectorPoint>> find_native_checks(const Code& code, const F
     if (descriptor.block_count == 0) continue;
     const size_t offset = return_address - code.start;
     const uint64_t callee = callee_at(code, offset - kCallBytes).value_or(0);
-    if (is_within(callee, stubs)) continue;
+    if (stubs.contains(callee)) continue;
     const auto jump = callee == call_gc.start ? native_check_before(code, offset) : std::nullopt;
     if (!jump) return unknown_code();
     const uint64_t lone_bytes =

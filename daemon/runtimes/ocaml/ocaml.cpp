@@ -51,10 +51,7 @@ class RuntimeSymbols {
     if (missing_.empty()) missing_ = name;
     return {};
   }
-  binary::AddressRange range(std::string_view name) {
-    const binary::Symbol symbol = need(name);
-    return {symbol.address, symbol.address + symbol.size};
-  }
+  binary::AddressRange range(std::string_view name) { return need(name).range(); }
   Result<> check() const {
     if (missing_.empty()) return {};
     return fail(fmt::format("it has no symbol {}", missing_));

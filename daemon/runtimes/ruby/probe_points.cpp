@@ -163,9 +163,8 @@ Result<Points> find_slot_points(const MachineCode& code) {
   // Each function that can take the slow path for protected objects has a fast path too.
   const auto has_point = [&](uint64_t address) {
     const binary::AddressRange function = code.function_at(address);
-    return std::ranges::any_of(points, [&](const CollectorPoint& point) {
-      return point.address >= function.start && point.address < function.end;
-    });
+    return std::ranges::any_of(points,
+                               [&](const CollectorPoint& point) { return function.contains(point.address); });
   };
   const std::vector<Step> protected_entry = code.steps("rb_wb_protected_newobj_of");
   const auto slow = std::ranges::find(protected_entry, "call", &Step::name);

@@ -134,10 +134,6 @@ uint64_t find_tls_index(const MachineCode& code) {
   return 0;
 }
 
-binary::AddressRange range_of(const binary::Symbol& symbol) {
-  return {symbol.address, symbol.address + symbol.size};
-}
-
 Result<Collector> examine(const MachineCode& code) {
   if (const auto missing = code.first_missing_symbol()) return fail(fmt::format("it lacks {}", *missing));
   for (const auto& [function, numbers] : layout_checks()) {
@@ -169,7 +165,7 @@ Result<Collector> examine(const MachineCode& code) {
       code.rule_at(handlers.front()).value_or(binary::UnwindRule{}).cfa_offset;
   parameters[AP_RUBY_LITERAL_START] = code.symbol("rb_ec_wb_protected_newobj_of").address;
   parameters[AP_RUBY_LITERAL_SIZE] = code.symbol("rb_ec_wb_protected_newobj_of").size;
-  collector.make_decoder = decoder_factory({std::move(*instructions), range_of(code.symbol("rb_vm_exec"))});
+  collector.make_decoder = decoder_factory({std::move(*instructions), code.symbol("rb_vm_exec").range()});
   return collector;
 }
 

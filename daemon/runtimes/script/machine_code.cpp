@@ -70,7 +70,7 @@ std::vector<Step> MachineCode::steps(binary::AddressRange range) const {
 
 std::vector<Step> MachineCode::steps(std::string_view function) const {
   const binary::Symbol found = symbol(function);
-  return steps({found.address, found.address + found.size});
+  return steps(found.range());
 }
 
 bool MachineCode::uses(std::string_view function, const std::vector<uint64_t>& numbers) const {
