@@ -140,15 +140,15 @@ Suite sites_suite(const std::string& form, int modules, const Args& reference_fl
 }  // namespace
 
 void add_ocaml_suites(Suites& suites) {
-  constexpr int kSmall = 300, kLarge = 4000;  // Modules of six lines.
+  constexpr int kSmall = 300, kLarge = 3000;  // Modules of six lines.
   for (const char* form : {"byte", "opt"}) {
     suites.push_back(loop_suite(form));
     suites.push_back(bias_suite(form));
     suites.push_back(compile_suite(form, kSmall, true));
     suites.push_back(compile_suite(form, kLarge, false));
     suites.push_back(sites_suite(form, kSmall, {"--exact"}));
-    // This probes every allocation too, and is within 2% for such sites, in a fraction of the time.
-    suites.push_back(sites_suite(form, kLarge, {"--sample", "2k"}));
+    // This probes every allocation too, and is within about 4% for such sites, in a fraction of the time.
+    suites.push_back(sites_suite(form, kLarge, {"--sample", "4k"}));
   }
 }
 

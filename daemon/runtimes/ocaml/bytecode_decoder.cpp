@@ -59,8 +59,9 @@ void BytecodeDecoder::on_program(ap_ocaml_range code, std::string_view path, Pro
   code_ = code;
   program_ = std::make_shared<Program>(find_program(*context().module, process, path, code.bytes));
   if (program_->file) return;
-  process.notes.push_back(fmt::format(
-      "The bytecode file {} is missing or has changed, so its functions have no names.", printable(path)));
+  process.notes.push_back(
+      fmt::format("The bytecode in {} is missing, changed or embedded, so its functions have no names.",
+                  printable(path)));
 }
 
 stacks::FrameId BytecodeDecoder::frame_at(uint64_t offset, bool is_allocation, ProcessView& process) {
