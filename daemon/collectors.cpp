@@ -199,7 +199,8 @@ void Collectors::on_fork(Target& parent, const Target& child) {
   ImageRuntimes heir;
   for (const Runtime& runtime : runtimes_of(parent).runtimes) {
     heir.runtimes.push_back({runtime.module, runtime.allocator, runtime.carvers,
-                             runtime.decoder ? runtime.decoder->fork() : nullptr, runtime.watcher.fork()});
+                             runtime.decoder ? runtime.decoder->fork() : nullptr,
+                             runtime.watcher.fork(child)});
   }
   images_[child.image->id()] = std::move(heir);
 }

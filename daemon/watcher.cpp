@@ -32,9 +32,12 @@ Result<capture::Watchpoints> open_watchpoints(uint64_t word, const Target& targe
 
 }  // namespace
 
-Watcher Watcher::fork() const {
+Watcher Watcher::fork(const Target& child) const {
   Watcher heir;
   heir.has_retired_probes_ = has_retired_probes_;
+  if (has_retired_probes_ && !child.shares_heap())
+    add_gap(*child.image,
+            "Its small blocks are sampled with watchpoints, which it gets at its first collection.");
   return heir;
 }
 
@@ -47,8 +50,6 @@ void Watcher::open(uint64_t word, Target& target, uint32_t module, Catalog& cata
     plan_ = std::make_unique<capture::WatchPlan>(budget > 0 ? budget / 2 : kShareWithoutBudget,
                                                  std::random_device()());
     watchpoints_ = std::move(*opened);
-    if (has_retired_probes_)
-      add_note(*target.image, "Its first small blocks came before the watchpoints that sample them.");
     return;
   }
   const std::string why = fmt::format("there are no watchpoints to sample with ({})", opened.error().message);
@@ -88,7 +89,8 @@ void Watcher::retire_probes(uint64_t roles, Target& target, uint32_t module, Cat
     }
     // If this fails they only cost time, which the budget sees.
     (void)capture::Breakpoints().disarm(process::live_thread(target.pid), sites);
-    has_retired_probes_ = true;
+    if (!std::exchange(has_retired_probes_, true) && !has_tried_to_open_)
+      add_note(*target.image, "Its first small blocks came before the watchpoints that sample them.");
   }
 }
 

@@ -22,7 +22,7 @@ class Watcher {
   // Takes out the breakpoints of these roles, a bit for each.
   void retire_probes(uint64_t roles, Target& target, uint32_t module, Catalog& catalog);
   // A child gets its parent's code, without the retired probes, but not its watchpoints.
-  Watcher fork() const;
+  Watcher fork(const Target& child) const;
 
  private:
   void open(uint64_t word, Target& target, uint32_t module, Catalog& catalog);
