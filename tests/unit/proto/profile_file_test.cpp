@@ -151,7 +151,7 @@ TEST(PprofFile, RefusesABomb) {
 }
 
 TEST(Gzip, TheLimitHoldsWhateverSizeAFileClaims) {
-  const std::string text(1'000'000, 'x'), packed = gzip(text).value();
+  const std::string text(1'000'000, 'x'), packed = gzip(std::vector{text}).value();
   for (const std::string& claim : {std::string(), std::string(4, '\0'), std::string(4, '\xff')}) {
     EXPECT_TRUE(gunzip(packed + claim, text.size()).value() == text);
     EXPECT_THAT(gunzip(packed + claim, text.size() - 1).error().message, HasSubstr("more than the limit"));
