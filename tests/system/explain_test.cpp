@@ -108,14 +108,14 @@ TEST_F(HostExplain, AnotherAllocatorsFreePagesAreFoundFromItsCalls) {
 
 // Each script keeps objects, and prints the bytes that its runtime says they take.
 TEST_F(HostExplain, ACollectorsHeapIsItsOwnPart) {
-  const Args scripts[] = {
-      {"ruby", "--disable-gems", "-robjspace", "-e",
-       "$stdout.sync = true; puts; gets; before = ObjectSpace.memsize_of_all(Array);"
-       "100_000.times { $kept = [$kept, 1, 2, 3, 4, 5, 6, 7] * 1 }; GC.start; Thread.pass;"
-       "puts ObjectSpace.memsize_of_all(Array) - before; gets"},
-      {"/usr/bin/python3.11", "-Su", "-c",
-       "import sys; print(); input(); kept = None\nfor _ in range(200_000): kept = (kept, 1, 2)\n"
-       "print(200_000 * sys.getsizeof(kept)); input()"}};
+  const Args scripts[] = {{"ruby", "--disable-gems", "-robjspace", "-e",
+                           R"($stdout.sync = true; puts; gets; before = ObjectSpace.memsize_of_all(Array)
+100_000.times { $kept = [$kept, 1, 2, 3, 4, 5, 6, 7] * 1 }; GC.start; Thread.pass
+puts ObjectSpace.memsize_of_all(Array) - before; gets)"},
+                          {"/usr/bin/python3.11", "-Su", "-c",
+                           R"py(import sys; print(); input(); kept = None
+for _ in range(200_000): kept = (kept, 1, 2)
+print(200_000 * sys.getsizeof(kept)); input())py"}};
   for (const Args& script : scripts) {
     SCOPED_TRACE(script[0]);
     Child target(script);
