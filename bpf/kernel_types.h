@@ -104,7 +104,7 @@ struct task_struct___exec_state {
 };
 struct mm_struct___flag_words {
   struct {
-    unsigned long __mm_flags[1];
+    unsigned long __mm_flags[1];  // NOLINT(bugprone-reserved-identifier): the kernel's name.
   } flags;
 };
 struct mm_struct___one_flag_word {
