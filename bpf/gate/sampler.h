@@ -107,7 +107,7 @@ class Pace {
   static constexpr uint64_t kMostInterval = uint64_t{1} << 30;
   static constexpr uint64_t kMostGrowth = 16;
   // No sample stands for more than this part of the bytes so far, or a short program would get too few.
-  static constexpr uint64_t kLeastParts = 256;
+  static constexpr uint64_t kLeastParts = 64;
   static constexpr int64_t kCrowdedBlocks = 64 << 10;
   static constexpr int64_t kBlocksPerDoubling = 12 << 10;
 

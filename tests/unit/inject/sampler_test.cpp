@@ -96,11 +96,11 @@ TEST(GatePace, HoldsABusyProgramToItsRateAndRecovers) {
   EXPECT_EQ(program.samples_in(1000, 10 * Pace::kPeriodCycles), 1000U);
 }
 
-TEST(GatePace, KnowsTheTotalOfAShortBusyProgramToATenth) {
+TEST(GatePace, KnowsTheTotalOfAShortBusyProgramToAFifth) {
   for (const uint64_t calls : {50'000, 500'000, 5'000'000}) {
     PacedProgram program;
-    EXPECT_LT(program.samples_in(calls, 50), Pace::kBurstSamples * 3 / 2);
-    EXPECT_LT(program.error_bar(), 0.1 * 80 * static_cast<double>(calls));
+    EXPECT_LT(program.samples_in(calls, 50), Pace::kBurstSamples * 5 / 4);
+    EXPECT_LT(program.error_bar(), 0.2 * 80 * static_cast<double>(calls));
   }
 }
 
