@@ -85,7 +85,8 @@ bool BytecodeDecoder::walk(const OcamlStack& stack, ProcessView& process, Frames
   const auto is_code = [&](uint64_t word) { return word - code_.start < code_.bytes && word % 4 == 0; };
   if (stack.head.in_interpreter != 0 && is_code(stack.head.pc))
     frames.push_back(frame_at(stack.head.pc - code_.start, true, process));
-  uint64_t handler = stack.head.handler, latest_return = 0;
+  uint64_t handler = stack.head.handler;
+  uint64_t latest_return = 1;  // Odd, so no address of code; a target may claim that 0 is one.
   for (uint64_t at = stack.head.sp; const auto word = stack.word_at(at); at += sizeof(uint64_t)) {
     if (at == handler) {
       handler += (stack.word_at(at + sizeof(uint64_t)).value_or(0) >> 1) * sizeof(uint64_t);
