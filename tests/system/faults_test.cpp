@@ -216,8 +216,9 @@ TEST_P(HostFaultsUnder, TheDaemonStartsWithTooFewDescriptors) {
     Daemon daemon(Args{"--pid", target.id()} + capture());
     enough = open_descriptors(daemon.process().pid()) + 4;
   }
+  constexpr int kFewest = 4;  // The three streams, and one for the dynamic linker.
   for (int cycle = 0; cycle < cycles(5); ++cycle) {
-    const std::string limit = "--nofile=" + std::to_string(4 + random_() % enough);
+    const std::string limit = "--nofile=" + std::to_string(kFewest + (cycle == 0 ? 0 : random_() % enough));
     SCOPED_TRACE(limit);
     Puppet target;
     Child daemon(Args{"prlimit", limit, daemon_path(), "--socket", folder_ / "socket", "--pid", target.id(),

@@ -35,7 +35,12 @@ bool readable_within(int fd, std::chrono::milliseconds limit) {
 }
 
 [[noreturn]] void become(Args argv, Launch launch) {
+  // Whatever runs the tests may have left descriptors open, and signals ignored or blocked.
+  close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
   for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
   for (std::string& setting : launch.environment) putenv(setting.data());
   std::vector<char*> words;
   for (std::string& word : argv) words.push_back(word.data());
