@@ -62,16 +62,16 @@ void add_records(const heap::Biography& biography, const heap::Biography::Census
   }
 }
 
-void add_peak(const heap::Peak& peak, const heap::Snapshot& ledger, const std::vector<wire::Image>& images,
-              wire::Evidence& evidence) {
+void add_peak(const heap::Peak& peak, const RecorderSnapshot& recorded, wire::Evidence& evidence) {
   using Written = wire::Evidence::Peak;
   Written& written = *evidence.add_peaks();
   written.set_of(peak.image == 0 ? Written::ALL : peak.of_tree ? Written::TREE : Written::PROCESS);
   written.set_image(peak.image);
   written.set_unix_nanos(peak.time == 0 ? 0 : to_unix_nanos(peak.time));
-  for (const auto& [site, origin, amount] : heap::add_up(peak)) {
-    written.add_stacks(ledger.sites[site].stack);
-    const bool is_listed = image_with_id(images, origin) != nullptr;
+  for (const auto& [site, origin, share] : heap::add_up(peak)) {
+    const proto::Amount amount = recorded.exported(site, share);
+    written.add_stacks(recorded.ledger.sites[site].stack);
+    const bool is_listed = image_with_id(recorded.images, origin) != nullptr;
     if (peak.of_tree && !is_listed) written.set_has_unlisted_images(true);
     written.add_images(peak.of_tree && is_listed ? origin : peak.image);
     written.add_objects(amount.objects);
@@ -83,8 +83,10 @@ void add_peak(const heap::Peak& peak, const heap::Snapshot& ledger, const std::v
 
 }  // namespace
 
-std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot, const heap::Snapshot& ledger,
-                                                     const std::vector<wire::Image>& images) {
+std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot,
+                                                     const RecorderSnapshot& recorded) {
+  const heap::Snapshot& ledger = recorded.ledger;
+  const std::vector<wire::Image>& images = recorded.images;
   // Millions of small blocks would stay with malloc once freed; large ones go back to the kernel.
   google::protobuf::ArenaOptions blocks;
   blocks.max_block_size = kLargeBlockBytes;
@@ -111,7 +113,7 @@ std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot, 
   size_t shares = 0;
   for (const heap::Peak& peak : snapshot.peaks) {
     if (shares > kMaxShares || (peak.image != 0 && image_with_id(images, peak.image) == nullptr)) continue;
-    add_peak(peak, ledger, images, *evidence);
+    add_peak(peak, recorded, *evidence);
     shares += evidence->peaks().rbegin()->stacks_size();
   }
   return {arena, evidence};

@@ -3,7 +3,7 @@
 
 #include "daemon/heap/gauge.h"
 #include "daemon/heap/lifetimes.h"
-#include "proto/profile.h"
+#include "daemon/profile_builder.h"
 
 namespace allocprof {
 
@@ -13,8 +13,7 @@ struct EvidenceSnapshot {
   uint64_t time = 0;  // On the monotonic clock.
 };
 
-// `images` are sorted by id.
-std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot, const heap::Snapshot& ledger,
-                                                     const std::vector<wire::Image>& images);
+std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot,
+                                                     const RecorderSnapshot& recorded);
 
 }  // namespace allocprof

@@ -12,16 +12,16 @@ namespace {
 // Each module gets a range of its own, so an address means the same in every process and every profile.
 constexpr unsigned kModuleAddressBits = 36;
 
-proto::Amount exported(const heap::Amount& amount) {
-  return {amount.objects, amount.bytes, amount.variance, amount.waste};
-}
-
-// As if each block had fallen to its stack by chance.
-void mark_approximate(proto::Amount& amount) {
-  if (amount.objects > 0) amount.variance += amount.bytes * amount.bytes / amount.objects;
-}
-
 }  // namespace
+
+proto::Amount RecorderSnapshot::exported(heap::SiteId site, const heap::Amount& amount) const {
+  proto::Amount result{amount.objects, amount.bytes, amount.variance, amount.waste};
+  const uint32_t type = ledger.sites[site].type;
+  // As if each block had fallen to its stack by chance.
+  if (type != 0 && amount.objects > 0 && types[type].ends_with(runtimes::kApproximateTypeSuffix))
+    result.variance += amount.bytes * amount.bytes / amount.objects;
+  return result;
+}
 
 proto::Location ProfileBuilder::locate(const stacks::NamedFrame& frame, size_t number,
                                        proto::Symbols& symbols) {
@@ -95,13 +95,9 @@ proto::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Na
                                .allocator = site.allocator,
                                .type = site.type == 0 ? 0 : first_type + site.type,
                                .ended = row.folded,
-                               .allocated = exported(row.allocated),
-                               .live = exported(row.live),
-                               .unknown = exported(row.unknown)});
-    if (site.type != 0 && snapshot.types[site.type].ends_with(runtimes::kApproximateTypeSuffix)) {
-      mark_approximate(profile.samples.back().allocated);
-      mark_approximate(profile.samples.back().live);
-    }
+                               .allocated = snapshot.exported(row.site, row.allocated),
+                               .live = snapshot.exported(row.site, row.live),
+                               .unknown = snapshot.exported(row.site, row.unknown)});
   }
   return profile;
 }

@@ -14,13 +14,15 @@ namespace allocprof {
 struct RecorderSnapshot {
   heap::Snapshot ledger;
   std::vector<stacks::Node> stacks;
-  std::vector<wire::Image> images;
+  std::vector<wire::Image> images;      // Sorted by id.
   std::vector<std::string> allocators;  // By number.
   std::vector<std::string> types;       // By number; the first is none.
   wire::Health health;
   int64_t start_unix_nanos = 0;
   int64_t time_unix_nanos = 0;
   std::shared_ptr<const proto::PageProfiles> pages;
+
+  proto::Amount exported(heap::SiteId site, const heap::Amount& amount) const;
 };
 
 class ProfileBuilder {

@@ -107,9 +107,8 @@ class Recorder::Parts {
     });
     if (!snapshot) return fail(snapshot.error());
     note_present_state(snapshot->images);
-    const auto built = detail.peaks || detail.lifetimes
-                           ? build_evidence(std::move(evidence), snapshot->ledger, snapshot->images)
-                           : nullptr;
+    const auto built =
+        detail.peaks || detail.lifetimes ? build_evidence(std::move(evidence), *snapshot) : nullptr;
     proto::Profile profile = builder_.build(std::move(*snapshot), stacks_.names());
     profile.evidence = built;
     profile.timeline = std::move(timeline);

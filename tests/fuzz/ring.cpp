@@ -61,8 +61,7 @@ class Replay {
       image.set_end_unix_nanos(2);
     }
     auto evidence = std::make_shared<wire::Evidence>(
-        *build_evidence({ledger_.peaks().snapshot(), ledger_.lifetimes().snapshot(), now_}, snapshot.ledger,
-                        snapshot.images));
+        *build_evidence({ledger_.peaks().snapshot(), ledger_.lifetimes().snapshot(), now_}, snapshot));
     for (auto& peak : *evidence->mutable_peaks()) peak.set_unix_nanos(1);
     proto::Profile profile = ProfileBuilder().build(std::move(snapshot), stacks_.names());
     profile.evidence = evidence;

@@ -73,7 +73,8 @@ TEST_F(HostPython, LinesRankAsTracemallocHasThem) {
     EXPECT_EQ(sites.at(1).at("line"), dicts > strings ? 4 : 3);
     EXPECT_EQ(sites.at(0).at("function"), "build.<locals>.<listcomp>");
   }
-  EXPECT_EQ(cli_json({"top", file_}).at("exact"), false);
+  for (const char* moment : {"now", "peak"})
+    EXPECT_EQ(cli_json({"top", file_, "--at", moment}).at("exact"), false) << moment;
   EXPECT_THAT(cli_json({"tree", file_}).dump(), HasSubstr("PYTHONMALLOC=malloc"));
 }
 

@@ -38,8 +38,8 @@ class Simulation {
 
   proto::Profile profile() {
     RecorderSnapshot snapshot{.ledger = ledger.snapshot(), .images = images.all(), .allocators = {""}};
-    const auto evidence = build_evidence({ledger.peaks().snapshot(), ledger.lifetimes().snapshot(), now_},
-                                         snapshot.ledger, snapshot.images);
+    const auto evidence =
+        build_evidence({ledger.peaks().snapshot(), ledger.lifetimes().snapshot(), now_}, snapshot);
     proto::Profile profile = ProfileBuilder().build(std::move(snapshot), {});
     profile.evidence = evidence;
     auto symbols = std::make_shared<proto::Symbols>();
