@@ -9,10 +9,9 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
-#include <sstream>
 
 #include "base/files.h"
+#include "base/proc.h"
 #include "bpf/gate/exec_environment.h"
 #include "cli/invoker.h"
 
@@ -22,22 +21,8 @@ namespace {
 constexpr std::array kPassedSignals{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH};
 
 std::vector<pid_t> own_children() {
-  std::vector<pid_t> children;
-  if (const auto list = read_file(fmt::format("/proc/self/task/{}/children", ::getpid()))) {
-    std::istringstream words(*list);
-    for (pid_t pid = 0; words >> pid;) children.push_back(pid);
-    return children;
-  }
-  // That file is a kernel option.
-  std::error_code error;
-  const std::string mark = fmt::format("\nPPid:\t{}\n", ::getpid());
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
-    const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
-    if (pid > 0 && read_file(entry.path() / "status").value_or("").find(mark) != std::string::npos) {
-      children.push_back(pid);
-    }
-  }
-  return children;
+  const std::vector<Pid> children = list_own_children();
+  return {children.begin(), children.end()};
 }
 
 bool drop_to(const Invoker& user) {

@@ -56,7 +56,7 @@ std::shared_ptr<const capture::ProbeSet> Catalog::lighten(const Entry& entry) {
   return std::make_shared<const capture::ProbeSet>(std::move(set));
 }
 
-void Catalog::introduce_interpreter(capture::Pid pid, uint32_t generation, const process::Mapping& mapping) {
+void Catalog::introduce_interpreter(Pid pid, uint32_t generation, const process::Mapping& mapping) {
   const auto collectors = look_up(mapping.module).collectors;
   const auto bias = collectors ? runtimes::bias_of(mapping) : std::nullopt;
   if (!bias) return;
@@ -124,7 +124,7 @@ Catalog::Entry Catalog::look_up(const std::shared_ptr<const process::Module>& mo
 }
 
 Result<std::vector<std::string>> Catalog::learn_pools(const wire::AttachRequest& request,
-                                                      const std::vector<process::Pid>& pids,
+                                                      const std::vector<Pid>& pids,
                                                       process::Modules& modules) {
   auto warnings = pools_.learn(request, pids, modules);
   if (request.capture().probes().empty()) return warnings;

@@ -37,8 +37,7 @@ class Catalog {
   uint8_t allocator_number(const std::string& name, runtimes::SizeRule real_size = nullptr);
   // See Pools::learn. Files that a new pool is in are examined again.
   Result<std::vector<std::string>> learn_pools(const wire::AttachRequest& request,
-                                               const std::vector<process::Pid>& pids,
-                                               process::Modules& modules);
+                                               const std::vector<Pid>& pids, process::Modules& modules);
   const std::vector<std::string>& allocator_names() const { return allocator_names_; }
   // Null if the allocator's blocks are as large as was asked.
   runtimes::SizeRule size_rule(uint8_t allocator) const { return size_rules_[allocator]; }
@@ -47,7 +46,7 @@ class Catalog {
   bool has_collectors() const { return !collector_programs_.empty(); }
   void forget_ended_images();
   // Tells the kernel programs of an interpreter in this mapping, if there is one.
-  void introduce_interpreter(capture::Pid pid, uint32_t generation, const process::Mapping& mapping);
+  void introduce_interpreter(Pid pid, uint32_t generation, const process::Mapping& mapping);
 
  private:
   Entry examine(const process::Module& module);

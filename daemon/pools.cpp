@@ -18,9 +18,8 @@ namespace {
 constexpr size_t kMaxPools = 64;
 
 // As the process would find it; with no process, as the daemon does.
-std::shared_ptr<const process::Module> open_as(process::Pid pid, const std::string& path,
-                                               process::Modules& modules) {
-  const auto root = open_file(process::proc_path(pid, "root"), O_PATH);
+std::shared_ptr<const process::Module> open_as(Pid pid, const std::string& path, process::Modules& modules) {
+  const auto root = open_file(proc_path(pid, "root"), O_PATH);
   const std::string whole = path.starts_with('/') ? path : process::read_working_folder(pid) + '/' + path;
   Fd file = root ? binary::open_in_root(root->get(), whole) : Fd();
   if (!file) return nullptr;
@@ -40,8 +39,7 @@ bool Pools::Pool::is_in(const process::Module& module) const {
 }
 
 Result<std::vector<std::string>> Pools::learn(const wire::AttachRequest& request,
-                                              const std::vector<process::Pid>& pids,
-                                              process::Modules& modules) {
+                                              const std::vector<Pid>& pids, process::Modules& modules) {
   std::vector<Pool> pools = pools_;
   std::vector<std::string> warnings;
   for (const std::string& text : request.capture().probes()) {
@@ -51,7 +49,7 @@ Result<std::vector<std::string>> Pools::learn(const wire::AttachRequest& request
     auto module = open_as(pids.empty() ? getpid() : pids[0], pool.spec.file, modules);
     if (!module && !request.launch()) module = open_as(getpid(), pool.spec.file, modules);
     if (module) pool.resolved_path = module->path;
-    for (const process::Pid pid : pids) {
+    for (const Pid pid : pids) {
       for (const process::MappedRange& range : process::read_executable_maps(pid)) {
         auto mapped = modules.of_mapping(process::live_thread(pid), range);
         if (pool.is_in(*mapped)) module = std::move(mapped);

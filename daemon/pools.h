@@ -13,8 +13,8 @@ namespace allocprof {
 class Pools {
  public:
   // Checks the request's pools against the files of `pids`, and keeps them if all are right. Gives warnings.
-  Result<std::vector<std::string>> learn(const wire::AttachRequest& request,
-                                         const std::vector<process::Pid>& pids, process::Modules& modules);
+  Result<std::vector<std::string>> learn(const wire::AttachRequest& request, const std::vector<Pid>& pids,
+                                         process::Modules& modules);
   // Adds those that are in this file.
   void recognise(const process::Module& module, runtimes::Findings& findings) const;
   // Changes whenever recognise() would find something else in the file.

@@ -1,13 +1,11 @@
 #include "daemon/prober.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
 
 #include "base/clock.h"
-#include "base/files.h"
 #include "daemon/capture/features.h"
 #include "daemon/images.h"
 
@@ -18,14 +16,6 @@ using capture::Mechanism;
 
 bool is_feed(const std::shared_ptr<const Attachment>& attachment) { return !attachment->set; }
 
-void append_sites(const capture::ProbeSet& set, uint64_t start, uint64_t end, uint64_t file_offset,
-                  std::vector<capture::BreakpointSite>& sites) {
-  for (const capture::Probe& probe : set.probes) {
-    const uint64_t into = probe.file_offset - file_offset;
-    if (into < end - start) sites.push_back({&set, probe.file_offset, start + into});
-  }
-}
-
 }  // namespace
 
 Prober::Prober(capture::Kernel& kernel, process::Modules& modules, Catalog& catalog,
@@ -33,11 +23,12 @@ Prober::Prober(capture::Kernel& kernel, process::Modules& modules, Catalog& cata
     : kernel_(kernel),
       modules_(modules),
       catalog_(catalog),
+      machine_(kernel, modules, catalog),
       forced_(forced),
       return_probes_pass_seccomp_(capture::return_probes_pass_seccomp()) {}
 
 Mechanism Prober::mechanism_for(const Policy& policy) const {
-  if (is_everywhere_) return Mechanism::kEverywhere;
+  if (is_everywhere()) return Mechanism::kEverywhere;
   if (forced_) return *forced_;
   const capture::Placer& placer = kernel_.placer();
   if (placer.can_use_sessions() && !(policy.follow_children && placer.can_inherit()))
@@ -53,7 +44,7 @@ Result<Prober::Shared> Prober::open_on_threads(const Target& target, const SetPo
   std::vector<Pid> tried;
   for (int round = 0; round < kMaxRounds; round++) {
     const size_t known = tried.size();
-    for (const Pid thread : process::list_threads(target.pid)) {
+    for (const Pid thread : list_threads(target.pid)) {
       if (std::binary_search(tried.begin(), tried.begin() + static_cast<ptrdiff_t>(known), thread)) continue;
       tried.push_back(thread);
       const auto opened =
@@ -71,22 +62,12 @@ Result<Prober::Shared> Prober::open_on_threads(const Target& target, const SetPo
   return std::make_shared<const Attachment>(std::move(attachment));
 }
 
-Result<Prober::Shared> Prober::shared_feed() {
-  if (auto feed = shared_feed_.lock()) return feed;
-  auto feed = std::make_shared<Attachment>(
-      Attachment{.placement = kernel_.placer().new_placement(), .was_held = true});
-  if (auto opened = kernel_.sideband().watch_everything(feed->placement->descriptors); !opened)
-    return fail(opened.error());
-  shared_feed_ = feed;
-  return feed;
-}
-
 Result<Prober::Shared> Prober::open_feed(const Target& target) {
   // A feed takes an event per thread and CPU; past this many, one for the whole machine is cheaper.
   constexpr size_t kMaxEvents = 4096;
   if (target.mechanism == Mechanism::kEverywhere ||
-      process::list_threads(target.pid).size() * kernel_.sideband().cpu_count() > kMaxEvents) {
-    return shared_feed();
+      list_threads(target.pid).size() * kernel_.sideband().cpu_count() > kMaxEvents) {
+    return machine_.feed();
   }
   return open_on_threads(target, nullptr, target.awaits_launch);
 }
@@ -100,24 +81,8 @@ void Prober::ensure_feed(Target& target) {
   }
 }
 
-Result<Prober::Shared> Prober::shared_probes(const SetPointer& set) {
-  if (const auto known = everywhere_probes_.find(set->identity); known != everywhere_probes_.end()) {
-    // A file that was overwritten in place keeps its identity, but not its offsets.
-    if (!known->second.attachment->set->file->was_overwritten()) return known->second.attachment;
-  }
-  auto attachment = std::make_shared<Attachment>(Attachment{set, kernel_.placer().new_placement()});
-  if (auto placed = kernel_.placer().place(set, Mechanism::kEverywhere, 0, true, *attachment->placement);
-      !placed) {
-    return fail(placed.error());
-  }
-  attachment->since = monotonic_nanos();
-  everywhere_probes_[set->identity] = {attachment, attachment->since};
-  exempt(getpid());
-  return attachment;
-}
-
 Result<Prober::Shared> Prober::open_probes(const Target& target, const SetPointer& set, bool held) {
-  if (target.mechanism == Mechanism::kEverywhere) return shared_probes(set);
+  if (target.mechanism == Mechanism::kEverywhere) return machine_.probes(set);
   if (!return_probes_pass_seccomp_ &&
       process::read_status(target.pid).value_or(process::ProcessStatus{}).has_seccomp_filter) {
     return fail(
@@ -324,7 +289,7 @@ void Prober::on_leader_exit(Target& target) {
   if (target.mechanism != Mechanism::kSessions && target.mechanism != Mechanism::kPerf) return;
   // The kernel reports the exit while /proc still shows the thread alive, and new probes must not go on it.
   for (int waited = 0; waited < 200 && process::live_thread(target.pid) == target.pid; waited++) {
-    if (process::list_threads(target.pid).size() < 2) break;
+    if (list_threads(target.pid).size() < 2) break;
     usleep(1000);
   }
   const auto old = target.attachments;  // Kept until the new probes are in.
@@ -346,40 +311,12 @@ void Prober::on_exec(Target& target, bool lost_perf_events) {
 }
 
 Result<> Prober::set_everywhere(bool enabled) {
-  is_everywhere_ = false;
-  if (!enabled) {
-    everywhere_feed_.reset();
-    everywhere_probes_.clear();
-    return {};
-  }
-  if (!return_probes_pass_seccomp_) {
+  if (enabled && !return_probes_pass_seccomp_) {
     return fail(
         "on this kernel a return probe could kill any process under seccomp; upgrade it, or name processes "
         "with --pid");
   }
-  const auto feed = shared_feed();
-  if (!feed) return fail(feed.error());
-  everywhere_feed_ = *feed;
-  is_everywhere_ = true;
-  for (const std::string& path : catalog_.only_files()) {
-    auto file = open_file(path, O_RDONLY);
-    const SetPointer set =
-        file ? catalog_.look_up(modules_.of_descriptor(getpid(), std::move(*file), path)).set : nullptr;
-    if (set) (void)shared_probes(set);
-  }
-  return {};
-}
-
-void Prober::exempt(Pid pid) {
-  std::vector<capture::BreakpointSite> sites;
-  for (const process::MappedRange& range : process::read_executable_maps(pid)) {
-    const SetPointer set = catalog_.look_up(modules_.of_mapping(pid, range)).set;
-    const auto probed = set ? everywhere_probes_.find(set->identity) : everywhere_probes_.end();
-    if (probed != everywhere_probes_.end()) {
-      append_sites(*probed->second.attachment->set, range.start, range.end, range.file_offset, sites);
-    }
-  }
-  if (!sites.empty()) (void)capture::Breakpoints().disarm(pid, sites);
+  return machine_.set_enabled(enabled);
 }
 
 std::vector<capture::BreakpointSite> Prober::breakpoint_sites(const Target& target) const {
@@ -390,20 +327,13 @@ std::vector<capture::BreakpointSite> Prober::breakpoint_sites(const Target& targ
       return set && attachment->set && attachment->set->identity == set->identity;
     });
     if (probed != target.attachments.end())
-      append_sites(*(*probed)->set, mapping.start, mapping.end, mapping.file_offset, sites);
+      capture::append_sites(*(*probed)->set, mapping.start, mapping.end, mapping.file_offset, sites);
   }
   return sites;
 }
 
 void Prober::release_unused(uint64_t now) {
-  // Long enough that a program which runs now and then is covered from its first allocation.
-  constexpr uint64_t kKeptFor = 600 * kSecond;
-  constexpr size_t kMaxFiles = 256;
-  const uint64_t kept_for = everywhere_probes_.size() > kMaxFiles ? 0 : kKeptFor;
-  for (auto& [identity, probes] : everywhere_probes_) {
-    if (probes.attachment.use_count() > 1) probes.used_at = now;
-  }
-  std::erase_if(everywhere_probes_, [&](const auto& entry) { return entry.second.used_at + kept_for < now; });
+  machine_.release_unused(now);
   kernel_.placer().release_unused(false);
 }
 

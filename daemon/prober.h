@@ -2,11 +2,11 @@
 // wherever they came late or not at all.
 #pragma once
 
-#include <map>
 #include <optional>
 
 #include "daemon/capture/kernel.h"
 #include "daemon/catalog.h"
+#include "daemon/machine_probes.h"
 #include "daemon/process/modules.h"
 #include "daemon/target.h"
 
@@ -41,9 +41,8 @@ class Prober {
 
   // While this is on, files are probed for every process at once.
   Result<> set_everywhere(bool enabled);
-  bool is_everywhere() const { return is_everywhere_; }
-  // Takes the breakpoints out of a process that is no target.
-  void exempt(Pid pid);
+  bool is_everywhere() const { return machine_.is_enabled(); }
+  void exempt(Pid pid) { machine_.exempt(pid); }
 
   std::vector<capture::BreakpointSite> breakpoint_sites(const Target& target) const;
   bool has_probes_beside_gate(const Target& target) const;
@@ -52,14 +51,12 @@ class Prober {
   void release_unused(uint64_t now);
 
  private:
-  using Shared = std::shared_ptr<const Attachment>;
-  using SetPointer = std::shared_ptr<const capture::ProbeSet>;
+  using Shared = MachineProbes::Shared;
+  using SetPointer = MachineProbes::SetPointer;
 
   Result<Shared> open_on_threads(const Target& target, const SetPointer& set, bool held);
   Result<Shared> open_feed(const Target& target);
   Result<Shared> open_probes(const Target& target, const SetPointer& set, bool held);
-  Result<Shared> shared_feed();
-  Result<Shared> shared_probes(const SetPointer& set);
   Result<Shared> ensure_probes(Target& target, const SetPointer& set, bool held);
   void ensure_feed(Target& target);
   void cover(Target& target, const std::shared_ptr<const process::Module>& module, uint64_t mapped_at);
@@ -68,17 +65,9 @@ class Prober {
   capture::Kernel& kernel_;
   process::Modules& modules_;
   Catalog& catalog_;
+  MachineProbes machine_;
   std::optional<capture::Mechanism> forced_;
   bool return_probes_pass_seccomp_;
-
-  bool is_everywhere_ = false;
-  std::weak_ptr<const Attachment> shared_feed_;
-  Shared everywhere_feed_;
-  struct SharedProbes {
-    Shared attachment;
-    uint64_t used_at = 0;
-  };
-  std::map<capture::FileIdentity, SharedProbes> everywhere_probes_;
   bool has_disarmed_former_target_ = false;
 };
 

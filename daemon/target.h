@@ -15,8 +15,6 @@
 
 namespace allocprof {
 
-using process::Pid;
-
 // Perf events or links that reach a process: its own, or an ancestor's that it inherited.
 struct Attachment {
   std::shared_ptr<const capture::ProbeSet> set;  // Null for the feed of mappings.
@@ -30,6 +28,8 @@ struct Attachment {
 struct Allowance {
   // kWaiting is for a new process that the machine's budget has no room for.
   enum class Phase { kContinuous, kOff, kWindow, kWaiting };
+
+  bool is_paused() const { return phase == Phase::kOff || phase == Phase::kWaiting; }
 
   capture::Budget budget;
   capture::WindowScale scale;

@@ -2,50 +2,14 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <filesystem>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "daemon/capture/attach_calls.h"
 
 namespace allocprof {
-namespace {
-
-std::multimap<Pid, Pid> children_by_parent() {
-  std::multimap<Pid, Pid> children;
-  for (const Pid pid : process::list_processes()) {
-    if (const auto status = process::read_status(pid); status && status->has_memory)
-      children.emplace(status->parent, pid);
-  }
-  return children;
-}
-
-// Parents come before their children. The daemon and its helpers are left out.
-std::vector<Pid> descendants_of(const std::set<Pid>& roots) {
-  const auto children = children_by_parent();
-  std::vector<Pid> family(roots.begin(), roots.end());
-  std::set<Pid> seen = roots;
-  seen.insert(getpid());
-  for (size_t at = 0; at < family.size(); at++) {
-    for (auto [child, end] = children.equal_range(family[at]); child != end; ++child) {
-      if (seen.insert(child->second).second) family.push_back(child->second);
-    }
-  }
-  return {family.begin() + std::ssize(roots), family.end()};
-}
-
-std::vector<Pid> own_children() {
-  std::vector<Pid> children;
-  for (const Pid thread : process::list_threads(getpid())) {
-    std::ranges::copy(process::list_children(getpid(), thread), std::back_inserter(children));
-  }
-  return children;
-}
-
-}  // namespace
 
 Targeting::Targeting(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Tracker& tracker,
                      Prober& prober, Throttle& throttle, GateKeeper& gate, std::function<void()> wake)
@@ -58,36 +22,7 @@ Targeting::Targeting(capture::Kernel& kernel, process::Modules& modules, Targets
       gate_(gate),
       wake_(std::move(wake)) {}
 
-bool Targeting::Selector::matches(Pid pid) const {
-  const auto is_named = [&](std::string_view name) {
-    return !name.empty() && fnmatch(text.c_str(), std::string(name).c_str(), 0) == 0;
-  };
-  switch (kind) {
-    case Kind::kName:
-      // The kernel cuts a name at 15 bytes.
-      return is_named(process::read_comm(pid)) || is_named(base_name(process::read_program_path(pid)));
-    case Kind::kCgroup:
-      return process::read_cgroups(pid).is_within(text);
-    case Kind::kUnit:
-      return process::read_cgroups(pid).is_in_unit(text);
-    case Kind::kAll:
-      break;
-  }
-  return true;
-}
-
-std::vector<Targeting::Selector> Targeting::selectors_in(const wire::Targets& targets,
-                                                         const PolicyPointer& policy) {
-  std::vector<Selector> selectors;
-  if (targets.all()) selectors.push_back({Selector::Kind::kAll, "", policy});
-  for (const std::string& name : targets.names()) selectors.push_back({Selector::Kind::kName, name, policy});
-  for (const std::string& path : targets.cgroups())
-    selectors.push_back({Selector::Kind::kCgroup, path, policy});
-  for (const std::string& unit : targets.units()) selectors.push_back({Selector::Kind::kUnit, unit, policy});
-  return selectors;
-}
-
-const Targeting::Selector* Targeting::selector_for(Pid pid) const {
+const Selector* Targeting::selector_for(Pid pid) const {
   const auto found = std::find_if(selectors_.rbegin(), selectors_.rend(),
                                   [&](const Selector& one) { return one.matches(pid); });
   return found == selectors_.rend() ? nullptr : &*found;
@@ -133,7 +68,7 @@ void Targeting::take_descendants(const PolicyPointer& policy, std::set<Pid>& tak
   constexpr int kMaxRounds = 16;
   for (int round = 0; round < kMaxRounds && policy->follow_children && !taken.empty(); round++) {
     const size_t before = taken.size();
-    for (const Pid pid : descendants_of(taken)) {
+    for (const Pid pid : process::list_descendants(taken)) {
       const auto done = take(pid, policy, false, taken);
       failed_attaches_ += !done && done.error().code != ESRCH;
     }
@@ -204,7 +139,7 @@ Result<wire::AttachReply> Targeting::set_rules(const std::vector<wire::AttachReq
   if (!retiring_.empty()) {
     (void)update_watching();
     std::set<Pid> taken;
-    take_matching(process::list_processes(), taken);
+    take_matching(list_processes(), taken);
     activate(taken);
     drop([&](const Target& target) { return retiring_.contains(target.policy); });
     retiring_.clear();
@@ -231,9 +166,7 @@ Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, 
   const auto previous_selectors = selectors_;
   const auto added = selectors_in(request.targets(), policy);
   for (const Selector& selector : added) {
-    std::erase_if(selectors_, [&](const Selector& old) {
-      return old.kind == selector.kind && old.text == selector.text;
-    });
+    std::erase_if(selectors_, [&](const Selector& old) { return old.selects_like(selector); });
     selectors_.insert(selector.kind == Selector::Kind::kAll ? selectors_.begin() : selectors_.end(),
                       selector);
   }
@@ -250,7 +183,7 @@ Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, 
   for (const Pid pid : pids) named_pids_[pid] = policy;
   if (!request.launch()) take_descendants(policy, taken);
   // Twice, for the children that a process forked just before it was taken.
-  for (int round = 0; round < 2 && !added.empty(); round++) take_matching(process::list_processes(), taken);
+  for (int round = 0; round < 2 && !added.empty(); round++) take_matching(list_processes(), taken);
   activate(taken);
   tracker_.catch_up();
   if (policy->ends_at != 0) deadlines_.insert(policy->ends_at);
@@ -318,9 +251,8 @@ Result<wire::DetachReply> Targeting::detach(const wire::DetachRequest& request) 
     roots.insert(pid);
   }
   const size_t selectors_removed = std::erase_if(selectors_, [&](const Selector& old) {
-    return everything || std::ranges::any_of(removed, [&](const Selector& one) {
-             return one.kind == old.kind && one.text == old.text;
-           });
+    return everything ||
+           std::ranges::any_of(removed, [&](const Selector& one) { return one.selects_like(old); });
   });
   for (const auto& [pid, target] : targets_.all()) {
     if (!everything &&
@@ -330,7 +262,7 @@ Result<wire::DetachReply> Targeting::detach(const wire::DetachRequest& request) 
   if (!everything && roots.empty() && selectors_removed == 0)
     return fail("nothing being profiled matches; `allocprof status` lists the targets");
   if (!everything && !named.no_children())
-    std::ranges::copy(descendants_of(roots), std::inserter(roots, roots.end()));
+    std::ranges::copy(process::list_descendants(roots), std::inserter(roots, roots.end()));
   if (auto done = update_watching(); !done) return fail(done.error());
 
   wire::DetachReply reply;
@@ -344,12 +276,7 @@ wire::Targets Targeting::current() const {
   for (const auto& named : named_pids_) {
     if (targets_.find(named.first) != nullptr) current.add_pids(named.first);
   }
-  for (const Selector& selector : selectors_) {
-    if (selector.kind == Selector::Kind::kAll) current.set_all(true);
-    if (selector.kind == Selector::Kind::kName) current.add_names(selector.text);
-    if (selector.kind == Selector::Kind::kCgroup) current.add_cgroups(selector.text);
-    if (selector.kind == Selector::Kind::kUnit) current.add_units(selector.text);
-  }
+  for (const Selector& selector : selectors_) selector.add_to(current);
   return current;
 }
 
@@ -404,7 +331,7 @@ void Targeting::tick() {
     if (Target* target = targets_.find(pid)) Targets::note_cgroup(*target);
   }
   if (!prober_.is_everywhere()) return;
-  for (const Pid helper : own_children()) {
+  for (const Pid helper : list_own_children()) {
     if (helper != kernel_.anchor().pid()) prober_.exempt(helper);
   }
 }

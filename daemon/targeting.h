@@ -6,7 +6,7 @@
 #include <set>
 
 #include "daemon/inject/exec_hold.h"
-#include "daemon/process/cgroup.h"
+#include "daemon/selector.h"
 #include "daemon/tracker.h"
 
 namespace allocprof {
@@ -34,17 +34,8 @@ class Targeting {
   void tick();
 
  private:
-  struct Selector {
-    enum class Kind { kAll, kName, kCgroup, kUnit };
-    Kind kind = Kind::kAll;
-    std::string text;
-    std::shared_ptr<const Policy> policy;
-
-    bool matches(Pid pid) const;
-  };
   using PolicyPointer = std::shared_ptr<const Policy>;
 
-  static std::vector<Selector> selectors_in(const wire::Targets& targets, const PolicyPointer& policy);
   Result<wire::AttachReply> attach(const wire::AttachRequest& request, const PolicyPointer& policy);
   Result<> update_watching();
   const Selector* selector_for(Pid pid) const;

@@ -49,7 +49,7 @@ void Throttle::start(Target& target, uint64_t now) {
   Allowance& allowance = target.allowance;
   if (allowance.budget.share() != target.policy->budget) {
     allowance.budget = {target.policy->budget, capture::Budget::kBurstNanos, now};
-    if (allowance.phase == Phase::kOff || allowance.phase == Phase::kWaiting) schedule(target, now);
+    if (allowance.is_paused()) schedule(target, now);
   }
   if (allowance.phase_began != 0) return;
   allowance.phase_began = now;
@@ -176,8 +176,7 @@ void Throttle::on_report(Target& target, const ap_report& report) {
     if (allowance.phase != Phase::kContinuous) ledger_.open_window(target.heap);
   } else {
     charge(target, report.usage, report.header.time);
-    const bool is_off = allowance.phase == Phase::kOff || allowance.phase == Phase::kWaiting;
-    if (is_off && report.header.time > allowance.disarmed_at) {
+    if (allowance.is_paused() && report.header.time > allowance.disarmed_at) {
       // Any new registration on the file puts the breakpoints back.
       (void)disarm(target);
     } else if (allowance.phase == Phase::kContinuous && std::exchange(allowance.was_forked_in_crowd, false)) {
@@ -193,7 +192,7 @@ void Throttle::end_windows(Target& target) {
   Allowance& allowance = target.allowance;
   const uint64_t now = monotonic_nanos();
   if (allowance.phase == Phase::kWindow) ledger_.close_window(target.heap, 1);
-  if (allowance.phase == Phase::kOff || allowance.phase == Phase::kWaiting) {
+  if (allowance.is_paused()) {
     (void)allowance.breakpoints.arm(process::live_thread(target.pid));
     (void)kernel_.programs().set_paused(target.pid, false);
   }

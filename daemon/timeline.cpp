@@ -11,7 +11,7 @@ namespace allocprof {
 namespace {
 
 uint64_t resident_bytes_of(uint32_t pid) {
-  const std::string text = read_file(process::proc_path(pid, "statm")).value_or("");
+  const std::string text = read_file(proc_path(pid, "statm")).value_or("");
   uint64_t pages = 0;
   std::from_chars(text.data() + (text.find(' ') + 1), text.data() + text.size(), pages);
   return pages * getpagesize();

@@ -23,8 +23,7 @@ Result<capture::Watchpoints> open_watchpoints(uint64_t word, const Target& targe
     if (!set) continue;
     for (const capture::Probe& probe : set->probes) {
       if (probe.collector)
-        return capture::Watchpoints::open(probe.collector->watch_program(), process::list_threads(target.pid),
-                                          word);
+        return capture::Watchpoints::open(probe.collector->watch_program(), list_threads(target.pid), word);
     }
   }
   return fail("its runtime is no longer mapped");

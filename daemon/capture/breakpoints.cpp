@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint8_t kBreakpoint = 0xcc;
 
-Result<Fd> open_memory(Pid thread) { return open_file("/proc/" + std::to_string(thread) + "/mem", O_RDWR); }
+Result<Fd> open_memory(Pid thread) { return open_file(proc_path(thread, "mem"), O_RDWR); }
 
 // The first byte at `address`, if the rest is `code` but for other breakpoints.
 std::optional<uint8_t> first_byte(const Fd& memory, uint64_t address, std::span<const uint8_t> code) {
@@ -30,6 +30,14 @@ Result<> write_byte(const Fd& memory, uint64_t address, uint8_t byte) {
 }
 
 }  // namespace
+
+void append_sites(const ProbeSet& set, uint64_t start, uint64_t end, uint64_t file_offset,
+                  std::vector<BreakpointSite>& sites) {
+  for (const Probe& probe : set.probes) {
+    const uint64_t into = probe.file_offset - file_offset;
+    if (into < end - start) sites.push_back({&set, probe.file_offset, start + into});
+  }
+}
 
 Result<> Breakpoints::disarm(Pid thread, const std::vector<BreakpointSite>& sites) {
   const auto memory = open_memory(thread);

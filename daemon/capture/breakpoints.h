@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "base/proc.h"
 #include "base/result.h"
 #include "daemon/capture/probe_set.h"
 
@@ -17,6 +18,10 @@ struct BreakpointSite {
   uint64_t file_offset = 0;
   uint64_t address = 0;
 };
+
+// Adds those of `set` that lie in one mapping of its file.
+void append_sites(const ProbeSet& set, uint64_t start, uint64_t end, uint64_t file_offset,
+                  std::vector<BreakpointSite>& sites);
 
 class Breakpoints {
  public:

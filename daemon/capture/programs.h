@@ -9,6 +9,7 @@
 
 #include "base/fd.h"
 #include "base/mapped_memory.h"
+#include "base/proc.h"
 #include "base/result.h"
 #include "bpf/events.h"
 
@@ -17,7 +18,6 @@ struct core_bpf;
 
 namespace allocprof::capture {
 
-using Pid = uint32_t;
 // The device and inode that the kernel keys uprobes by.
 using FileIdentity = std::pair<uint64_t, uint64_t>;
 

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include "base/proc.h"
 
 extern "C" const char allocprof_borrowed_code[], allocprof_borrowed_cleanup[], allocprof_borrowed_saved[];
 

@@ -12,9 +12,8 @@
 #include <array>
 #include <csignal>
 
+#include "base/proc.h"
 #include "daemon/inject/hold_note.h"
-#include "daemon/inject/open_holder.h"
-#include "daemon/inject/stopped_process.h"
 
 namespace allocprof::inject {
 namespace {
@@ -35,10 +34,10 @@ uint64_t mount_namespace_of(const std::string& pid) {
 
 }  // namespace
 
-Result<std::unique_ptr<ExecHold>> ExecHold::start(uint32_t pid, std::function<void()> wake) {
+Result<std::unique_ptr<ExecHold>> ExecHold::start(uint32_t pid, std::function<void()> wake,
+                                                  uint64_t longest_hold) {
   const uint64_t mounts = mount_namespace_of(std::to_string(pid));
-  if (mounts == mount_namespace_of("self") ||
-      mounts == mount_namespace_of(status_field(static_cast<pid_t>(pid), "PPid"))) {
+  if (mounts == mount_namespace_of("self") || mounts == mount_namespace_of(status_field(pid, "PPid"))) {
     return fail("the command has no mount namespace of its own");
   }
   const Fd group(fanotify_init(FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK | FAN_UNLIMITED_QUEUE,
@@ -52,11 +51,11 @@ Result<std::unique_ptr<ExecHold>> ExecHold::start(uint32_t pid, std::function<vo
   const Fd theirs(ends[1]);
   const pid_t daemon = getpid(), holder = fork();
   if (holder < 0) return fail_errno("cannot start a helper process");
-  if (holder == 0) hold_opens(marks, theirs.get(), daemon);
+  if (holder == 0) hold_opens(marks, theirs.get(), daemon, longest_hold);
   auto hold = std::make_unique<ExecHold>(holder, std::move(ours), std::move(wake));
 
-  const std::unique_ptr<FILE, int (*)(FILE*)> table(
-      setmntent(fmt::format("/proc/{}/mounts", pid).c_str(), "re"), endmntent);
+  const std::unique_ptr<FILE, int (*)(FILE*)> table(setmntent(proc_path(pid, "mounts").c_str(), "re"),
+                                                    endmntent);
   std::vector<char> line(65536);
   std::vector<std::string> local;
   for (mntent entry{};
@@ -65,7 +64,7 @@ Result<std::unique_ptr<ExecHold>> ExecHold::start(uint32_t pid, std::function<vo
     if (is_local_file_system(entry.mnt_type)) local.emplace_back(entry.mnt_dir);
   }
   const auto marked = std::ranges::count_if(local, [&](const std::string& folder) {
-    const std::string path = fmt::format("/proc/{}/root{}", pid, folder);
+    const std::string path = proc_path(pid, "root" + folder);
     return fanotify_mark(marks, FAN_MARK_ADD | FAN_MARK_MOUNT, kHeldOpens, AT_FDCWD, path.c_str()) == 0;
   });
   if (marked == 0) return fail("fanotify cannot hold opens on these file systems");

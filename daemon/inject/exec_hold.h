@@ -14,6 +14,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
+#include "daemon/inject/open_holder.h"
 
 namespace allocprof::inject {
 
@@ -21,7 +22,8 @@ class ExecHold {
  public:
   // Covers the local file systems in the mount namespace of `pid`, which must be one made for it.
   // `wake` is called, on another thread, whenever an open starts to wait.
-  static Result<std::unique_ptr<ExecHold>> start(uint32_t pid, std::function<void()> wake);
+  static Result<std::unique_ptr<ExecHold>> start(uint32_t pid, std::function<void()> wake,
+                                                 uint64_t longest_hold = kLongestHold);
   ExecHold(pid_t holder, Fd channel, std::function<void()> wake);
   ExecHold(const ExecHold&) = delete;
   ExecHold& operator=(const ExecHold&) = delete;

@@ -18,7 +18,8 @@ namespace {
 
 class OpenHolder {
  public:
-  OpenHolder(int group, int channel, pid_t daemon) : group_(group), channel_(channel), daemon_(daemon) {}
+  OpenHolder(int group, int channel, pid_t daemon, uint64_t longest_hold)
+      : group_(group), channel_(channel), daemon_(daemon), longest_hold_(longest_hold) {}
 
   void run() {
     for (uint64_t next_beat = 0;;) {
@@ -43,7 +44,7 @@ class OpenHolder {
   static constexpr uint64_t kBeat = 250 * kMillisecond;
 
   void beat() {
-    if (++silent_beats_ * kBeat >= kLongestSilence || ++waited_beats_ * kBeat >= kLongestHold)
+    if (++silent_beats_ * kBeat >= kLongestSilence || ++waited_beats_ * kBeat >= longest_hold_)
       return give_up();
     send_note(channel_, {HoldNote::Kind::kPing});
   }
@@ -96,6 +97,7 @@ class OpenHolder {
   int group_;
   int channel_;
   pid_t daemon_;
+  uint64_t longest_hold_;
   std::map<uint64_t, Fd> held_;
   uint64_t opens_ = 0;
   uint64_t silent_beats_ = 0;
@@ -105,7 +107,7 @@ class OpenHolder {
 
 }  // namespace
 
-void hold_opens(int group, int channel, pid_t daemon) {
+void hold_opens(int group, int channel, pid_t daemon, uint64_t longest_hold) {
   setsid();  // What stops the daemon's group must not stop this.
   prctl(PR_SET_NAME, "allocprof-hold");
   sigset_t all;
@@ -116,7 +118,7 @@ void hold_opens(int group, int channel, pid_t daemon) {
   if (low > 0) close_range(0, low - 1, 0);
   close_range(low + 1, high - 1, 0);
   close_range(high + 1, ~0U, 0);
-  OpenHolder(group, channel, daemon).run();
+  OpenHolder(group, channel, daemon, longest_hold).run();
   _exit(0);
 }
 

@@ -19,6 +19,6 @@ constexpr uint64_t kLongestSilence = 2 * kSecond;
 constexpr uint64_t kLongestHold = 60 * kSecond;
 
 // For a fork of `daemon`. Passes opens of code down `channel`, and ends when that closes.
-[[noreturn]] void hold_opens(int group, int channel, pid_t daemon);
+[[noreturn]] void hold_opens(int group, int channel, pid_t daemon, uint64_t longest_hold);
 
 }  // namespace allocprof::inject

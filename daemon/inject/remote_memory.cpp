@@ -6,9 +6,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
 
 #include "base/files.h"
+#include "base/proc.h"
 
 namespace allocprof::inject {
 namespace {
@@ -45,7 +45,7 @@ std::string read_object_name(RemoteMemory& memory, uint64_t address) {
 }  // namespace
 
 Result<RemoteMemory> RemoteMemory::open(pid_t pid) {
-  for (const pid_t thread : list_threads(pid)) {
+  for (const Pid thread : list_threads(pid)) {
     RemoteMemory memory;
     memory.proc_folder_ = fmt::format("/proc/{}", thread);
     auto fd = open_file(memory.proc_folder_ + "/mem", O_RDWR);
@@ -119,16 +119,6 @@ Result<std::vector<NamedObject>> list_objects(RemoteMemory& memory) {
     }
   }
   return objects;
-}
-
-std::vector<pid_t> list_threads(pid_t pid) {
-  std::vector<pid_t> threads;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(fmt::format("/proc/{}/task", pid), error), end;
-       !error && entry != end; entry.increment(error)) {
-    threads.push_back(static_cast<pid_t>(std::strtol(entry->path().filename().c_str(), nullptr, 10)));
-  }
-  return threads;
 }
 
 }  // namespace allocprof::inject

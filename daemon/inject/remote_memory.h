@@ -59,6 +59,4 @@ struct NamedObject {
 // In the dynamic linker's order. Fails with EAGAIN if the process is too young to have a list.
 Result<std::vector<NamedObject>> list_objects(RemoteMemory& memory);
 
-std::vector<pid_t> list_threads(pid_t pid);
-
 }  // namespace allocprof::inject

@@ -8,8 +8,7 @@
 #include <csignal>
 #include <set>
 
-#include "base/files.h"
-#include "daemon/inject/remote_memory.h"
+#include "base/proc.h"
 
 namespace allocprof::inject {
 namespace {
@@ -64,7 +63,8 @@ Result<> StoppedProcess::stop() {
   for (bool found_new = true; found_new;) {
     found_new = false;
     std::vector<pid_t> stopping;
-    for (const pid_t thread : list_threads(pid_)) {
+    for (const Pid listed : list_threads(pid_)) {
+      const auto thread = static_cast<pid_t>(listed);
       if (!seen.insert(thread).second) continue;
       found_new = true;
       const auto seized = seize(thread);
@@ -118,14 +118,6 @@ Result<TraceStop> wait_for_stop(pid_t thread, std::chrono::steady_clock::time_po
     const timespec slice{0, 1'000'000};
     sigtimedwait(&child_signal, nullptr, &slice);
   }
-}
-
-std::string status_field(pid_t thread, const std::string& name) {
-  const std::string status = read_file(fmt::format("/proc/{}/status", thread)).value_or("");
-  const size_t line = status.find("\n" + name + ":\t");
-  if (line == std::string::npos) return {};
-  const size_t start = line + name.size() + 3;
-  return status.substr(start, status.find('\n', start) - start);
 }
 
 }  // namespace allocprof::inject

@@ -48,7 +48,4 @@ struct TraceStop {
 // A signal that stopped the thread stays with it, and is delivered even if we die now.
 Result<TraceStop> wait_for_stop(pid_t thread, std::chrono::steady_clock::time_point deadline);
 
-// A field of /proc/THREAD/status; empty if there is none.
-std::string status_field(pid_t thread, const std::string& name);
-
 }  // namespace allocprof::inject

@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
-#include <dirent.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -16,7 +15,7 @@
 #include <charconv>
 #include <climits>
 #include <future>
-#include <memory>
+#include <map>
 #include <thread>
 
 #include "base/files.h"
@@ -40,16 +39,6 @@ std::vector<std::string_view> lines_of(std::string_view text) {
     lines.emplace_back(line.data(), line.size());
   }
   return lines;
-}
-
-std::vector<Pid> list_numbers(const std::string& folder) {
-  std::vector<Pid> numbers;
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
-  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
-    std::string_view name = entry->d_name;
-    if (const auto number = static_cast<Pid>(take_number(name))) numbers.push_back(number);
-  }
-  return numbers;
 }
 
 std::optional<ProcessStatus> read_own_status(Pid thread) {
@@ -97,6 +86,15 @@ bool made_its_user_namespace(Pid thread, uint32_t uid) {
   return users && ioctl(users->get(), NS_GET_OWNER_UID, &maker) == 0 && maker == uid;
 }
 
+std::multimap<Pid, Pid> children_by_parent() {
+  std::multimap<Pid, Pid> children;
+  for (const Pid pid : list_processes()) {
+    if (const auto status = read_status(pid); status && status->has_memory)
+      children.emplace(status->parent, pid);
+  }
+  return children;
+}
+
 }  // namespace
 
 ProcessStatus parse_status(std::string_view text) {
@@ -140,17 +138,17 @@ std::vector<MappedRange> parse_executable_maps(std::string_view text) {
   return ranges;
 }
 
-std::string proc_path(Pid pid, std::string_view name) { return fmt::format("/proc/{}/{}", pid, name); }
-
-std::vector<Pid> list_processes() { return list_numbers("/proc"); }
-
-std::vector<Pid> list_threads(Pid pid) { return list_numbers(proc_path(pid, "task")); }
-
-std::vector<Pid> list_children(Pid pid, Pid thread) {
-  const std::string text = read_file(proc_path(pid, fmt::format("task/{}/children", thread))).value_or("");
-  std::vector<Pid> children;
-  for (std::string_view rest = text; !rest.empty();) children.push_back(static_cast<Pid>(take_number(rest)));
-  return children;
+std::vector<Pid> list_descendants(const std::set<Pid>& roots) {
+  const auto children = children_by_parent();
+  std::vector<Pid> family(roots.begin(), roots.end());
+  std::set<Pid> seen = roots;
+  seen.insert(getpid());
+  for (size_t at = 0; at < family.size(); at++) {
+    for (auto [child, end] = children.equal_range(family[at]); child != end; ++child) {
+      if (seen.insert(child->second).second) family.push_back(child->second);
+    }
+  }
+  return {family.begin() + std::ssize(roots), family.end()};
 }
 
 Pid live_thread(Pid pid) {

@@ -3,15 +3,15 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/proc.h"
 #include "base/result.h"
 
 namespace allocprof::process {
-
-using Pid = uint32_t;
 
 struct ProcessStatus {
   Pid pid = 0;  // Of the process, also when a thread was asked for.
@@ -41,11 +41,8 @@ struct MappedRange {
 ProcessStatus parse_status(std::string_view text);
 std::vector<MappedRange> parse_executable_maps(std::string_view text);
 
-std::string proc_path(Pid pid, std::string_view name);
-std::vector<Pid> list_processes();
-std::vector<Pid> list_threads(Pid pid);
-// Those that one thread forked; empty without CONFIG_PROC_CHILDREN.
-std::vector<Pid> list_children(Pid pid, Pid thread);
+// Parents come before their children. This process and its own descendants are left out.
+std::vector<Pid> list_descendants(const std::set<Pid>& roots);
 // A thread through which the process's memory can be reached: the main one, unless it has exited.
 Pid live_thread(Pid pid);
 std::optional<ProcessStatus> read_status(Pid pid);

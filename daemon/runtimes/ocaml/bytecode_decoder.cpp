@@ -17,9 +17,9 @@ namespace {
 // The target chose the path, so it is followed in its root and with its rights. Once it has ended, the root
 // in which its runtime was first seen stands in.
 Fd open_as_target(const process::Module& runtime, const ProcessView& target, const std::string& path) {
-  const auto entry = open_file(process::proc_path(target.pid, ""), O_PATH);
+  const auto entry = open_file(proc_path(target.pid, ""), O_PATH);
   const binary::Reader reader{target.uid, binary::Reader::owner_of(entry ? entry->get() : -1).gid};
-  if (const auto root = open_file(process::proc_path(target.pid, "root"), O_PATH))
+  if (const auto root = open_file(proc_path(target.pid, "root"), O_PATH))
     return binary::open_in_root(root->get(), path, reader);
   return runtime.root ? binary::open_in_root(runtime.root->get(), path, reader) : Fd();
 }

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "base/proc.h"
 #include "bpf/gate/state.h"
 #include "daemon/inject/remote_memory.h"
 #include "daemon/inject/stopped_process.h"
