@@ -89,13 +89,19 @@ void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<co
       .chance = static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN,
       .time = header.time};
   uint64_t interval = block.interval;
+  Watcher* watcher = nullptr;
   if ((header.flags & AP_WATCHED) != 0) {
     Runtime* runtime = runtime_of(target, header.allocator);
-    interval = runtime != nullptr ? runtime->watcher.take_interval() : 0;
+    if (runtime == nullptr) return;
+    watcher = &runtime->watcher;
+    interval = watcher->take_interval();
     if (interval == 0) return;
     allocation.chance = std::min(1.0, static_cast<double>(block.interval) / static_cast<double>(interval));
   }
-  if (describe(target, header, nullptr, record, allocation)) ledger_.allocate(target.heap, allocation);
+  if (describe(target, header, nullptr, record, allocation)) {
+    if (watcher != nullptr) allocation.repeats = watcher->count_repeat(allocation.site.stack);
+    ledger_.allocate(target.heap, allocation);
+  }
   target.image->set_sample_bytes(interval);
 }
 

@@ -62,6 +62,7 @@ void Watcher::open(uint64_t word, Target& target, uint32_t module, Catalog& cata
 void Watcher::follow(const ap_watch_report& report, Target& target, uint32_t module, Catalog& catalog) {
   if (!std::exchange(has_tried_to_open_, true)) open(report.heap_start, target, module, catalog);
   if (!watchpoints_) return;
+  word_ = report.position;
   interval_ = plan_->follow(report, monotonic_nanos(), [&](size_t watchpoint, uint64_t word) {
     const uint64_t began = monotonic_nanos();
     if (const auto moved = watchpoints_->move(watchpoint, word); !moved)
@@ -74,6 +75,13 @@ void Watcher::follow(const ap_watch_report& report, Target& target, uint32_t mod
     target.allowance.budget.charge(cost, now);
     return now;
   });
+}
+
+uint32_t Watcher::count_repeat(uint32_t stack) {
+  // Only a few of these words are still watched.
+  constexpr size_t kMostRemembered = 1024;
+  if (recent_hits_.size() >= kMostRemembered) recent_hits_.clear();
+  return recent_hits_[{word_, stack}]++;
 }
 
 void Watcher::retire_probes(uint64_t roles, Target& target, uint32_t module, Catalog& catalog) {

@@ -1,6 +1,8 @@
 // Hands one runtime in one process over from probes on every allocation to hardware watchpoints.
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <memory>
 #include <optional>
 #include <utility>
@@ -19,6 +21,9 @@ class Watcher {
   // For the block that the latest hit found: among how many bytes one word was watched. 0 if it does not
   // count.
   uint64_t take_interval() { return std::exchange(interval_, 0); }
+  // How many blocks with this stack the latest hit's word had found before. A loop whose period divides the
+  // heap puts the same block there in every cycle.
+  uint32_t count_repeat(uint32_t stack);
   // Takes out the breakpoints of these roles, a bit for each.
   void retire_probes(uint64_t roles, Target& target, uint32_t module, Catalog& catalog);
   // A child gets its parent's code, without the retired probes, but not its watchpoints.
@@ -31,6 +36,8 @@ class Watcher {
   std::optional<capture::Watchpoints> watchpoints_;
   std::unique_ptr<capture::WatchPlan> plan_;  // Only with watchpoints.
   uint64_t interval_ = 0;
+  uint64_t word_ = 0;
+  absl::flat_hash_map<std::pair<uint64_t, uint32_t>, uint32_t> recent_hits_;  // By word and stack.
   bool has_retired_probes_ = false;
 };
 

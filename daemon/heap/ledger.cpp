@@ -181,8 +181,10 @@ void Ledger::allocate(ImageId image, const Allocation& allocation) {
                     .origin = image};
   const auto window = windows_.find(image);
   if (allocation.kept_bytes == 0 || allocation.kept_bytes < block.size) {
-    (window == windows_.end() ? allocated_at(*account, block.site) : window->second[block.site]) +=
-        Amount::of(block.size - allocation.kept_bytes, block.chance, block.real_size);
+    Amount added = Amount::of(block.size - allocation.kept_bytes, block.chance, block.real_size);
+    // N blocks that are seen or missed together have N squared times the variance of one.
+    added.variance *= 1 + 2.0 * allocation.repeats;
+    (window == windows_.end() ? allocated_at(*account, block.site) : window->second[block.site]) += added;
   }
 
   const Amount live = live_amount(block, thinning_bytes_);

@@ -52,6 +52,7 @@ struct Allocation {
   double chance = 1;
   uint64_t time = 0;
   uint64_t kept_bytes = 0;  // Its size before it was resized in place. Only what was added is charged.
+  uint32_t repeats = 0;     // Earlier blocks of its site that one and the same random draw has picked.
 };
 
 // What has left the live table without being freed.

@@ -36,7 +36,8 @@ Suite loop_suite(const std::string& form) {
            {"default", measure(20'000'000, {"--max-overhead", "off"})}}};
 }
 
-// Each site's estimate, in % of what the program is known to allocate there. The reading is the worst error.
+// Each site's estimate, in % of what the program is known to allocate there, with its error bar. The reading
+// is the worst error.
 Suite bias_suite(const std::string& form) {
   using BytesPerTurn = std::map<std::string, double>;
   const auto measure = [form](const std::string& loop, int turns, const BytesPerTurn& sites) {
@@ -44,14 +45,18 @@ Suite bias_suite(const std::string& form) {
       Job job({{program("ocaml_puppet." + form)}, fmt::format("{} {}", loop, turns)});
       const Daemon daemon({"--pid", job.process().id(), "--max-overhead", "off"});
       job.work();
-      const Profile profile = daemon.profile();
+      const Json top = daemon.json({"top", "--by", "function", "--limit", "1000"});
+      std::map<std::string, Json> rows;
+      for (const Json& row : top.at("sites")) rows[row.at("function")] = row;
       Reading reading;
       for (const auto& [function, bytes] : sites) {
-        const double percent = 100 *
-                               static_cast<double>(profile.at("Ocaml_puppet.make_" + function).alloc_space) /
-                               (bytes * turns);
-        reading.value = std::max(reading.value, std::abs(percent - 100));
-        reading.note += fmt::format("{} {:.0f} ", function, percent);
+        const Json& row = rows.at("Ocaml_puppet.make_" + function);
+        const auto percent = [&, truth = bytes * turns](const char* key) {
+          return 100 * row.at(key).get<double>() / truth;
+        };
+        reading.value = std::max(reading.value, std::abs(percent("alloc_bytes") - 100));
+        reading.note +=
+            fmt::format("{} {:.0f}±{:.0f} ", function, percent("alloc_bytes"), percent("alloc_bytes_error"));
       }
       return reading;
     };

@@ -73,17 +73,22 @@ TEST_P(HostOcaml, TheDefaultIsUnbiasedOnAPeriodicLoop) {
   target.read_line();
   const Daemon daemon({"--pid", target.id(), "--max-overhead", "off"});
   ask_ocaml(target, "periodic " + std::to_string(kTurns));
-  const Profile profile = daemon.profile();
-  EXPECT_THAT(profile.comments, Contains(HasSubstr("sampled with watchpoints")));
-  // A block is seen about 1,000 times for each 8 bytes that count. Locking on would give 0 or 300% and more.
+  EXPECT_THAT(daemon.profile().comments, Contains(HasSubstr("sampled with watchpoints")));
+  const Json top = daemon.json({"top", "--by", "function", "--limit", "1000"});
+  std::map<std::string, Json> rows;
+  for (const Json& row : top.at("sites")) rows[row.at("function")] = row;
+  // Locking on would give 0 or 300% and more. A busy machine moves the watchpoints less, and widens the bars.
   for (const auto& [function, bytes] : std::map<std::string, int64_t>{{"tuple", 32},
                                                                       {"option", 32},
                                                                       {"wide", 80},
                                                                       {"string", 32},
                                                                       {"floats", 48},
                                                                       {"closure.add", 32}}) {
-    const auto seen = static_cast<double>(profile.at("Ocaml_puppet.make_" + function).alloc_space);
-    EXPECT_NEAR(seen / static_cast<double>(bytes * kTurns), 1, 0.5) << function;
+    const Json& row = rows.at("Ocaml_puppet.make_" + function);
+    const auto truth = static_cast<double>(bytes * kTurns);
+    const double error = row.at("alloc_bytes_error");
+    EXPECT_NEAR(row.at("alloc_bytes"), truth, truth / 10 + 3 * error) << function;
+    EXPECT_LT(error, truth) << function;
   }
 }
 

@@ -51,6 +51,16 @@ TEST_F(LedgerTest, GrowthInPlaceIsChargedTheAddedBytesAndAShrinkNothing) {
   }
 }
 
+TEST_F(LedgerTest, BlocksThatOneDrawPickedVaryAsOneBlockOfTheirWholeSize) {
+  for (uint32_t earlier = 0; earlier < 3; earlier++) {
+    Allocation repeated = block_at(0x1000, 100, earlier, 0.25);
+    repeated.repeats = earlier;
+    ledger_.allocate(1, repeated);
+  }
+  EXPECT_EQ(sum().allocated.bytes, 1200);
+  EXPECT_EQ(sum().allocated.variance, 300 * 300 * (1 - 0.25) / (0.25 * 0.25));
+}
+
 TEST_F(LedgerTest, AMovedBlockDiesAtItsNewAddress) {
   ledger_.allocate(1, block_at(0x1000, 100, 1));
   ledger_.move(1, 0, 0x1000, 0x2000);
