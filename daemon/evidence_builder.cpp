@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "base/clock.h"
-#include "daemon/own_memory.h"
 #include "daemon/process/procfs.h"
 #include "proto/evidence.pb.h"
+#include "proto/evidence_file.h"
 #include "proto/variance.h"
 
 namespace allocprof {
@@ -44,6 +44,7 @@ void describe_watch(const heap::Biography& biography, const wire::Image& image,
 void add_records(const heap::Biography& biography, const heap::Biography::Census& census,
                  const heap::Snapshot& ledger, wire::Evidence& evidence) {
   for (const auto& piece : biography.traces) {
+    for (const heap::Trace& trace : *piece) census.prefetch(trace.site);
     for (const heap::Trace& trace : *piece) {
       wire::Evidence::Record& record = *evidence.add_records();
       record.set_image(biography.image);
@@ -87,11 +88,7 @@ std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot,
                                                      const RecorderSnapshot& recorded) {
   const heap::Snapshot& ledger = recorded.ledger;
   const std::vector<wire::Image>& images = recorded.images;
-  // Millions of small blocks would stay with malloc once freed; large ones go back to the kernel.
-  google::protobuf::ArenaOptions blocks;
-  blocks.max_block_size = kLargeBlockBytes;
-  const auto arena = std::make_shared<google::protobuf::Arena>(blocks);
-  auto* evidence = google::protobuf::Arena::CreateMessage<wire::Evidence>(arena.get());
+  const std::shared_ptr<wire::Evidence> evidence = proto::new_evidence();
   for (heap::Biography& biography : snapshot.biographies) {
     const wire::Image* image = image_with_id(images, biography.image);
     if (image == nullptr || biography.traces.empty()) continue;
@@ -116,7 +113,7 @@ std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot,
     add_peak(peak, recorded, *evidence);
     shares += evidence->peaks().rbegin()->stacks_size();
   }
-  return {arena, evidence};
+  return evidence;
 }
 
 }  // namespace allocprof

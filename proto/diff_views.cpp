@@ -48,6 +48,12 @@ struct RowChange {
   }
 };
 
+// Of the rows that one change stands for, the largest gives it its lines.
+bool is_larger(const wire::Row& row, const wire::Row& other) {
+  return std::tuple(row.live().bytes(), row.allocated().bytes(), other.key()) >
+         std::tuple(other.live().bytes(), other.allocated().bytes(), row.key());
+}
+
 // `frame_keys` is for the frames that the row's view shares.
 uint64_t matching_key(const wire::Row& row, wire::Grouping by, const std::vector<uint64_t>& frame_keys) {
   if (by == wire::BY_PROCESS) return text_key(row.process().comm());
@@ -111,7 +117,9 @@ Result<wire::View> diff(const wire::View& before, const wire::View& after, wire:
       const uint64_t key = matching_key(row, after.by(), frame_keys);
       const auto [place, added] = places.try_emplace(key, changes.size());
       if (added) changes.push_back({side, &row, key});
-      changes[place->second].add(row, sign);
+      RowChange& change = changes[place->second];
+      if (change.view == side && is_larger(row, *change.shown)) change.shown = &row;
+      change.add(row, sign);
     }
   }
   std::erase_if(changes, [](const RowChange& change) { return change.is_none(); });

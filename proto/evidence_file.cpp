@@ -25,6 +25,14 @@ bool is_sound(const wire::Evidence::Peak& peak) {
 
 }  // namespace
 
+std::shared_ptr<wire::Evidence> new_evidence() {
+  // Millions of small blocks would stay with malloc once freed; large ones go back to the kernel.
+  google::protobuf::ArenaOptions blocks;
+  blocks.max_block_size = 4 << 20;
+  const auto arena = std::make_shared<google::protobuf::Arena>(blocks);
+  return {arena, google::protobuf::Arena::CreateMessage<wire::Evidence>(arena.get())};
+}
+
 std::string pack_evidence(const Scope& scope,
                           const absl::flat_hash_map<uint32_t, uint32_t>& sample_of_stack) {
   const Profile& profile = scope.profile();
@@ -60,7 +68,7 @@ std::string pack_evidence(const Scope& scope,
 bool unpack_evidence(std::string_view bytes, Profile& profile) {
   // An empty entry is two bytes in the file, and far more in memory.
   size_t room = 3 * (profile.samples.size() + profile.images.size()) + 1;
-  auto evidence = std::make_shared<wire::Evidence>();
+  const std::shared_ptr<wire::Evidence> evidence = new_evidence();
   const auto fits = [&room](const RawField&) { return room-- > 0; };
   if (!for_each_field(bytes, fits) ||
       !evidence->ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {

@@ -7,6 +7,8 @@
 
 namespace allocprof::proto {
 
+std::shared_ptr<wire::Evidence> new_evidence();
+
 // The part that is about `scope`. `sample_of_stack` numbers the file's samples.
 std::string pack_evidence(const Scope& scope, const absl::flat_hash_map<uint32_t, uint32_t>& sample_of_stack);
 

@@ -222,7 +222,7 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   *view.mutable_total() = figures_of(compare(sums.total, before.total));
   *view.mutable_summary() = summarize(*scope);
   if (inquiry) inquiry->describe_total(*view.mutable_total());
-  keep_first(rows, query);
+  if (query.limit() != 0 || !query.share_frames()) keep_first(rows, query);
   for (const Ranked& ranked : rows) {
     wire::Row& row = *view.add_rows() = figures_of(ranked);
     if (inquiry) inquiry->describe(ranked.group->sample, row);

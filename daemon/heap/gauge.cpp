@@ -1,5 +1,6 @@
 #include "daemon/heap/gauge.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace allocprof::heap {
@@ -88,6 +89,7 @@ std::vector<Peak::Share> add_up(const Peak& peak) {
     });
   }
   std::erase_if(shares, [](const Peak::Share& share) { return share.amount.objects < 0.01; });
+  std::ranges::sort(shares, {}, [](const Peak::Share& share) { return std::pair(share.site, share.origin); });
   return shares;
 }
 

@@ -59,7 +59,7 @@ class Gauge {
   uint64_t high_time_ = 0;
 };
 
-// One share for each site and origin, inherited blocks included. It may run on any thread.
+// One share for each site and origin, in their order, inherited blocks included. It may run on any thread.
 std::vector<Peak::Share> add_up(const Peak& peak);
 
 }  // namespace allocprof::heap

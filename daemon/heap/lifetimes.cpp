@@ -11,12 +11,10 @@ constexpr size_t kMaxEndedTraces = 100'000;
 constexpr size_t kMaxEndedSubjects = 4096;
 
 template <class Visit>
-void for_each_own(const BlockTable::Node* node, ImageId image, const Visit& visit) {
+void for_each_own_leaf(const BlockTable::Node* node, ImageId image, const Visit& visit) {
   if (node == nullptr || node->writer != image) return;
-  for (const Block& block : node->blocks) {
-    if (block.origin == image) visit(block);
-  }
-  for (const auto& child : node->children) for_each_own(child.get(), image, visit);
+  visit(node->blocks);
+  for (const auto& child : node->children) for_each_own_leaf(child.get(), image, visit);
 }
 
 }  // namespace
@@ -47,15 +45,21 @@ void Biography::extend_to(uint64_t time) {
 
 Biography::Census Biography::take_census(const BlockTable& blocks, uint64_t thinning_bytes) const {
   Census census;
-  for_each_own(blocks.root(), image, [&](const Block& block) {
-    const Amount amount = live_amount(block, thinning_bytes);
-    const uint64_t born = std::min(block.born, last);
-    Survivors& survivors = census[block.site];
-    survivors.samples++;
-    survivors.bytes_by_birth.add(window_of(born), amount.bytes);
-    survivors.sizes.add(bucket_of(kSizeEdges, block.size), amount.objects);
-    survivors.ages.add(bucket_of(kAgeEdgesNanos, last - born), amount.objects);
+  census.reserve(traces.empty() ? 0 : (traces.size() - 1) * kTracesInPiece);
+  for_each_own_leaf(blocks.root(), image, [&](const std::vector<Block>& leaf) {
+    for (const Block& block : leaf) census.prefetch(block.site);
+    for (const Block& block : leaf) {
+      if (block.origin != image) continue;
+      const Amount amount = live_amount(block, thinning_bytes);
+      const uint64_t born = std::min(block.born, last);
+      Survivors& survivors = census[block.site];
+      survivors.samples++;
+      survivors.bytes_by_birth.add(window_of(born), amount.bytes);
+      survivors.sizes.add(bucket_of(kSizeEdges, block.size), amount.objects);
+      survivors.ages.add(bucket_of(kAgeEdgesNanos, last - born), amount.objects);
+    }
   });
+  if (census.size() < census.capacity() / 4) census.rehash(0);
   return census;
 }
 

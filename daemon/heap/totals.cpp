@@ -25,6 +25,7 @@ class Adder {
     for (const auto& [image, account] : snapshot_.accounts)
       tallies += account.tallies ? account.tallies->allocated.size() : 0;
     totals_.rows.reserve(tallies);
+    first_rows_.assign(snapshot_.sites.size(), kNoRow);
     for (const auto& [image, account] : snapshot_.accounts) {
       add_tallies(image, account);
       last_forks_[image] = account.last_fork;
@@ -32,19 +33,41 @@ class Adder {
         families[account.family].push_back({account.blocks.root(), {image}});
     }
     for (auto& family : families) walk(std::move(family.second));
+    add_waiting();
     return std::move(totals_);
   }
 
  private:
+  static constexpr uint32_t kNoRow = UINT32_MAX;
+
+  struct Waiting {
+    SiteId site = 0;
+    ImageId origin = 0;
+    uint32_t holders = 0;
+    uint32_t row = kNoRow;
+    Amount live;
+  };
+
   void add_tallies(ImageId image, const Account& account) {
     if (!account.tallies) return;
-    const bool holds_blocks = account.own_blocks > 0;
-    if (holds_blocks) rows_.reserve(rows_.size() + account.tallies->allocated.size());
-    for (const auto& [site, allocated] : account.tallies->allocated) {
+    // In the order of their sites, which is that of their stacks: whatever reads the rows stays in the cache.
+    using Tally = std::pair<SiteId, const Amount*>;
+    std::vector<Tally> by_site;
+    by_site.reserve(account.tallies->allocated.size());
+    for (const auto& [site, allocated] : account.tallies->allocated) by_site.emplace_back(site, &allocated);
+    std::ranges::sort(by_site, {}, &Tally::first);
+    for (const auto& [site, allocated] : by_site) {
       const auto found = account.tallies->settled.find(site);
       const Settled tally = found == account.tallies->settled.end() ? Settled{} : found->second;
-      if (holds_blocks) rows_.try_emplace({site, image, 0}, totals_.rows.size());
-      totals_.rows.push_back({site, image, 0, false, allocated, tally.held_at_end, tally.unknown});
+      if (account.own_blocks > 0) {
+        const auto row = static_cast<uint32_t>(totals_.rows.size());
+        if (first_rows_[site] == kNoRow) {
+          first_rows_[site] = row;
+        } else {
+          rows_.try_emplace({site, image, 0}, row);
+        }
+      }
+      totals_.rows.push_back({site, image, 0, false, *allocated, tally.held_at_end, tally.unknown});
       if (tally.held_by_folded.objects > 0) {
         totals_.rows.push_back({.site = site, .origin = image, .folded = true, .live = tally.held_by_folded});
       }
@@ -62,9 +85,29 @@ class Adder {
     if (amount.objects == 0) return;
     const auto& images = totals_.holder_sets[holders];
     if (images.size() == 1 && images[0] == block.origin) holders = 0;
-    const auto [entry, is_new] = rows_.try_emplace({block.site, block.origin, holders}, totals_.rows.size());
-    if (is_new) totals_.rows.push_back({.site = block.site, .origin = block.origin, .holders = holders});
-    totals_.rows[entry->second].live += amount;
+    waiting_.push_back({block.site, block.origin, holders, first_rows_[block.site], amount});
+    constexpr size_t kBatch = 64;
+    if (waiting_.size() == kBatch) add_waiting();
+  }
+
+  // Blocks come in no order, so their rows are fetched from memory many at a time.
+  void add_waiting() {
+    std::vector<Row>& rows = totals_.rows;
+    for (const Waiting& block : waiting_) {
+      if (block.row == kNoRow) continue;
+      __builtin_prefetch(&rows[block.row]);
+      __builtin_prefetch(&rows[block.row].live.waste);
+    }
+    for (const auto& [site, origin, holders, row, live] : waiting_) {
+      if (row != kNoRow && holders == 0 && rows[row].origin == origin) {
+        rows[row].live += live;
+        continue;
+      }
+      const auto [entry, is_new] = rows_.try_emplace({site, origin, holders}, rows.size());
+      if (is_new) rows.push_back({.site = site, .origin = origin, .holders = holders});
+      rows[entry->second].live += live;
+    }
+    waiting_.clear();
   }
 
   static std::vector<Holding> merge_same_nodes(std::vector<Holding> holdings) {
@@ -130,7 +173,9 @@ class Adder {
 
   const Snapshot& snapshot_;
   Totals totals_;
-  absl::flat_hash_map<std::tuple<SiteId, ImageId, uint32_t>, size_t> rows_;
+  std::vector<uint32_t> first_rows_;  // By site: the row of the first image that may hold its blocks alone.
+  absl::flat_hash_map<std::tuple<SiteId, ImageId, uint32_t>, size_t> rows_;  // The others.
+  std::vector<Waiting> waiting_;
   absl::flat_hash_map<std::vector<ImageId>, uint32_t> holder_sets_;
   absl::flat_hash_map<ImageId, uint64_t> last_forks_;
 };
