@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/text.h"
 #include "proto/evidence_file.h"
@@ -17,6 +18,25 @@
 namespace allocprof::proto {
 namespace {
 
+// The samples' numbers, depth first by stack. Neighbours then share their callers, so the file is smaller and
+// its reader finds them in the cache.
+std::vector<uint32_t> depth_first(const Profile& profile) {
+  const std::vector<StackNode>& stacks = profile.stacks;
+  // For each node, first the samples at and below it, and then the place of the next one.
+  std::vector<uint32_t> counts(stacks.size());
+  for (const Sample& sample : profile.samples) counts[sample.stack]++;
+  for (size_t node = stacks.size() - 1; node > 0; --node) counts[stacks[node].caller] += counts[node];
+  counts[0] = 0;
+  for (size_t node = 1; node < stacks.size(); ++node) {
+    uint32_t& next_in_caller = counts[stacks[node].caller];
+    next_in_caller += std::exchange(counts[node], next_in_caller);
+  }
+  std::vector<uint32_t> order(profile.samples.size());
+  for (uint32_t number = 0; number < order.size(); ++number)
+    order[counts[profile.samples[number].stack]++] = number;
+  return order;
+}
+
 // Samples are serialized one by one, since as objects they would take several times the memory.
 class PprofWriter {
  public:
@@ -31,7 +51,8 @@ class PprofWriter {
 
   // In pieces, since one string of them all would be copied each time that it grew.
   std::vector<std::string> write(std::string_view default_type, int64_t duration_nanos) && {
-    for (const Sample& sample : profile_.samples) {
+    for (const uint32_t number : depth_first(profile_)) {
+      const Sample& sample = profile_.samples[number];
       const auto [allocator, holder] = scope_.share(sample);
       const bool allocated = allocator && !sample.allocated.empty();
       const bool held = holder && !(sample.live.empty() && sample.unknown.empty());
