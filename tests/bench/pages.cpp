@@ -108,6 +108,7 @@ void add_page_suites(Suites& suites) {
   suites.push_back({"pages-long-compile",
                     "% more processor time",
                     {{"unprofiled", compile_beside_another("")},
+                     {"neither", compile_beside_another("heap")},
                      {"resident", compile_beside_another("resident")},
                      {"both", compile_beside_another("mapped,resident")}}});
   suites.push_back(
