@@ -35,11 +35,10 @@ bool drop_to(const Invoker& user) {
          ::setuid(user.uid) == 0;
 }
 
-// The terminal signals its whole foreground group, so the command has those already. A hang-up goes to
-// the session's leader alone.
-bool reached_only_us(const siginfo_t& signal) {
-  return signal.si_code != SI_KERNEL || signal.si_signo == SIGALRM ||
-         (signal.si_signo == SIGHUP && ::getsid(0) == ::getpid());
+// The terminal signals its whole foreground group. A hang-up goes to the session's leader alone.
+bool is_from_terminal(const siginfo_t& signal) {
+  return signal.si_code == SI_KERNEL && signal.si_signo != SIGALRM &&
+         (signal.si_signo != SIGHUP || ::getsid(0) != ::getpid());
 }
 
 // One ^C is not enough: it may be a late one for the command, and the profile may have taken hours.
@@ -163,6 +162,15 @@ std::vector<pid_t> Launcher::descendants(const PrivateDaemon& daemon) const {
   return children;
 }
 
+// What went to the whole group has reached its members already.
+void Launcher::pass_on(const siginfo_t& signal, const std::vector<pid_t>& processes) const {
+  const bool went_to_group = witness_.also_got(signal.si_signo);
+  if (is_from_terminal(signal)) return;
+  for (const pid_t pid : processes) {
+    if (!went_to_group || ::getpgid(pid) != ::getpgrp()) ::kill(pid, signal.si_signo);
+  }
+}
+
 Launcher::Outcome Launcher::wait(PrivateDaemon& daemon) {
   Outcome outcome;
   bool announced = false;
@@ -191,9 +199,7 @@ Launcher::Outcome Launcher::wait(PrivateDaemon& daemon) {
       continue;
     }
     if (signal.si_signo == SIGCHLD) continue;
-    if (reached_only_us(signal)) {
-      for (const pid_t pid : awaited) ::kill(pid, signal.si_signo);
-    }
+    pass_on(signal, awaited);
     if (child_ == 0 &&
         (signal.si_signo == SIGINT || signal.si_signo == SIGTERM || signal.si_signo == SIGQUIT)) {
       outcome.still_running = awaited.size();

@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "base/result.h"
 #include "cli/private_daemon.h"
+#include "cli/signal_witness.h"
 
 namespace allocprof::cli {
 
@@ -37,7 +38,9 @@ class Launcher {
  private:
   [[noreturn]] void become(const std::vector<std::string>& command, int channel) const;
   std::vector<pid_t> descendants(const PrivateDaemon& daemon) const;
+  void pass_on(const siginfo_t& signal, const std::vector<pid_t>& processes) const;
 
+  SignalWitness witness_;  // First, so that it is among the strangers.
   sigset_t handled_{};
   sigset_t original_mask_{};
   struct sigaction original_on_child_{};

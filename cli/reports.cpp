@@ -127,7 +127,7 @@ TextLines run_report(const wire::View& allocated, const wire::View& live, const 
   lines.emplace_back(fmt::format("{:13}", "profiled"), Style::kDim)
       .add(fmt::format("{}, {}", count_of(summary.processes(), "process", "processes"),
                        accuracy_text(summary)));
-  add_totals(lines, allocated, "never freed");
+  add_totals(lines, allocated, summary.detached() + summary.running() == 0 ? "never freed" : "live");
   append(lines, peak);
   const auto add_table = [&](const wire::View& view, wire::Order order, int rows) {
     if (rows == 0) return;

@@ -86,7 +86,7 @@ const wire::Image* find_subject(const Scope& scope) {
   return subject;
 }
 
-// Returns whether the images' figures are complete.
+// Returns whether every call of the images was recorded.
 bool add_images(const Scope& scope, wire::Summary& summary) {
   Remarks warnings;
   Remarks notes;
@@ -103,6 +103,11 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
       if (member.holds)
         summary.set_before_attach_bytes(summary.before_attach_bytes() + image->before_attach_bytes());
       if (image->allocators().empty()) warn("no allocator is covered, so its allocations are not seen");
+    }
+    if (image->was_sampled()) complete = false;
+    if (image->end() == wire::Image::DETACHED && member.holds) {
+      summary.set_detached(summary.detached() + 1);
+      notes.add("it ran on after recording stopped; its figures are those of that moment", *image);
     }
     // A process that was not probed at all has a gap that says so.
     if (member.windowed() && image->coverage() > 0) {

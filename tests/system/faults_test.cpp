@@ -6,7 +6,6 @@
 
 #include <filesystem>
 #include <random>
-#include <sstream>
 #include <thread>
 
 #include "tests/system/support/private_libc.h"
@@ -70,11 +69,7 @@ class ProfiledShell : public Child {
   ProfiledShell(const Args& flags, const std::string& output)
       : Child(Args{cli_path(), "run", "-o", output} + flags + Args{"--", "sh"}) {
     if (status_of("true") != "0") throw std::runtime_error("the shell did not start: " + errors());
-    std::istringstream children(contents("/proc/" + id() + "/task/" + id() + "/children"));
-    for (std::string child; children >> child;) {
-      if (contents("/proc/" + child + "/comm") == "allocprofd\n") daemon_ = std::stoi(child);
-    }
-    if (daemon_ == 0) throw std::runtime_error("run has no daemon");
+    daemon_ = daemon_of(*this);
   }
 
   pid_t daemon() const { return daemon_; }

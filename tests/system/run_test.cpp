@@ -47,13 +47,36 @@ TEST_F(HostLauncher, SurvivesAnInterruptFromTheTerminal) {
   EXPECT_EQ(read_pprof(output()).at("site_a"), kept(3, 100));
 }
 
+// The command reports each signal before it can be passed on, so two would not merge into one.
+TEST_F(HostLauncher, ASignalToTheWholeGroupArrivesOnce) {
+  Child command(under_run({program("gate_habits"), "signals"}));
+  ASSERT_EQ(command.read_line(), "up");
+  command.signal(SIGSTOP);
+  kill(-command.pid(), SIGUSR1);
+  EXPECT_EQ(command.read_line(), "SIGUSR1");
+  command.signal(SIGCONT);
+  command.signal(SIGUSR2);
+  EXPECT_EQ(command.read_line(), "SIGUSR2");
+  command.signal(SIGUSR1);
+  EXPECT_EQ(command.read_line(), "SIGUSR1");
+  command.signal(SIGTERM);
+  EXPECT_EQ(command.finish().out, "");
+}
+
+TEST_F(HostLauncher, ARecordingThatStopsEarlyDoesNotClaimToKnowWhatWasNeverFreed) {
+  Puppet command(under_run({program("puppet")}, {"--exact", "--duration", "1"}));
+  ASSERT_TRUE(eventually([&] { return command.ask("breakpoints") == "0"; }));
+  const Outcome outcome = command.finish();
+  EXPECT_THAT(outcome.err, Not(HasSubstr("never freed")));
+  EXPECT_THAT(read_pprof(output()).comments, Contains(HasSubstr("ran on after recording stopped")));
+}
+
 TEST_F(HostLauncher, ItTakesTwoInterruptsToAbandonAProfileThatIsBeingFetched) {
   for (const int interrupts : {1, 2}) {
     Puppet command(under_run({program("puppet")}));
     command.tell("a 3 100");
     const std::string proc = "/proc/" + command.id();
-    const pid_t daemon = std::stoi(contents(proc + "/task/" + command.id() + "/children"));
-    ASSERT_EQ(contents("/proc/" + std::to_string(daemon) + "/comm"), "allocprofd\n");
+    const pid_t daemon = daemon_of(command);
     kill(daemon, SIGSTOP);
     command.write_line("exit 0");
     EXPECT_TRUE(eventually([&] {

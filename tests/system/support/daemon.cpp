@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <iostream>
+#include <sstream>
 
 namespace allocprof::test {
 namespace {
@@ -65,6 +66,14 @@ Profile profile_run(const Args& flags, const Args& command, const Launch& launch
   const std::string path = folder / "run.pb.gz";
   output_of(Args{cli_path(), "run", "-o", path} + flags + Args{"--"} + command, launch);
   return read_pprof(path);
+}
+
+pid_t daemon_of(const Child& run) {
+  std::istringstream children(contents("/proc/" + run.id() + "/task/" + run.id() + "/children"));
+  for (std::string child; children >> child;) {
+    if (contents("/proc/" + child + "/comm") == "allocprofd\n") return std::stoi(child);
+  }
+  throw std::runtime_error("run has no daemon");
 }
 
 std::vector<Json> having(const Json& list, const std::string& key, const Json& value) {

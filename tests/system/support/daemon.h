@@ -46,6 +46,8 @@ class Daemon {
 Json cli_json(const Args& args);
 // What `allocprof run FLAGS -- COMMAND` writes; it must succeed.
 Profile profile_run(const Args& flags, const Args& command, const Launch& launch = {});
+// The private daemon that `allocprof run` has started; throws if there is none.
+pid_t daemon_of(const Child& run);
 // The objects in `list` whose `key` is `value`.
 std::vector<Json> having(const Json& list, const std::string& key, const Json& value);
 
