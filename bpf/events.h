@@ -94,6 +94,7 @@ struct ap_usage {
   __u64 entries;  // Traps at probed instructions.
   __u64 returns;  // Traps at return probes.
   __u64 lost;
+  __u64 passed_over_at;  // The interval at which sampling last passed over a call; 0 if it never has.
 };
 
 struct ap_report {

@@ -15,7 +15,10 @@ static __always_inline bool sample(struct ap_process* process, struct ap_block* 
   if (adaptive && block->interval < CROWDED_INTERVAL && all && !ring_is_below(all, SAMPLE_ABOVE)) {
     block->interval = CROWDED_INTERVAL;
   }
-  if (block->interval && bpf_get_prandom_u32() >= ap_chance(block->size, block->interval)) return false;
+  if (block->interval && bpf_get_prandom_u32() >= ap_chance(block->size, block->interval)) {
+    process->usage.passed_over_at = block->interval;
+    return false;
+  }
   if (adaptive) process->pace.samples++;
   return true;
 }

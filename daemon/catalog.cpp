@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "bpf/page_events.h"
+#include "daemon/gate_standing.h"
 
 namespace allocprof {
 
@@ -79,7 +80,11 @@ Catalog::Entry Catalog::examine(const process::Module& module) {
   runtimes::Findings findings = runtimes::recognise(*module.file, module.root.get());
   pools_.recognise(module, findings);
   Entry entry{.gaps = std::move(findings.gaps), .pools = pools_.description_for(module)};
-  if (findings.allocators.empty() && findings.collectors.empty()) return entry;
+  const bool allocates = !findings.allocators.empty() || !findings.collectors.empty();
+  if (allocates || module.is_program) {
+    entry.ends_gates_search = exports_symbol(module, module.is_program ? "malloc" : "__libc_start_main");
+  }
+  if (!allocates) return entry;
 
   const auto identity = programs_.identify(module.file->fd());
   if (!identity || !is_allowed(*identity)) {

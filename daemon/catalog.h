@@ -22,6 +22,8 @@ class Catalog {
     std::shared_ptr<const std::vector<runtimes::Collector>> collectors;  // Those in `set`; may be null.
     std::string pools;                                                   // Those that were looked for in it.
     std::shared_ptr<const capture::ProbeSet> light_set;  // With the collectors' light points; may be null.
+    // It is the C library, or a program with a malloc of its own: the gate covers nothing that loads later.
+    bool ends_gates_search = false;
 
     auto set_for(bool is_adaptive) const { return is_adaptive && light_set ? light_set : set; }
   };

@@ -46,6 +46,7 @@ Result<std::string> GateKeeper::prepare_launch(Target& target) {
     give_up(target, probed.error().message, 0);
     return fail(probed.error());
   }
+  inject::make_room_to_lock(static_cast<pid_t>(target.pid), probed->file->layout());
   return preloaded_.emplace_back(std::move(*probed)).file->path();
 }
 
@@ -109,7 +110,7 @@ void GateKeeper::place(Pid pid) {
                        static_cast<double>(placement->pause.count()) / 1000));
   target->gate = {};
   for (const uint64_t allocator : placement->allocators) cover(*target, allocator);
-  begin(*target);
+  begin(*target, 0);
   if (!placement->bypasses.empty()) {
     add_gap(
         *target->image,
@@ -140,13 +141,14 @@ void GateKeeper::cover(Target& target, uint64_t code_address) {
     gate.covered_modules.push_back(mapping->module->id);
 }
 
-void GateKeeper::begin(Target& target) {
+void GateKeeper::begin(Target& target, uint64_t unprobed_since) {
   target.gate.phase = GatePhase::kActive;
   target.gate.was_tried = true;
   target.gate.interval = target.policy->interval;
+  if (target.gate.interval) target.image->set_sample_bytes(*target.gate.interval);
   throttle_.end_windows(target);
   prober_.leave_to_gate(target);
-  prober_.cover_all(target, 0);
+  prober_.cover_all(target, unprobed_since);
 }
 
 void GateKeeper::give_up(Target& target, const std::string& reason, uint64_t unprobed_since) {
@@ -186,16 +188,27 @@ void GateKeeper::on_notice(Target& target, const ap_gate_notice& event) {
       if (is_starting) cover(target, event.value);
       break;
     case gate::Notice::kStarted:
-      if (is_starting) begin(target);
+      if (is_starting) begin(target, event.header.time);
       break;
     case gate::Notice::kDeclined: {
       const auto refusal = static_cast<gate::Refusal>(event.value);
-      // Under these two, nothing calls the libraries that were left unprobed.
-      const bool is_overridden =
-          refusal == gate::Refusal::kOwnAllocator || refusal == gate::Refusal::kSanitizer;
+      // Under a sanitizer, nothing calls the libraries that were left unprobed.
+      const bool is_overridden = refusal == gate::Refusal::kSanitizer;
       if (is_starting) give_up(target, inject::describe(refusal), is_overridden ? 0 : event.header.time);
       break;
     }
+    case gate::Notice::kSampling:
+      note_sampling(*target.image, event.value);
+      break;
+    case gate::Notice::kStartedLate:
+      add_gap(*target.image,
+              "One of its libraries insists on starting before the gate, so what libraries allocated as they "
+              "started is missing; --no-fast sees it.");
+      break;
+    case gate::Notice::kStopped:
+      add_gap(*target.image,
+              "It gave up the time-stamp counter, so the gate stopped recording; --no-fast sees it all.");
+      break;
     case gate::Notice::kDropped:
       dropped_samples_++;
       target.image->set_lost_events(target.image->lost_events() + 1);

@@ -53,7 +53,7 @@ class GateKeeper {
   void place(Pid pid);
   std::vector<uint64_t> live_blocks(const Target& target);
   void cover(Target& target, uint64_t code_address);
-  void begin(Target& target);
+  void begin(Target& target, uint64_t unprobed_since);
   void give_up(Target& target, const std::string& reason, uint64_t unprobed_since);
 
   capture::Kernel& kernel_;

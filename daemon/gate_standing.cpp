@@ -5,13 +5,10 @@
 #include "daemon/images.h"
 
 namespace allocprof {
-namespace {
 
 bool exports_symbol(const process::Module& module, std::string_view name) {
   return module.file && std::ranges::any_of(module.file->find_symbols({name}), &binary::Symbol::is_exported);
 }
-
-}  // namespace
 
 bool GateStanding::stands_in_for(const process::Module& module) const {
   if (phase == Phase::kAwaited) return !module.is_program && exports_symbol(module, "malloc");

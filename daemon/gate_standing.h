@@ -11,6 +11,8 @@
 
 namespace allocprof {
 
+bool exports_symbol(const process::Module& module, std::string_view name);
+
 struct GateStanding {
   enum class Phase : uint8_t {
     kAbsent,

@@ -18,6 +18,11 @@ void add_once(google::protobuf::RepeatedPtrField<std::string>& list, std::string
 
 }  // namespace
 
+void note_sampling(wire::Image& image, uint64_t interval) {
+  if (!image.was_sampled() && image.sample_bytes() == 0) image.set_sample_bytes(interval);
+  image.set_was_sampled(true);
+}
+
 void add_gap(wire::Image& image, std::string_view sentence) { add_once(*image.mutable_gaps(), sentence); }
 void add_note(wire::Image& image, std::string_view sentence) { add_once(*image.mutable_notes(), sentence); }
 void add_allocator(wire::Image& image, std::string_view name) { add_once(*image.mutable_allocators(), name); }
@@ -101,6 +106,7 @@ void Images::fold_into(uint32_t id, wire::Image& heir) {
     for (const std::string& name : image.allocators()) add_allocator(heir, name);
   }
   heir.set_folded_images(heir.folded_images() + image.folded_images() + (is_home(image) ? 0 : 1));
+  heir.set_was_sampled(heir.was_sampled() || image.was_sampled());
   heir.set_lost_events(heir.lost_events() + image.lost_events());
   for (const wire::Collections& more : image.collections())
     proto::add_collections(*heir.mutable_collections(), more);

@@ -13,6 +13,8 @@
 
 namespace allocprof {
 
+// For when calls are passed over, though no sample may ever show it.
+void note_sampling(wire::Image& image, uint64_t interval);
 // Each sentence is kept once, and only so many of them.
 void add_gap(wire::Image& image, std::string_view sentence);
 void add_note(wire::Image& image, std::string_view sentence);

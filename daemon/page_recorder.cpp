@@ -83,6 +83,7 @@ class RecordedPages final : public proto::PageProfiles {
     image.add_allocators(is_resident ? "faults" : "mmap");
     image.set_mode(is_resident ? "perf" : "tracepoints");
     image.set_sample_bytes(profile.sample_bytes);
+    image.set_was_sampled(is_resident);
     image.set_coverage(1);
     image.clear_gaps();
     image.clear_notes();

@@ -114,8 +114,9 @@ Result<Prober::Shared> Prober::ensure_probes(Target& target, const SetPointer& s
 
 void Prober::cover(Target& target, const std::shared_ptr<const process::Module>& module, uint64_t mapped_at) {
   const Catalog::Entry entry = catalog_.look_up(module);
+  if ((!entry.set && entry.gaps.empty()) || target.gate.stands_in_for(*module)) return;
   for (const std::string& gap : entry.gaps) add_gap(*target.image, gap);
-  if (!entry.set || target.gate.stands_in_for(*module)) return;
+  if (!entry.set) return;
   const auto attachment =
       ensure_probes(target, entry.set_for(!target.policy->interval), target.awaits_launch);
   // It has ended, and made no call that the probes were meant to see.
@@ -144,12 +145,20 @@ void Prober::on_mapping(Target& target, const process::Mapping& mapping, uint64_
   catalog_.introduce_interpreter(target.pid, target.generation, mapping);
 }
 
+// The dynamic linker maps each library before it opens the next, in the order that the gate surveys them.
+bool Prober::will_be_gated(const Target& target, const process::Module& opened) const {
+  if (target.awaits_launch || !target.gate.will_stand_in_for(opened)) return false;
+  return target.gate.is_active() ||
+         std::ranges::none_of(target.space->mappings(), [&](const process::Mapping& earlier) {
+           return earlier.module->id != opened.id && catalog_.look_up(earlier.module).ends_gates_search;
+         });
+}
+
 bool Prober::on_held_open(Target& target, const std::shared_ptr<const process::Module>& module,
                           bool is_still_held) {
   const SetPointer set = catalog_.look_up(module).set_for(!target.policy->interval);
   // A failure is reported if the file is then mapped.
-  if (set && (target.awaits_launch || !target.gate.will_stand_in_for(*module)))
-    (void)ensure_probes(target, set, is_still_held);
+  if (set && !will_be_gated(target, *module)) (void)ensure_probes(target, set, is_still_held);
   return set != nullptr;
 }
 

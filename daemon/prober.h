@@ -58,6 +58,7 @@ class Prober {
   Result<Shared> open_feed(const Target& target);
   Result<Shared> open_probes(const Target& target, const SetPointer& set, bool held);
   Result<Shared> ensure_probes(Target& target, const SetPointer& set, bool held);
+  bool will_be_gated(const Target& target, const process::Module& opened) const;
   void ensure_feed(Target& target);
   void cover(Target& target, const std::shared_ptr<const process::Module>& module, uint64_t mapped_at);
   void reopen_inherited(Target& child);

@@ -100,6 +100,7 @@ void Throttle::charge(Target& target, const ap_usage& usage, uint64_t time) {
   const double cost = capture::TrapCost{entry_nanos_, return_nanos_}.of(
       {now.entries - old.entries, now.returns - old.returns});
   target.image->set_lost_events(target.image->lost_events() + now.lost - old.lost);
+  if (usage.passed_over_at != 0) note_sampling(*target.image, usage.passed_over_at);
   if (time < allowance.new_until) {
     // Nearly every call of a new process is recorded, and its stack takes longer than its traps.
     constexpr double kTrapsForAStack = 6;

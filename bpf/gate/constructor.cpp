@@ -103,8 +103,14 @@ Refusal stand_in_front(State& state) {
   OwnMemory memory;
   const auto stubs = reinterpret_cast<uint64_t>(allocprof_gate_stubs);
   Redirector redirector(memory, Arrival::kPreloaded, stubs, nullptr);
+  bool started_late = false;
   for_each_object(memory, [&](const OwnObject& object, const char* name) {
-    if (object.code().contains(stubs)) allocprof_gate_path = name;
+    if (object.code().contains(stubs)) {
+      allocprof_gate_path = name;
+    } else if (object.asks_to_start_first()) {
+      // glibc grants that to the last library that asks, as its libpthread did before 2.34.
+      started_late = true;
+    }
     redirector.survey(object);
   });
   state.routes = redirector.routes();
@@ -124,6 +130,7 @@ Refusal stand_in_front(State& state) {
   redirector.for_each_allocator(
       [](const Range& code) { allocprof_gate_noticed(Notice::kCovers, code.start); });
   allocprof_gate_noticed(Notice::kStarted, 0);
+  if (started_late) allocprof_gate_noticed(Notice::kStartedLate, 0);
   state.switches = {.sampling = 1, .interval = allocprof_gate_interval};
   return Refusal::kNone;
 }

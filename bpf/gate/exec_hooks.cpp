@@ -18,10 +18,15 @@ Result call_real(Arguments... arguments) {
 }
 
 // The file is out of reach after a chroot, in another mount namespace, or once the daemon has removed it.
-template <class Start>
-int start_program(bool can_preload, Strings environment, Start start) {
-  return with_gate_preloaded(can_preload && is_readable(allocprof_gate_path), allocprof_gate_path,
-                             environment, start);
+// In a sandbox, finding out could kill this program, and loading the gate the next.
+template <class Check>
+bool may_preload(Check can_load) {
+  return !allocprof_gate_is_sandboxed && can_load() && is_readable(allocprof_gate_path);
+}
+
+template <class Check, class Start>
+int start_program(Check can_load, Strings environment, Start start) {
+  return with_gate_preloaded(may_preload(can_load), allocprof_gate_path, environment, start);
 }
 
 bool can_preload_into_named(const char* name) {
@@ -32,7 +37,7 @@ bool can_preload_into_named(const char* name) {
 
 // system and popen take the environment from where no hook can replace it.
 void prepare_for_shell() {
-  if (!is_readable(allocprof_gate_path) || !can_preload_into(AT_FDCWD, "/bin/sh")) {
+  if (!may_preload([] { return can_preload_into(AT_FDCWD, "/bin/sh"); })) {
     forget_gate(allocprof_gate_path, environ);
   }
 }
@@ -56,12 +61,12 @@ int with_arguments(const char* first, va_list rest, Start start) {
 extern "C" {
 
 int allocprof_gate_hook_execve(const char* path, Strings arguments, Strings environment) {
-  return start_program(can_preload_into(AT_FDCWD, path), environment,
+  return start_program([&] { return can_preload_into(AT_FDCWD, path); }, environment,
                        [&](Strings chosen) { return call_real<row_of("execve")>(path, arguments, chosen); });
 }
 
 int allocprof_gate_hook_execvpe(const char* name, Strings arguments, Strings environment) {
-  return start_program(can_preload_into_named(name), environment,
+  return start_program([&] { return can_preload_into_named(name); }, environment,
                        [&](Strings chosen) { return call_real<row_of("execvpe")>(name, arguments, chosen); });
 }
 
@@ -101,7 +106,7 @@ int allocprof_gate_hook_execle(const char* path, const char* first, ...) {
 }
 
 int allocprof_gate_hook_fexecve(int fd, Strings arguments, Strings environment) {
-  return start_program(is_dynamic_program(fd), environment,
+  return start_program([&] { return is_dynamic_program(fd); }, environment,
                        [&](Strings chosen) { return call_real<row_of("fexecve")>(fd, arguments, chosen); });
 }
 
@@ -109,22 +114,26 @@ int allocprof_gate_hook_execveat(int folder, const char* path, Strings arguments
                                  int flags) {
   const bool is_fd = (flags & AT_EMPTY_PATH) != 0 && (path == nullptr || *path == 0);
   return start_program(
-      is_fd ? is_dynamic_program(folder) : can_preload_into(folder, path), environment,
+      [&] { return is_fd ? is_dynamic_program(folder) : can_preload_into(folder, path); }, environment,
       [&](Strings chosen) { return call_real<row_of("execveat")>(folder, path, arguments, chosen, flags); });
 }
 
 int allocprof_gate_hook_posix_spawn(int* pid, const char* path, const void* actions, const void* attributes,
                                     Strings arguments, Strings environment) {
-  return start_program(can_preload_into(AT_FDCWD, path), environment, [&](Strings chosen) {
-    return call_real<row_of("posix_spawn")>(pid, path, actions, attributes, arguments, chosen);
-  });
+  return start_program([&] { return can_preload_into(AT_FDCWD, path); }, environment,
+                       [&](Strings chosen) {
+                         return call_real<row_of("posix_spawn")>(pid, path, actions, attributes, arguments,
+                                                                 chosen);
+                       });
 }
 
 int allocprof_gate_hook_posix_spawnp(int* pid, const char* name, const void* actions, const void* attributes,
                                      Strings arguments, Strings environment) {
-  return start_program(can_preload_into_named(name), environment, [&](Strings chosen) {
-    return call_real<row_of("posix_spawnp")>(pid, name, actions, attributes, arguments, chosen);
-  });
+  return start_program([&] { return can_preload_into_named(name); }, environment,
+                       [&](Strings chosen) {
+                         return call_real<row_of("posix_spawnp")>(pid, name, actions, attributes, arguments,
+                                                                  chosen);
+                       });
 }
 
 int allocprof_gate_hook_system(const char* command) {

@@ -44,6 +44,7 @@ class LoadedObject {
       if (tag.d_tag > 0 && tag.d_tag <= DT_JMPREL) tags_[tag.d_tag] = tag.d_un.d_val;
       if (tag.d_tag == DT_GNU_HASH) gnu_hash_ = pointer(tag.d_un.d_ptr);
       if (tag.d_tag == DT_VERSYM) versions_ = pointer(tag.d_un.d_ptr);
+      if (tag.d_tag == DT_FLAGS_1) starts_first_ = (tag.d_un.d_val & DF_1_INITFIRST) != 0;
       if (tag.d_tag == DT_RELACOUNT) relative_count_ = tag.d_un.d_val;
     }
   }
@@ -51,6 +52,7 @@ class LoadedObject {
   uint64_t bias() const { return place_.bias; }
   uint64_t dynamic() const { return dynamic_; }
   uint64_t debug_record() const { return tags_[DT_DEBUG]; }
+  bool asks_to_start_first() const { return starts_first_; }
   const Range& code() const { return code_; }
   const Range& relro() const { return relro_; }
 
@@ -162,6 +164,7 @@ class LoadedObject {
   uint64_t gnu_hash_ = 0;
   uint64_t versions_ = 0;
   uint64_t relative_count_ = 0;
+  bool starts_first_ = false;
 };
 
 }  // namespace allocprof::gate

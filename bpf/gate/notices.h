@@ -12,6 +12,9 @@ enum class Notice : uint64_t {
   kMissedFree = 4,    // This address came back while still tracked: its free went around the gate.
   kStarted = 5,       // A preloaded gate has named all that it covers, and begins to sample.
   kHeapReleased = 6,  // Blocks were freed without being named.
+  kSampling = 7,      // Calls may be passed over from now on, at this interval.
+  kStartedLate = 8,   // Other libraries' constructors have run before a preloaded gate's.
+  kStopped = 9,       // It no longer samples, since the program has given up the time-stamp counter.
 };
 
 enum class Refusal : uint64_t {

@@ -40,6 +40,7 @@ struct alignas(64) Countdown {
   uint64_t reserve;   // The rest of the distance.
   uint64_t interval;  // The mean that the distance was drawn with.
   uint64_t random;
+  bool was_announced;  // The daemon has been told that this countdown passes over calls.
 
   bool started() const { return random != 0; }
 

@@ -95,6 +95,11 @@ Decision decide(State& state, const Call& call, uint64_t size) {
   const bool sampled = taken && !is_nested(state.routes, call.return_address);
   state.pace.observe(now, sampled);
   if (const uint64_t wanted = wanted_interval(state); taken || wanted != interval) countdown.draw(wanted);
+  // A short process may end without a sample, and must not pass for exact.
+  if ((interval != 0 || countdown.interval != 0) && !countdown.was_announced) {
+    countdown.was_announced = true;
+    allocprof_gate_noticed(Notice::kSampling, std::max(interval, countdown.interval));
+  }
   return {sampled, interval};
 }
 

@@ -20,5 +20,10 @@ extern allocprof::gate::State allocprof_gate_state;
 extern const char allocprof_gate_stubs[];
 extern const uint64_t allocprof_gate_interval;  // For a preloaded gate; the daemon writes it into the file.
 extern const char* allocprof_gate_path;         // As the dynamic linker found it.
+extern bool allocprof_gate_is_sandboxed;        // Any system call of the gate's might now kill the process.
+
+int allocprof_gate_hook_execve(const char* path, char* const* arguments, char* const* environment);
+int allocprof_gate_hook_execveat(int folder, const char* path, char* const* arguments,
+                                 char* const* environment, int flags);
 }
 #pragma GCC visibility pop

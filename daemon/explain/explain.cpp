@@ -60,7 +60,7 @@ class Explainer {
     image_ = &*found;
     older_bytes_ = static_cast<double>(image_->before_attach_bytes());
     saw_every_call_ = image_->coverage() == 1 && image_->lost_events() == 0 && image_->sample_bytes() == 0 &&
-                      image_->gaps().empty() && !image_->allocators().empty();
+                      !image_->was_sampled() && image_->gaps().empty() && !image_->allocators().empty();
   }
 
   void run(const Survey& survey, wire::Explanation& answer) {

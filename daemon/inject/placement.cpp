@@ -142,6 +142,7 @@ Result<> Placer::map_gate(const StoppedProcess& process) {
   if (!borrowed) return fail(borrowed.error());
   BorrowedThread& thread = **borrowed;
   placement_.reused = target_->gate.has_value();
+  if (!placement_.reused) make_room_to_lock(pid_, layout);
   const auto address = placement_.reused ? target_->gate->address
                                          : thread.call("mmap", SYS_mmap,
                                                        {0, layout.total_bytes, PROT_READ | PROT_WRITE,

@@ -1,13 +1,21 @@
 #include "daemon/inject/stopped_process.h"
 
 #include <fmt/format.h>
+#include <linux/io_uring.h>
 #include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <array>
+#include <climits>
 #include <csignal>
+#include <filesystem>
 #include <set>
+#include <sstream>
 
+#include "base/files.h"
 #include "base/proc.h"
 
 namespace allocprof::inject {
@@ -48,15 +56,37 @@ void restart_endless_wait(StoppedThread& thread) {
   const bool is_endless =
       ((call == SYS_epoll_wait || call == SYS_epoll_pwait) && static_cast<int>(registers.r10) < 0) ||
       ((call == SYS_epoll_pwait2 || call == SYS_semtimedop) && registers.r10 == 0) ||
-      (call == SYS_rt_sigtimedwait && registers.rdx == 0) || call == SYS_semop;
+      (call == SYS_rt_sigtimedwait && registers.rdx == 0) || call == SYS_semop ||
+      ((call == SYS_io_getevents || call == SYS_io_pgetevents) && registers.r8 == 0) ||
+      (call == SYS_io_uring_enter && (registers.r10 & IORING_ENTER_EXT_ARG) == 0);
   if (!is_endless || static_cast<int64_t>(registers.rax) != -EINTR) return;
   registers.rax = kRestartUnlessHandled;
   ptrace(PTRACE_SETREGS, thread.id, 0L, &registers);
 }
 
+// A call that has moved some of its bytes returns their count after any stop, which few programs expect.
+bool is_in_transfer(Pid thread) {
+  std::istringstream fields(read_file(proc_path(thread, "syscall")).value_or(""));
+  long call = -1;
+  std::array<uint64_t, 4> arguments{};
+  if (!(fields >> call)) return false;  // It says "running".
+  for (uint64_t& argument : arguments) fields >> std::hex >> argument;
+  if (call == SYS_recvfrom) return (arguments[3] & MSG_WAITALL) != 0;
+  if (call == SYS_recvmsg) return (arguments[2] & MSG_WAITALL) != 0;
+  if (call != SYS_write && call != SYS_writev && call != SYS_sendto && call != SYS_sendmsg) return false;
+  // Writes to files are not interrupted, and a small one to a pipe is all or nothing.
+  std::error_code ignored;
+  const std::string file = std::filesystem::read_symlink(
+      proc_path(thread, fmt::format("fd/{}", static_cast<int>(arguments[0]))), ignored);
+  if (file.starts_with("pipe:") && call == SYS_write && arguments[2] <= PIPE_BUF) return false;
+  return status_field(thread, "State").starts_with('S');
+}
+
 }  // namespace
 
 Result<> StoppedProcess::stop() {
+  if (std::ranges::any_of(list_threads(pid_), is_in_transfer))
+    return fail("stopping it would cut short a write or a receive that it is waiting in", EAGAIN);
   const auto deadline = std::chrono::steady_clock::now() + kLongestWaitToStop;
   std::set<pid_t> seen;
   // A thread that is still running may start another.

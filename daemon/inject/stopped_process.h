@@ -27,7 +27,8 @@ class StoppedProcess {
   StoppedProcess& operator=(const StoppedProcess&) = delete;
   ~StoppedProcess();
 
-  // Fails with EAGAIN if a thread is slow to stop. That one is let go only when the helper exits.
+  // Fails with EAGAIN if a thread is in the middle of a transfer, or slow to stop. A slow one is let go only
+  // when the helper exits.
   Result<> stop();
   pid_t pid() const { return pid_; }
   const std::vector<StoppedThread>& threads() const { return threads_; }

@@ -1,0 +1,105 @@
+// Where the gate could change what a program does, or miss calls without saying so.
+#include <sys/syscall.h>
+
+#include <filesystem>
+
+#include "tests/system/support/system_test.h"
+
+namespace allocprof::test {
+namespace {
+
+class HostGateEdges : public SystemTest {
+ protected:
+  static Args habit(const std::string& name) { return {program("gate_habits"), name}; }
+
+  static bool has_thread_in(const Child& process, int call) {
+    const std::filesystem::directory_iterator threads("/proc/" + process.id() + "/task");
+    return std::ranges::any_of(threads, [&](const auto& thread) {
+      return contents(thread.path() / "syscall").starts_with(std::to_string(call) + " ");
+    });
+  }
+
+  std::string output() const { return folder_ / "out.pb.gz"; }
+};
+using GuestGateEdges = HostGateEdges;
+
+TEST_F(HostGateEdges, AProcessThatWasSampledButGaveNoSampleIsNotExact) {
+  for (const char* gate_flag : {"--fast", "--no-fast"}) {
+    SCOPED_TRACE(gate_flag);
+    EXPECT_THAT(profile_run({gate_flag, "--sample", "1g"}, habit("few")).comments,
+                Contains("allocprof: not exact"));
+    EXPECT_THAT(profile_run({gate_flag}, habit("few")).comments, Contains("allocprof: exact"));
+
+    const std::string child =
+        lines_of(output_of(Args{cli_path(), "run", gate_flag, "-o", output(), "--"} + habit("fork"))).at(0);
+    const Json top = cli_json({"top", output(), "--pid", child});
+    EXPECT_TRUE(top.at("exact") == false || top.at("total").at("alloc_objects") == 3) << top;
+  }
+}
+
+TEST_F(HostGateEdges, AllocatorsThatItLeavesOutAreProbedBeforeTheirFirstCall) {
+  for (const char* name : {"gate_link_order_after_libc", "gate_link_order_wrapper"}) {
+    // After a shell, so that nothing is probed in advance.
+    const Profile profile = profile_run({}, {"sh", "-c", program(name)});
+    EXPECT_EQ(profile.at("site_early"), kept(100, 1000)) << name;
+    EXPECT_THAT(profile.comments, Not(Contains(HasSubstr("before it was probed")))) << name;
+  }
+}
+
+TEST_F(HostGateEdges, AdmitsThatAnotherLibraryStartedFirst) {
+  EXPECT_THAT(profile_run({}, {program("gate_link_order_starts_first")}).comments,
+              Contains(ContainsRegex("warning: .*starting before the gate")));
+}
+
+TEST_F(HostGateEdges, AMallocThatOnlyItKnowsIsNotCalledUncovered) {
+  const Profile profile = profile_run({}, Args{"env", "LD_PRELOAD=libc_malloc_debug.so.0"} + habit("few"));
+  EXPECT_EQ(profile.at("site_small"), kept(3, 8));
+  EXPECT_THAT(profile.comments, Contains("allocprof: exact"));
+}
+
+TEST_F(HostGateEdges, MakesNoCallThatAProgramsOwnFilterForbids) {
+  for (const char* installer : {"prctl-filter", "seccomp-filter"}) {
+    const Args without_madvise = habit(installer) + Args{std::to_string(SYS_madvise)};
+    EXPECT_EQ(profile_run({}, without_madvise + habit("few")).at("site_small"), kept(3, 8));
+    profile_run({}, habit(installer) + Args{std::to_string(SYS_openat), "/bin/busybox", "true"});
+  }
+}
+
+TEST_F(HostGateEdges, StopsAndSaysSoWhenTheClockIsTakenAway) {
+  for (const char* name : {"strict", "no-tsc"})
+    EXPECT_THAT(profile_run({}, habit(name)).comments,
+                Contains(ContainsRegex("warning: .*time-stamp counter")));
+}
+
+TEST_F(HostGateEdges, FollowsAnExecThroughSyscall) {
+  output_of(Args{cli_path(), "run", "-o", output(), "--"} + habit("raw-exec") + habit("few"));
+  EXPECT_EQ(cli_json({"tree", output()}).at("images").back().at("mode"), "gate");
+}
+
+// A host may be a container without CAP_SYS_RESOURCE.
+TEST_F(GuestGateEdges, LeavesRoomToLockAllMemory) {
+  std::filesystem::permissions(folder_.path(), std::filesystem::perms::all);
+  const Args limited{"sh", "-c", R"(ulimit -l 8192 && exec "$@")", "sh"};
+  const Args command{cli_path(), "run", "-o", output(), "--", folder_.copy(program("gate_habits"), "locker"),
+                     "lock"};
+  EXPECT_THAT(run(limited + command, {.environment = {"SUDO_UID=65534", "SUDO_GID=65534"}}), Succeeds());
+  EXPECT_EQ(cli_json({"tree", output()}).at("images").back().at("mode"), "gate");
+}
+
+TEST_F(HostGateEdges, CutsNoBlockedCallShort) {
+  for (const auto& [name, call, mode] : {std::tuple{"write", SYS_write, "uprobes"},
+                                         {"receive", SYS_recvfrom, "uprobes"},
+                                         {"aio", SYS_io_getevents, "gate"}}) {
+    SCOPED_TRACE(name);
+    Puppet target(habit(name));
+    ASSERT_TRUE(eventually([&, waiting_in = call] { return has_thread_in(target, waiting_in); }));
+    Daemon daemon({"--pid", target.id(), "--fast"});
+    EXPECT_EQ(daemon.status_of(target.id()).at("mode"), mode);
+    EXPECT_TRUE(eventually([&, waiting_in = call] { return has_thread_in(target, waiting_in); }));
+    EXPECT_EQ(daemon.stop(SIGTERM), 0);
+    EXPECT_THAT(target.finish(), Succeeds());
+  }
+}
+
+}  // namespace
+}  // namespace allocprof::test
