@@ -16,6 +16,7 @@ Profile diff(const Scope& before, const Scope& after);
 // Likewise for two views of one grouping, each with all its rows. Sites match by function, and processes by
 // name. Rows that did not change are left out; the largest change in `order` comes first, and there
 // are at most `limit` unless that is 0. The views may share frames; the result does not.
+// A row has the lines of the part of it that changed most, or none if that cannot be told.
 Result<wire::View> diff(const wire::View& before, const wire::View& after, wire::Order order, uint32_t limit);
 
 // For two profiles of one daemon. Keeps lines, labels and images, so any selection applies to the result;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/text.h"
 #include "proto/diff.h"
@@ -8,10 +9,20 @@
 namespace allocprof::proto {
 namespace {
 
-struct RowChange {
+// A row of either view. Those that one change stands for are chained.
+struct SideRow {
+  static constexpr size_t kNone = SIZE_MAX;
   const wire::View* view = nullptr;
-  const wire::Row* shown = nullptr;
+  const wire::Row* row = nullptr;
+  bool is_after = false;
+  size_t next = kNone;
+
+  double sign() const { return is_after ? 1 : -1; }
+};
+
+struct RowChange {
   uint64_t key = 0;
+  size_t first_row = SideRow::kNone;
   Amount live;  // Here `variance` is the square of the error bar.
   Amount allocated;
   bool estimated = false;
@@ -31,6 +42,22 @@ struct RowChange {
                      std::abs(allocated.objects)}) < 0.5;
   }
 
+  const Amount& amount_for(wire::Order order) const {
+    return order == wire::ALLOC || order == wire::ALLOC_COUNT || order == wire::RATE ? allocated : live;
+  }
+
+  // The largest change has the least.
+  auto rank(wire::Order order) const {
+    const bool by_count = order == wire::LIVE_COUNT || order == wire::ALLOC_COUNT;
+    const double measure = by_count ? amount_for(order).objects : amount_for(order).bytes;
+    return std::tuple(-std::abs(measure), -measure, -std::abs(allocated.bytes), is_none(), key);
+  }
+
+  bool may_be_noise(wire::Order order) const {
+    const Amount& amount = amount_for(order);
+    return amount.variance > 0 && amount.bytes * amount.bytes <= amount.variance;
+  }
+
   void write(wire::Row& row) const {
     for (const auto& [amount, figure] :
          {std::pair{live, row.mutable_live()}, {allocated, row.mutable_allocated()}}) {
@@ -48,10 +75,85 @@ struct RowChange {
   }
 };
 
-// Of the rows that one change stands for, the largest gives it its lines.
-bool is_larger(const wire::Row& row, const wire::Row& other) {
-  return std::tuple(row.live().bytes(), row.allocated().bytes(), other.key()) >
-         std::tuple(other.live().bytes(), other.allocated().bytes(), row.key());
+// Of the rows that one change stands for, the one that names it.
+struct ShownRow {
+  SideRow side;
+  bool with_lines = true;
+};
+
+struct LineChange {
+  RowChange change;
+  SideRow shown;  // Of `after`, if that has the line.
+  bool is_in_before = false;
+};
+
+const SideRow& largest_row(const std::vector<SideRow>& rows) {
+  return *std::ranges::max_element(rows, {}, [](const SideRow& side) {
+    return std::tuple(side.is_after, side.row->live().bytes(), side.row->allocated().bytes(),
+                      ~side.row->key());
+  });
+}
+
+// A file may have been renamed, so its name counts only where it tells the rows of one side apart.
+bool spans_files(const std::vector<SideRow>& rows) {
+  return std::ranges::adjacent_find(rows, [](const SideRow& one, const SideRow& next) {
+           return one.is_after == next.is_after && one.row->site().file() != next.row->site().file();
+         }) != rows.end();
+}
+
+uint64_t key_of_lines(const SideRow& side, bool with_file) {
+  const wire::Row& row = *side.row;
+  if (side.view->by() != wire::BY_STACK)
+    return combine_keys(with_file ? text_key(row.site().file()) : 0, row.site().line());
+  uint64_t key = 0;
+  for (const uint32_t number : row.frame_numbers())
+    key = combine_keys(key, side.view->frames(static_cast<int>(number)).line());
+  for (const wire::Frame& frame : row.stack()) key = combine_keys(key, frame.line());
+  return key;
+}
+
+std::vector<LineChange> changes_by_line(const std::vector<SideRow>& rows) {
+  const bool with_file = spans_files(rows);
+  std::vector<LineChange> lines;
+  absl::flat_hash_map<uint64_t, size_t> places;
+  for (const SideRow& side : rows) {
+    const uint64_t key = key_of_lines(side, with_file);
+    const auto [place, added] = places.try_emplace(key, lines.size());
+    if (added) lines.push_back({{key}, side});
+    LineChange& line = lines[place->second];
+    line.change.add(*side.row, side.sign());
+    if (side.is_after) line.shown = side;
+    line.is_in_before |= !side.is_after;
+  }
+  return lines;
+}
+
+// Whether a number means one line on both sides. A line that only one side has may have pushed the others
+// along, unless they all kept their figures.
+bool lines_stayed(const std::vector<LineChange>& lines) {
+  bool some_came = false, some_went = false, others_changed = false;
+  for (const LineChange& line : lines) {
+    some_came |= !line.is_in_before;
+    some_went |= !line.shown.is_after;
+    others_changed |= line.is_in_before && line.shown.is_after && !line.change.is_none();
+  }
+  return (!some_came && !some_went) || (some_came != some_went && !others_changed);
+}
+
+ShownRow choose_row(const std::vector<SideRow>& rows, wire::Grouping by, wire::Order order) {
+  if (rows.size() == 1 || by == wire::BY_PROCESS || by == wire::BY_TYPE) return {largest_row(rows)};
+  // With one line on each side, that is the line, wherever it has moved.
+  if (rows.size() == 2 && rows[0].is_after != rows[1].is_after) return {largest_row(rows)};
+  const std::vector<LineChange> lines = changes_by_line(rows);
+  if (!lines_stayed(lines)) return {largest_row(rows), false};
+  const LineChange& most = *std::ranges::min_element(
+      lines, {}, [order](const LineChange& line) { return line.change.rank(order); });
+  return {most.shown, lines.size() == 1 || !most.change.may_be_noise(order)};
+}
+
+void clear_lines(wire::Row& row) {
+  if (row.has_site()) row.mutable_site()->clear_line();
+  for (wire::Frame& frame : *row.mutable_stack()) frame.clear_line();
 }
 
 // `frame_keys` is for the frames that the row's view shares.
@@ -82,6 +184,15 @@ void unshare_frames(const wire::View& view, wire::Row& row) {
   row.clear_frame_numbers();
 }
 
+wire::Row row_of(const RowChange& change, const ShownRow& shown) {
+  wire::Row row = *shown.side.row;
+  change.write(row);
+  unshare_frames(*shown.side.view, row);
+  if (!shown.with_lines) clear_lines(row);
+  if (row.has_site()) row.mutable_site()->set_function(std::string(stable_name(row.site().function())));
+  return row;
+}
+
 wire::Summary summary_of_both(const wire::Summary& before, const wire::Summary& after) {
   wire::Summary summary = after;
   summary.set_exact(before.exact() && after.exact());
@@ -107,6 +218,8 @@ Result<wire::View> diff(const wire::View& before, const wire::View& after, wire:
   absl::flat_hash_map<uint64_t, size_t> places;
   changes.reserve(after.rows_size());
   places.reserve(after.rows_size());
+  std::vector<SideRow> rows;
+  rows.reserve(static_cast<size_t>(after.rows_size()) + before.rows_size());
   RowChange total;
   for (const auto& [side, sign] : {std::pair{&after, 1.0}, {&before, -1.0}}) {
     total.add(side->total(), sign);
@@ -116,20 +229,14 @@ Result<wire::View> diff(const wire::View& before, const wire::View& after, wire:
     for (const wire::Row& row : side->rows()) {
       const uint64_t key = matching_key(row, after.by(), frame_keys);
       const auto [place, added] = places.try_emplace(key, changes.size());
-      if (added) changes.push_back({side, &row, key});
+      if (added) changes.push_back({key});
       RowChange& change = changes[place->second];
-      if (change.view == side && is_larger(row, *change.shown)) change.shown = &row;
+      rows.push_back({side, &row, sign > 0, std::exchange(change.first_row, rows.size())});
       change.add(row, sign);
     }
   }
   std::erase_if(changes, [](const RowChange& change) { return change.is_none(); });
-  const bool by_allocated = order == wire::ALLOC || order == wire::ALLOC_COUNT || order == wire::RATE;
-  const bool by_count = order == wire::LIVE_COUNT || order == wire::ALLOC_COUNT;
-  std::ranges::sort(changes, {}, [&](const RowChange& change) {
-    const Amount& amount = by_allocated ? change.allocated : change.live;
-    const double measure = by_count ? amount.objects : amount.bytes;
-    return std::tuple(-std::abs(measure), -measure, -std::abs(change.allocated.bytes), change.key);
-  });
+  std::ranges::sort(changes, {}, [order](const RowChange& change) { return change.rank(order); });
 
   wire::View view;
   view.set_by(after.by());
@@ -137,11 +244,11 @@ Result<wire::View> diff(const wire::View& before, const wire::View& after, wire:
   *view.mutable_summary() = summary_of_both(before.summary(), after.summary());
   total.write(*view.mutable_total());
   if (limit != 0 && limit < changes.size()) changes.resize(limit);
+  std::vector<SideRow> merged;
   for (const RowChange& change : changes) {
-    wire::Row& row = *view.add_rows() = *change.shown;
-    change.write(row);
-    unshare_frames(*change.view, row);
-    if (row.has_site()) row.mutable_site()->set_function(std::string(stable_name(row.site().function())));
+    merged.clear();
+    for (size_t at = change.first_row; at != SideRow::kNone; at = rows[at].next) merged.push_back(rows[at]);
+    *view.add_rows() = row_of(change, choose_row(merged, after.by(), order));
   }
   return view;
 }

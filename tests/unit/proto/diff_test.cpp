@@ -67,6 +67,74 @@ TEST(Diff, StacksMatchWhetherOrNotTheirViewsShareFrames) {
   EXPECT_FALSE(proto::diff(damaged, damaged, wire::LIVE, 0));
 }
 
+struct LoadLine {
+  uint32_t line = 0;
+  double bytes = 0;
+  double variance = 0;
+  std::string file = "c.c";
+};
+
+// main calls load, which allocates on each of these lines.
+wire::View view_of_load(const std::vector<LoadLine>& lines, wire::Grouping by) {
+  ProfileBuilder builder;
+  for (const LoadLine& one : lines) {
+    const proto::Amount amount{1, one.bytes, one.variance};
+    const uint32_t leaf =
+        builder.sample(0, {one.file + std::to_string(one.line), "main"}, amount, amount).stack;
+    proto::Line& line = builder.symbols().locations[builder.profile.stacks[leaf].location].lines[0];
+    line.line = one.line;
+    builder.symbols().functions[line.function] = {"load", "load", one.file};
+  }
+  wire::ViewRequest request;
+  request.add_queries()->set_by(by);
+  request.mutable_queries(0)->set_share_frames(true);
+  return proto::Viewer().view(builder.profile, request)->views(0);
+}
+
+wire::View change_of_load(const std::vector<LoadLine>& before, const std::vector<LoadLine>& after,
+                          wire::Grouping by) {
+  return proto::diff(view_of_load(before, by), view_of_load(after, by), wire::LIVE, 0).value();
+}
+
+TEST(Diff, ARowHasTheLineThatChangedOrNone) {
+  struct Case {
+    const char* what;
+    std::vector<LoadLine> before, after;
+    uint32_t line;
+  };
+  const std::vector<Case> cases{
+      {"the smaller grew", {{7, 9000}, {8, 100}}, {{7, 9000}, {8, 1100}}, 8},
+      {"the smaller shrank", {{7, 9000}, {8, 1100}}, {{7, 9000}, {8, 100}}, 8},
+      {"both grew", {{7, 9000}, {8, 100}}, {{7, 9010}, {8, 1100}}, 8},
+      {"in a renamed file", {{7, 9000}, {8, 100}}, {{7, 9000, 0, "d.c"}, {8, 1100, 0, "d.c"}}, 8},
+      {"one came", {{7, 9000}}, {{7, 9000}, {8, 100}}, 8},
+      {"one went", {{7, 9000}, {8, 100}}, {{7, 9000}}, 8},
+      {"all are new", {}, {{7, 9000}, {8, 100}}, 7},
+      {"the only one moved", {{7, 100}}, {{9, 200}}, 9},
+      {"both moved", {{7, 9000}, {8, 100}}, {{8, 9000}, {9, 1100}}, 0},
+      {"a new one pushed the other down", {{7, 9000}}, {{7, 100}, {8, 9000}}, 0},
+      {"within the error bar", {{7, 9000, 1e6}, {8, 100}}, {{7, 9500, 1e6}, {8, 200}}, 0}};
+  for (const wire::Grouping by : {wire::BY_SITE, wire::BY_STACK}) {
+    for (const Case& one : cases) {
+      const wire::View change = change_of_load(one.before, one.after, by);
+      ASSERT_EQ(change.rows_size(), 1) << one.what;
+      EXPECT_EQ(change.rows(0).site().line(), one.line) << one.what;
+      if (by == wire::BY_STACK) {
+        EXPECT_EQ(change.rows(0).stack(0).line(), one.line) << one.what;
+      }
+    }
+    EXPECT_EQ(change_of_load({{7, 9000}, {8, 100}}, {{8, 9000}, {9, 100}}, by).rows_size(), 0);
+  }
+}
+
+TEST(Diff, OfTwoFunctionsWithOneNameARowHasTheFileThatChanged) {
+  for (const wire::Grouping by : {wire::BY_SITE, wire::BY_FUNCTION}) {
+    const wire::View change =
+        change_of_load({{7, 9000}, {7, 100, 0, "d.c"}}, {{7, 9000}, {7, 200, 0, "d.c"}}, by);
+    EXPECT_EQ(change.rows(0).site().file(), "d.c");
+  }
+}
+
 TEST(Timeline, SurvivesAFileOfEverythingButNotOfAPart) {
   proto::Profile profile = shop_profile();
   profile.timeline = {{1001 * kSecond, 10, 4096}, {1002 * kSecond, 30, 8192}};
