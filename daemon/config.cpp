@@ -26,6 +26,10 @@ Flags joined(Flags first, const Flags& second) {
   return first;
 }
 
+bool has_key(const std::vector<Setting>& settings, const std::string& name) {
+  return std::ranges::count(settings, name, &Setting::name) != 0;
+}
+
 std::string flag_name(std::string_view key) {
   std::string name = lowercase(key);
   std::ranges::replace(name, '_', '-');
@@ -94,9 +98,9 @@ class ConfigReader {
   Result<> add_override(const toml::table& table, std::vector<Setting> top, Settings& settings) const {
     const auto own = read_table(table, true);
     if (!own) return fail(own.error());
-    const bool sets_fast = std::ranges::count(*own, "fast", &Setting::name) != 0;
+    // A switch that is off has no flag with which to contradict the one above it.
     std::erase_if(top, [&](const Setting& setting) {
-      return !setting.kind.is_capture || (sets_fast && setting.name == "fast");
+      return !setting.kind.is_capture || (!setting.kind.takes_value && has_key(*own, setting.name));
     });
     const Flags flags = beneath(beneath({}, *own), top);
     const auto options = parse_flags(flags);

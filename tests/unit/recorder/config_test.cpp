@@ -52,6 +52,16 @@ TEST(Config, AnOverrideInheritsWhatItDoesNotContradict) {
   EXPECT_EQ(slow.capture().sample_bytes(), 4096U);
 }
 
+TEST(Config, AnOverrideTurnsOffAnySwitch) {
+  for (const std::string name : {"exact", "fast", "no-fast", "no-children"}) {
+    std::string toml = name + " = true\n[[override]]\nname = 'a'\n";
+    toml += name + " = false";
+    const wire::AttachRequest rule = settings_of(toml).rules.at(0);
+    EXPECT_FALSE(rule.capture().exact() || rule.capture().fast() || rule.targets().no_children()) << name;
+    EXPECT_EQ(rule.capture().has_fast(), name == "fast") << name;
+  }
+}
+
 TEST(Config, TheCommandLineWins) {
   const Settings settings = settings_of("all = true\nsample = 4096\nsocket = '/a'\nlog-level = 'warn'",
                                         {"--pid", "7", "--exact", "--socket", "/b"});
