@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "daemon/policy.h"
 #include "proto/flags.h"
 
 namespace allocprof {
@@ -19,6 +20,12 @@ struct Setting {
   std::string name;
   FlagKind kind;
   Flags flags;
+};
+
+// The capture settings that an override starts from.
+struct Inherited {
+  std::vector<Setting> keys;
+  wire::CaptureSettings command_line;
 };
 
 Flags joined(Flags first, const Flags& second) {
@@ -72,11 +79,19 @@ class ConfigReader {
       if (setting.kind.is_target || setting.kind.is_capture || setting.name == "log-level") continue;
       settings.start_up_flags.insert(setting.flags.begin(), setting.flags.end());
     }
+    const auto given = parse_flags(command_line);
+    if (!given) return fail(given.error());
+    Inherited inherited{*top, given->attach.capture()};
+    std::erase_if(inherited.keys, [&](const Setting& setting) {
+      const bool gave_way = !setting.flags.empty() && std::ranges::count(flags, setting.flags[0]) == 0;
+      return !setting.kind.is_capture || gave_way;
+    });
     for (const auto& [key, value] : file) {
       if (flag_name(key.str()) != "override") continue;
       if (!value.is_array_of_tables()) return refuse(key, "write each override under a heading [[override]]");
       for (const toml::node& table : *value.as_array()) {
-        if (auto added = add_override(*table.as_table(), *top, settings); !added) return fail(added.error());
+        if (auto added = add_override(*table.as_table(), inherited, settings); !added)
+          return fail(added.error());
       }
     }
     return settings;
@@ -95,20 +110,22 @@ class ConfigReader {
     return above;
   }
 
-  Result<> add_override(const toml::table& table, std::vector<Setting> top, Settings& settings) const {
+  Result<> add_override(const toml::table& table, Inherited inherited, Settings& settings) const {
     const auto own = read_table(table, true);
     if (!own) return fail(own.error());
     // A switch that is off has no flag with which to contradict the one above it.
-    std::erase_if(top, [&](const Setting& setting) {
-      return !setting.kind.is_capture || (!setting.kind.takes_value && has_key(*own, setting.name));
+    std::erase_if(inherited.keys, [&](const Setting& setting) {
+      return !setting.kind.takes_value && has_key(*own, setting.name);
     });
-    const Flags flags = beneath(beneath({}, *own), top);
-    const auto options = parse_flags(flags);
+    if (has_key(*own, "exact")) inherited.command_line.clear_exact();
+    const Flags flags = beneath(beneath({}, *own), inherited.keys);
+    auto options = parse_flags(flags);
     if (!options) return fail(options.error());
     if (!proto::names_any_target(options->attach.targets())) {
       return fail(fmt::format("{}: line {}: override: say whom it is for, with pid, name, cgroup or unit",
                               path_, table.source().begin.line));
     }
+    *options->attach.mutable_capture() = with_defaults(options->attach.capture(), inherited.command_line);
     settings.rules.push_back(options->attach);
     settings.as_flags += flags_line("override", flags, 0);
     return {};

@@ -63,11 +63,17 @@ int wait_for_signal(const Fd& signals, int finished, const ServiceManager& manag
   return static_cast<int>(received.ssi_signo);
 }
 
+Result<wire::AttachReply> apply_settings(const Settings& settings, Recorder& recorder) {
+  auto reply = recorder.set_rules(settings.rules);
+  if (reply) recorder.set_capture_defaults(settings.options.attach.capture());
+  return reply;
+}
+
 void reload(const std::vector<std::string>& command_line, const Settings& at_start, Recorder& recorder,
             spdlog::logger& log) {
   const auto settings = load_settings(command_line);
   const auto applied =
-      settings.and_then([&](const Settings& loaded) { return recorder.set_rules(loaded.rules); });
+      settings.and_then([&](const Settings& loaded) { return apply_settings(loaded, recorder); });
   if (!applied) return log.error("{}; the running settings stay", printable(applied.error().message));
   log.set_level(spdlog::level::from_str(settings->options.log_level));
   log.info("reloaded {}", at_start.options.config);
@@ -125,7 +131,7 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
                                   [&log](const std::string& text) { log.warn("{}", printable(text)); });
   if (!history) return fail(history.error());
   recorder->set_history(history->get());
-  const auto attached = recorder->set_rules(settings->rules);
+  const auto attached = apply_settings(*settings, *recorder);
   if (!attached) return fail(attached.error());
   (*server)->start(*recorder);
   if (*http) (*http)->start(*recorder);

@@ -6,6 +6,16 @@
 
 namespace allocprof {
 
+wire::CaptureSettings with_defaults(const wire::CaptureSettings& own, wire::CaptureSettings defaults) {
+  if (own.has_sample_bytes() || own.max_overhead_percent() > 0) defaults.clear_exact();
+  if (own.exact()) {
+    defaults.clear_sample_bytes();
+    defaults.clear_max_overhead_percent();
+  }
+  defaults.MergeFrom(own);
+  return defaults;
+}
+
 Policy Policy::of(const wire::AttachRequest& request, uint64_t now) {
   const wire::CaptureSettings& capture = request.capture();
   Policy policy;

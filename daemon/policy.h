@@ -9,6 +9,9 @@
 
 namespace allocprof {
 
+// `own`, and each of `defaults` that it neither names nor contradicts. The pools of both are kept.
+wire::CaptureSettings with_defaults(const wire::CaptureSettings& own, wire::CaptureSettings defaults);
+
 struct Policy {
   static Policy of(const wire::AttachRequest& request, uint64_t now);
 

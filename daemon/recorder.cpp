@@ -350,7 +350,16 @@ Result<proto::Profile> Recorder::detailed_profile(serve::Detail detail) { return
 int Recorder::oom_descriptor() const { return parts_->oom_descriptor(); }
 Result<wire::Status> Recorder::status() { return parts_->status(); }
 Result<wire::AttachReply> Recorder::attach(const wire::AttachRequest& request) {
-  return parts_->attach(request);
+  wire::AttachRequest whole = request;
+  {
+    const std::scoped_lock lock(defaults_mutex_);
+    *whole.mutable_capture() = with_defaults(request.capture(), capture_defaults_);
+  }
+  return parts_->attach(whole);
+}
+void Recorder::set_capture_defaults(const wire::CaptureSettings& defaults) {
+  const std::scoped_lock lock(defaults_mutex_);
+  capture_defaults_ = defaults;
 }
 Result<wire::DetachReply> Recorder::detach(const wire::DetachRequest& request) {
   return parts_->detach(request);

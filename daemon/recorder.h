@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +36,8 @@ class Recorder final : public serve::Backend {
 
   // Attaches as these ask, and lets go of what only the rules given before asked for.
   Result<wire::AttachReply> set_rules(const std::vector<wire::AttachRequest>& rules);
+  // For what later calls of attach() leave unsaid.
+  void set_capture_defaults(const wire::CaptureSettings& defaults);
   // Returns once the event thread has come round its loop.
   Result<> wait_for_a_turn();
   // Becomes readable once there have been targets and none is left.
@@ -49,6 +52,8 @@ class Recorder final : public serve::Backend {
   explicit Recorder(std::unique_ptr<Parts> parts);
   std::unique_ptr<Parts> parts_;
   serve::History* history_ = nullptr;
+  std::mutex defaults_mutex_;
+  wire::CaptureSettings capture_defaults_;
 };
 
 }  // namespace allocprof

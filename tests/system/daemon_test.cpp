@@ -40,6 +40,23 @@ TEST_F(HostLifecycle, AttachingTwiceCountsOnce) {
   EXPECT_EQ(daemon.profile().at("site_a"), kept(3, 100));
 }
 
+TEST_F(HostLifecycle, AnAttachTakesTheDaemonsCaptureSettingsAsLastLoaded) {
+  const Puppet first, second, third;
+  write_file(folder_ / "a.toml", "sample = 4096");
+  Daemon daemon({"--config", folder_ / "a.toml", "--fast"});
+  daemon.answer({"attach", "--pid", first.id()});
+  EXPECT_EQ(daemon.status_of(first.id()).at("mode"), "gate");
+
+  write_file(folder_ / "a.toml", "sample = 8192");
+  daemon.process().signal(SIGHUP);
+  ASSERT_TRUE(eventually([&] { return daemon.log().find("reloaded") != std::string::npos; }));
+  daemon.answer({"attach", "--pid", second.id(), "--no-fast"});
+  EXPECT_EQ(daemon.status_of(second.id()).at("sample_bytes"), 8192);
+  EXPECT_EQ(daemon.status_of(second.id()).at("mode"), "uprobes");
+  daemon.answer({"attach", "--pid", third.id(), "--no-fast", "--exact"});
+  EXPECT_EQ(daemon.status_of(third.id()).at("sample_bytes"), 0);
+}
+
 TEST_F(HostLifecycle, WritesItsOutputWhenTheLastTargetEnds) {
   Puppet target;
   Daemon daemon({"--pid", target.id(), "-o", folder_ / "out.pb.gz"});

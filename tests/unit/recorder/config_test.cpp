@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "daemon/policy.h"
+
 namespace allocprof {
 namespace {
 
@@ -59,6 +61,34 @@ TEST(Config, AnOverrideTurnsOffAnySwitch) {
     const wire::AttachRequest rule = settings_of(toml).rules.at(0);
     EXPECT_FALSE(rule.capture().exact() || rule.capture().fast() || rule.targets().no_children()) << name;
     EXPECT_EQ(rule.capture().has_fast(), name == "fast") << name;
+  }
+}
+
+TEST(Config, AnOverrideInheritsFromTheCommandLineToo) {
+  const Settings settings = settings_of(
+      "sample = 4096\n[[override]]\nname = 'a'\n[[override]]\nname = 'b'\nexact = false\nfast = false",
+      {"--exact", "--fast"});
+  const wire::CaptureSettings &plain = settings.rules.at(0).capture(), &off = settings.rules.at(1).capture();
+  EXPECT_TRUE(plain.exact() && plain.fast());
+  EXPECT_FALSE(plain.has_sample_bytes());
+  EXPECT_FALSE(off.exact() || off.fast());
+}
+
+TEST(Config, AnAttachInheritsWhatItDoesNotContradict) {
+  using Flags = std::vector<std::string>;
+  const auto capture = [](const Flags& flags) { return parse_flags(flags).value().attach.capture(); };
+  const std::vector<std::array<Flags, 3>> daemon_attach_and_result{
+      {{{"--fast", "--sample=1m", "--duration=9"}, {}, {"--fast", "--sample=1m", "--duration=9"}}},
+      {{{"--fast", "--sample=1m"}, {"--no-fast", "--sample=2m"}, {"--no-fast", "--sample=2m"}}},
+      {{{"--fast", "--sample=1m", "--max-overhead=1"}, {"--exact"}, {"--fast", "--exact"}}},
+      {{{"--exact"}, {"--sample=1m"}, {"--sample=1m"}}},
+      {{{"--exact"}, {"--max-overhead=1"}, {"--max-overhead=1"}}},
+      {{{"--max-overhead=1"}, {"--max-overhead=off"}, {"--max-overhead=off"}}},
+      {{{"--probe=a: f(size)"}, {"--probe=b: g(size)"}, {"--probe=a: f(size)", "--probe=b: g(size)"}}}};
+  for (const auto& [daemon, attach, result] : daemon_attach_and_result) {
+    EXPECT_EQ(with_defaults(capture(attach), capture(daemon)).SerializeAsString(),
+              capture(result).SerializeAsString())
+        << testing::PrintToString(result);
   }
 }
 
