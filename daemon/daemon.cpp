@@ -6,15 +6,18 @@
 #include <spdlog/sinks/systemd_sink.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/timerfd.h>
 
 #include <array>
 #include <climits>
 #include <csignal>
 
+#include "base/clock.h"
 #include "base/output_file.h"
 #include "base/text.h"
 #include "daemon/capture/features.h"
 #include "daemon/config.h"
+#include "daemon/policy.h"
 #include "daemon/serve/http_server.h"
 #include "daemon/serve/socket_server.h"
 #include "daemon/service_manager.h"
@@ -48,12 +51,31 @@ spdlog::sink_ptr log_sink(const DaemonOptions& options) {
   return std::make_shared<spdlog::sinks::stderr_sink_mt>();
 }
 
-// Returns the signal, or 0 if `finished` became readable. Meanwhile it feeds the watchdog, each time that
-// the event thread has answered.
-int wait_for_signal(const Fd& signals, int finished, const ServiceManager& manager, Recorder& recorder) {
+// Targets end with their --duration, and that ends a recording. One with no targets of its own needs a clock.
+class DurationTimer {
+ public:
+  // Counts from the daemon's start, also after a reload.
+  void set(const Settings& settings) {
+    const uint64_t end =
+        settings.rules.empty() ? Policy::of(settings.options.attach, started_at_).ends_at : 0;
+    const itimerspec when{{}, {static_cast<time_t>(end / kSecond), static_cast<long>(end % kSecond)}};
+    timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &when, nullptr);
+  }
+  int descriptor() const { return timer_.get(); }
+
+ private:
+  Fd timer_{timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
+  uint64_t started_at_ = monotonic_nanos();
+};
+
+// Returns the signal, or 0 if one of `endings` became readable. Meanwhile it feeds the watchdog, each time
+// that the event thread has answered.
+int wait_for_signal(const Fd& signals, std::array<int, 2> endings, const ServiceManager& manager,
+                    Recorder& recorder) {
   const auto interval = manager.feeding_interval();
   const int timeout = interval ? static_cast<int>(std::min<int64_t>(interval->count(), INT_MAX)) : -1;
-  std::array<pollfd, 2> sources{{{signals.get(), POLLIN, 0}, {finished, POLLIN, 0}}};
+  std::array<pollfd, 3> sources{
+      {{signals.get(), POLLIN, 0}, {endings[0], POLLIN, 0}, {endings[1], POLLIN, 0}}};
   for (int ready = 0; ready == 0 || (ready < 0 && errno == EINTR);) {
     if (interval && recorder.wait_for_a_turn()) manager.feed_watchdog();
     ready = poll(sources.data(), sources.size(), timeout);
@@ -63,17 +85,19 @@ int wait_for_signal(const Fd& signals, int finished, const ServiceManager& manag
   return static_cast<int>(received.ssi_signo);
 }
 
-Result<wire::AttachReply> apply_settings(const Settings& settings, Recorder& recorder) {
+Result<wire::AttachReply> apply_settings(const Settings& settings, Recorder& recorder, DurationTimer& timer) {
   auto reply = recorder.set_rules(settings.rules);
-  if (reply) recorder.set_capture_defaults(settings.options.attach.capture());
+  if (!reply) return reply;
+  recorder.set_capture_defaults(settings.options.attach.capture());
+  timer.set(settings);
   return reply;
 }
 
 void reload(const std::vector<std::string>& command_line, const Settings& at_start, Recorder& recorder,
-            spdlog::logger& log) {
+            DurationTimer& timer, spdlog::logger& log) {
   const auto settings = load_settings(command_line);
   const auto applied =
-      settings.and_then([&](const Settings& loaded) { return apply_settings(loaded, recorder); });
+      settings.and_then([&](const Settings& loaded) { return apply_settings(loaded, recorder, timer); });
   if (!applied) return log.error("{}; the running settings stay", printable(applied.error().message));
   log.set_level(spdlog::level::from_str(settings->options.log_level));
   log.info("reloaded {}", at_start.options.config);
@@ -131,7 +155,8 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
                                   [&log](const std::string& text) { log.warn("{}", printable(text)); });
   if (!history) return fail(history.error());
   recorder->set_history(history->get());
-  const auto attached = apply_settings(*settings, *recorder);
+  DurationTimer timer;
+  const auto attached = apply_settings(*settings, *recorder, timer);
   if (!attached) return fail(attached.error());
   (*server)->start(*recorder);
   if (*http) (*http)->start(*recorder);
@@ -148,9 +173,10 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
 
   const ServiceManager manager(options.is_private);
   manager.say_ready();
-  const int finished = output ? recorder->finished_descriptor() : -1;
-  while (wait_for_signal(signals, finished, manager, *recorder) == SIGHUP && !options.config.empty()) {
-    reload(command_line, *settings, *recorder, log);
+  const auto endings =
+      output ? std::array{recorder->finished_descriptor(), timer.descriptor()} : std::array{-1, -1};
+  while (wait_for_signal(signals, endings, manager, *recorder) == SIGHUP && !options.config.empty()) {
+    reload(command_line, *settings, *recorder, timer, log);
   }
   manager.say_stopping();
   return output ? write_profile(*recorder, *output, log) : Result<>();

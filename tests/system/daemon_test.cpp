@@ -86,6 +86,12 @@ TEST_F(HostLifecycle, WritesItsOutputAfterTheDuration) {
   EXPECT_EQ(target.ask("breakpoints"), "0");
 }
 
+TEST_F(HostLifecycle, WritesItsOutputAfterTheDurationWithNoTarget) {
+  Daemon daemon({"--duration", "1s", "-o", folder_ / "out.pb.gz"});
+  ASSERT_EQ(daemon.process().wait(), 0);
+  EXPECT_THAT(read_pprof(folder_ / "out.pb.gz").columns, SizeIs(4));
+}
+
 TEST_F(HostLifecycle, KeepsServingAfterItsTargetEnds) {
   Puppet target;
   const Daemon daemon({"--pid", target.id()});
