@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "base/units.h"
+#include "daemon/runtimes/custom/spec.h"
 #include "proto/flags.h"
 
 namespace allocprof {
@@ -25,6 +26,13 @@ size_t ring_size_argument(const std::string& text) {
   if (*size < kSmallest || *size > kLargest)
     throw CLI::ValidationError("--ring-size", "give a size from 4KiB to 1GiB");
   return std::bit_ceil(*size);
+}
+
+void check_probe_specs(const wire::CaptureSettings& capture) {
+  for (const std::string& text : capture.probes()) {
+    if (const auto spec = runtimes::parse_pool_spec(text); !spec)
+      throw CLI::ValidationError(spec.error().message);
+  }
 }
 
 void add_history_flags(CLI::App& app, serve::HistoryOptions& history) {
@@ -131,6 +139,7 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
   add_daemon_flags(app, options);
   add_history_flags(app, options.history);
   app.final_callback([&] {
+    check_probe_specs(options.attach.capture());
     options.history.can_be_asked = !options.is_private;
     // These two are left on in production, where the other profiles would cost more than the heap's.
     const bool is_left_on = options.attach.targets().all() || options.attach.capture().fast();

@@ -7,6 +7,7 @@
 #include "daemon/daemon.h"
 #include "daemon/doctor.h"
 #include "daemon/flags.h"
+#include "daemon/preflight.h"
 #include "daemon/stacks/stacks.h"
 #include "proto/flags.h"
 
@@ -17,8 +18,9 @@ Result<> obey_flags(const std::vector<std::string>& flags) {
   const auto options = parse_flags(flags);
   if (!options) return fail(options.error());
   if (options->only_check) {
-    return load_settings(flags).and_then(
-        [](const Settings& settings) { return write_all(STDOUT_FILENO, settings.as_flags); });
+    return load_settings(flags).and_then([](const Settings& settings) {
+      return preflight(settings).and_then([&] { return write_all(STDOUT_FILENO, settings.as_flags); });
+    });
   }
   if (options->only_diagnose) {
     const auto& pids = options->attach.targets().pids();

@@ -101,6 +101,37 @@ TEST_F(HostLifecycle, KeepsServingAfterItsTargetEnds) {
   EXPECT_EQ(daemon.profile({"--pid", target.id()}).at("site_a"), kept(3, 100));
 }
 
+TEST_F(HostLifecycle, CheckRefusesWhatAStartRefuses) {
+  const Puppet target;
+  const std::string config = folder_ / "a.toml", pid = "pid = " + target.id() + "\n";
+  const Launch launch{.environment = {"ALLOCPROF_SOCKET=" + folder_ / "socket"}};
+  const std::vector<std::pair<std::string, std::string>> files_and_causes{
+      {"probe = 'junk'", "names no file"},
+      {pid + "probe = '/absent/program: take(size)'", "not a program"},
+      {pid + "probe = '" + program("puppet") + ": no_such_function(size)'", "no_such_function"},
+      {"[[override]]\npid = 2147483647", "no process"},
+      {"listen = '127.0.0.1:0'", "needs --token-file"},
+      {"listen = '127.0.0.1:0'\ntoken-file = '" + folder_ / "absent'", "cannot be opened"},
+      {"socket = '" + folder_ / std::string(200, 's') + "'", "cannot be a socket"},
+      {"socket = '" + config + "'", "exists"},
+      {"state-dir = '" + config + "/history'", "Not a directory"},
+      {"output = '" + folder_ / "absent/out'", "No such file"},
+      {"output = '" + folder_.path() + "'", "Is a directory"}};
+  for (const auto& [file, cause] : files_and_causes) {
+    write_file(config, file);
+    EXPECT_THAT(run({daemon_path(), "--config", config}, launch), FailsWith(1, cause)) << file;
+    EXPECT_THAT(run({daemon_path(), "--config", config, "--check"}, launch), FailsWith(1, cause)) << file;
+  }
+}
+
+TEST_F(HostLifecycle, CheckMakesNothingAndPassesBesideARunningDaemon) {
+  const Args flags{"--state-dir", folder_ / "new/history", "-o", folder_ / "out.pb.gz"};
+  EXPECT_THAT(run(Args{daemon_path(), "--check", "--socket", folder_ / "new/socket"} + flags), Succeeds());
+  EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
+  const Daemon daemon(flags);
+  EXPECT_THAT(run(Args{daemon_path(), "--check", "--socket", daemon.socket()} + flags), Succeeds());
+}
+
 TEST_F(HostLifecycle, ASecondDaemonIsRefusedAndTheFirstGoesOn) {
   const Daemon first({});
   EXPECT_THAT(run({daemon_path(), "--socket", first.socket()}), FailsWith(1, "already|another|in use"));

@@ -107,6 +107,7 @@ TEST(Config, EveryComplaintNamesTheLineAndTheKey) {
   EXPECT_THAT(complaint_about("\nsampel = 1"), StartsWith("a.toml: line 2: sampel: "));
   EXPECT_THAT(complaint_about("\n\nsample = 'lots'"), StartsWith("a.toml: line 3: sample: "));
   EXPECT_THAT(complaint_about("all = true\r\n  sample = 512k\r\n"), StartsWith("a.toml: line 2: sample: "));
+  EXPECT_THAT(complaint_about("\nprobe = 'junk'"), StartsWith("a.toml: line 2: probe: "));
   EXPECT_THAT(complaint_about("all = 'yes'"), StartsWith("a.toml: line 1: all: "));
   EXPECT_THAT(complaint_about("sample = 1\nexact = true"), StartsWith("a.toml: line 2: exact: "));
   EXPECT_THAT(complaint_about("[[override]]\nname = 'a'\nsocket = '/a'"),
