@@ -18,7 +18,8 @@ namespace {
 
 constexpr size_t kMinTokenBytes = 16;
 constexpr size_t kMaxTokenBytes = 1024;
-constexpr std::string_view kTokenCure = "make one with: (umask 077; head -c 24 /dev/urandom | base64 > FILE)";
+constexpr std::string_view kTokenCure =
+    "make one with: (umask 077; od -vAn -N24 -tx1 /dev/urandom | tr -dc 0-9a-f > FILE)";
 
 struct Authority {
   std::string host;  // Lowercase, without brackets or a final dot.

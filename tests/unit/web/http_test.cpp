@@ -90,6 +90,16 @@ TEST_F(Http, TheTokenFileMustBePrivateAndHoldOneLongWord) {
   EXPECT_THAT(serve::HttpServer::listen(taken).error().message, HasSubstr("in use"));
 }
 
+TEST_F(Http, TheRecipesMakeTokensThatCanStandInAUrl) {
+  for (const std::string& text :
+       {serve::HttpAccess::load({}).error().message, contents(source_path("docs/fleets.md"))}) {
+    const size_t start = text.find("umask 077;");
+    const std::string token = output_of({"sh", "-c", text.substr(start, text.find(" > ", start) - start)});
+    EXPECT_THAT(token, testing::MatchesRegex("[0-9a-f]{48}"));
+    EXPECT_EQ(refusal_of_token(token), "accepted");
+  }
+}
+
 TEST_F(Http, EveryPathNeedsTheToken) {
   for (const char* path :
        {"/", "/page.json", "/debug/pprof/heap", "/debug/pprof/allocs", "/metrics", "/targets", "/x"})
