@@ -22,13 +22,4 @@ constexpr std::string_view name_of(const std::array<std::string_view, N>& names,
   return static_cast<size_t>(value) < N ? names[value] : "unknown";
 }
 
-inline wire::ExportRequest::Format format_for(std::string_view path) {
-  if (path.ends_with("profilegc.log")) return wire::ExportRequest::PROFILEGC;
-  if (path.ends_with(".html") || path.ends_with(".htm")) return wire::ExportRequest::HTML;
-  if (path.ends_with(".speedscope.json") || path.ends_with(".speedscope"))
-    return wire::ExportRequest::SPEEDSCOPE;
-  const bool folded = path.ends_with(".folded") || path.ends_with(".collapsed");
-  return folded ? wire::ExportRequest::FOLDED : wire::ExportRequest::PPROF;
-}
-
 }  // namespace allocprof::cli

@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "cli/choices.h"
 #include "cli/commands.h"
+#include "proto/exports.h"
 #include "proto/flags.h"
 #include "proto/moment.h"
 #include "proto/page_profiles.h"
@@ -265,7 +266,7 @@ class CommandLine {
     save.get_option("--by")->description(save.get_option("--limit")->get_description());
     save.callback([this] {
       if (!options_.base.empty() &&
-          options_.format.value_or(format_for(options_.output)) != wire::ExportRequest::HTML) {
+          options_.format.value_or(proto::format_for(options_.output)) != wire::ExportRequest::HTML) {
         throw CLI::ValidationError("--base",
                                    "only a page shows a change; use -o FILE.html, or 'allocprof diff'");
       }
@@ -332,7 +333,7 @@ class CommandLine {
     add_path(diff, "-o,--output", "FILE.html", "Also write a flame graph page, coloured by the change",
              options_.output);
     diff.callback([this] {
-      if (!options_.output.empty() && format_for(options_.output) != wire::ExportRequest::HTML)
+      if (!options_.output.empty() && proto::format_for(options_.output) != wire::ExportRequest::HTML)
         throw CLI::ValidationError("--output",
                                    "a diff is saved as a page; give FILE.html, or redirect --json");
       if (options_.compared.size() != 2)

@@ -7,13 +7,13 @@
 #include <chrono>
 
 #include "base/text.h"
-#include "cli/choices.h"
 #include "cli/compared_page.h"
 #include "cli/invoker.h"
 #include "cli/json.h"
 #include "cli/private_daemon.h"
 #include "cli/reports.h"
 #include "cli/source.h"
+#include "proto/exports.h"
 
 namespace allocprof::cli {
 namespace {
@@ -52,7 +52,7 @@ wire::Check socket_check(const std::string& socket) {
 Result<int> export_command(const Options& options) {
   wire::ExportRequest request;
   *request.mutable_selection() = options.selection;
-  request.set_format(options.format.value_or(format_for(options.output)));
+  request.set_format(options.format.value_or(proto::format_for(options.output)));
   if (options.order) request.set_measure(*options.order);
   auto output = create_output(options.output);
   if (!output) return fail(output.error());

@@ -4,12 +4,12 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/choices.h"
 #include "cli/commands.h"
 #include "cli/invoker.h"
 #include "cli/launcher.h"
 #include "cli/reports.h"
 #include "cli/source.h"
+#include "proto/exports.h"
 
 namespace allocprof::cli {
 namespace {
@@ -21,7 +21,7 @@ constexpr int kExitNotFound = 127;
 Result<> save_capture(Source& source, OutputFile& output) {
   wire::ExportRequest request;
   request.mutable_selection()->set_with_ended(true);
-  request.set_format(format_for(output.path()));
+  request.set_format(proto::format_for(output.path()));
   const auto file = source.export_file(request);
   if (!file) return fail(file.error());
   auto saved = output.commit(file->contents());
@@ -129,7 +129,7 @@ Result<int> run_command(const Options& options) {
     return outcome.exit_status != 0 ? outcome.exit_status : 1;
   }
   if (output && output->path() != "-") {
-    const bool browsable = format_for(output->path()) == wire::ExportRequest::PPROF;
+    const bool browsable = proto::format_for(output->path()) == wire::ExportRequest::PPROF;
     say(fmt::format(fmt::runtime(browsable ? "wrote {0}; browse it with 'allocprof top {0}'" : "wrote {0}"),
                     output->path()));
   }

@@ -21,8 +21,8 @@
 #include "daemon/serve/http_server.h"
 #include "daemon/serve/socket_server.h"
 #include "daemon/service_manager.h"
+#include "proto/exports.h"
 #include "proto/flags.h"
-#include "proto/profile_file.h"
 
 namespace allocprof {
 namespace {
@@ -112,8 +112,11 @@ Result<> write_profile(Recorder& recorder, OutputFile& output, spdlog::logger& l
   if (!profile) return fail(profile.error());
   if (profile->health.lost_events() > 0)
     log.warn("{} events were lost; try a larger --ring-size", profile->health.lost_events());
-  return proto::encode_pprof(*profile)
-      .and_then([&](const std::string& bytes) { return output.commit(bytes); })
+  wire::ExportRequest request;
+  request.mutable_selection()->set_with_ended(true);
+  request.set_format(proto::format_for(output.path()));
+  return proto::export_profile(*profile, request)
+      .and_then([&](const wire::ExportReply& file) { return output.commit(file.contents()); })
       .map([&] { log.info("wrote {}", output.path()); });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "proto/channel.h"
 #include "proto/page.h"
 #include "proto/profile_file.h"
@@ -85,6 +86,16 @@ Result<std::string> encode_as(const wire::ExportRequest& request, const Scope& s
 }
 
 }  // namespace
+
+wire::ExportRequest::Format format_for(std::string_view path) {
+  const std::string name = lowercase(path);
+  if (name.ends_with("profilegc.log")) return wire::ExportRequest::PROFILEGC;
+  if (name.ends_with(".html") || name.ends_with(".htm")) return wire::ExportRequest::HTML;
+  if (name.ends_with(".speedscope.json") || name.ends_with(".speedscope"))
+    return wire::ExportRequest::SPEEDSCOPE;
+  const bool folded = name.ends_with(".folded") || name.ends_with(".collapsed");
+  return folded ? wire::ExportRequest::FOLDED : wire::ExportRequest::PPROF;
+}
 
 int64_t round_unbiased(double value, uint64_t key) {
   if (!(std::abs(value) < 0x1p62)) return value > 0 ? int64_t{1} << 62 : 0;

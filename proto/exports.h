@@ -9,6 +9,9 @@ namespace allocprof::proto {
 
 class Scope;
 
+// By the extension, in any case; pprof if it names no other.
+wire::ExportRequest::Format format_for(std::string_view path);
+
 // A page shows the change since `base`, if there is one.
 Result<wire::ExportReply> export_profile(const Profile& profile, const wire::ExportRequest& request,
                                          const Scope* base = nullptr);

@@ -67,6 +67,17 @@ TEST_F(HostLifecycle, WritesItsOutputWhenTheLastTargetEnds) {
   EXPECT_FALSE(std::filesystem::exists(daemon.socket()));
 }
 
+TEST_F(HostLifecycle, ItsOutputFollowsTheExtension) {
+  for (const auto& [name, words] : {std::pair{"out.Folded", ";site_a 300\n"}, {"out.html", "<script"}}) {
+    Puppet target;
+    Daemon daemon({"--pid", target.id(), "--exact", "-o", folder_ / name});
+    target.tell("a 3 100");
+    target.finish();
+    ASSERT_EQ(daemon.process().wait(), 0);
+    EXPECT_THAT(contents(folder_ / name), HasSubstr(words)) << name;
+  }
+}
+
 TEST_F(HostLifecycle, WritesItsOutputOnASignal) {
   for (const int signal : {SIGINT, SIGTERM}) {
     Puppet target;

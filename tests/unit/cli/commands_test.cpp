@@ -100,6 +100,15 @@ TEST_F(Commands, ExportFollowsTheExtension) {
             contents(folder_ / "a.folded"));
 }
 
+TEST_F(Commands, AnExtensionMatchesInAnyCase) {
+  for (const auto& [name, words] : {std::pair{"a.Folded", "main;load_config;xmalloc 1000\n"},
+                                    {"A.HTML", "<script"},
+                                    {"a.SpeedScope.JSON", "speedscope.app"}}) {
+    output_of(cli({"export", file_, "-o", folder_ / name}));
+    EXPECT_THAT(contents(folder_ / name), HasSubstr(words)) << name;
+  }
+}
+
 TEST_F(Commands, AttachPassesItsFlagsOn) {
   EXPECT_EQ(output_of(cli({"attach", "--pid", "5,6", "--pid", "7 8", "--name", "[a,b]", "--sample", "512K",
                            "--no-fast", "--max-overhead", "2.5%", "--duration", "1h30m"})),
