@@ -43,6 +43,7 @@ Result<DiffSide> open_side(const std::string& side, Options options) {
   query.set_by(options.by.value_or(wire::BY_SITE));
   query.set_share_frames(true);
   auto view = (*source)->view(query);
+  if (!view && view.error().code == ENODATA) return fail(printable(side) + ": " + view.error().message);
   if (!view) return fail(view.error());
   return DiffSide{std::move(*source), std::move(*view)};
 }

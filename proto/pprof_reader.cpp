@@ -77,6 +77,8 @@ class PprofReader {
         saved_page_profiles(std::move(*file_.mutable_mapped()), std::move(*file_.mutable_resident()));
     profile_.time_unix_nanos = std::max<int64_t>(file_.time_nanos(), 0);
     profile_.sample_bytes = file_.period() > 1 ? file_.period() : 0;
+    profile_.knows_waste =
+        file_.has_extras() && static_cast<size_t>(file_.extras().live_waste_size()) == raw_samples_.size();
     if (!file_.has_extras()) describe_foreign();
     profile_.symbols = std::make_shared<Symbols>(std::move(symbols_));
     return std::move(profile_);

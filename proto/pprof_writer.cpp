@@ -143,8 +143,10 @@ class PprofWriter {
     extras_.add_ended(with_held && sample.ended);
     extras_.add_allocated_variance(narrow_variance(allocated.variance));
     extras_.add_live_variance(narrow_variance(live.variance));
-    extras_.add_allocated_waste(allocated.waste);
-    extras_.add_live_waste(live.waste);
+    if (profile_.knows_waste) {
+      extras_.add_allocated_waste(allocated.waste);
+      extras_.add_live_waste(live.waste);
+    }
     extras_.add_unknown_objects(unknown.objects);
     extras_.add_unknown_bytes(unknown.bytes);
     extras_.add_unknown_variance(narrow_variance(unknown.variance));

@@ -118,6 +118,7 @@ struct Profile {
   int64_t time_unix_nanos = 0;
   int64_t start_unix_nanos = 0;  // When capture began.
   uint64_t sample_bytes = 0;     // The largest mean interval in use; 0 is every allocation.
+  bool knows_waste = true;       // Not so for a file that another tool wrote.
   Kind kind = Kind::kHeap;
   std::shared_ptr<const PageProfiles> pages;  // The other kinds, beside a heap; may be null.
 };

@@ -11,6 +11,9 @@ namespace allocprof::proto {
 Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selection) {
   if (!is_of_kind(profile, selection))
     return fail("that cannot be shown for this --profile; use 'top' or 'export'");
+  if (selection.real_sizes() && !profile.knows_waste)
+    return fail("this profile has no real sizes, as another tool wrote or rewrote it; leave out --size real",
+                ENODATA);
   Scope scope;
   scope.selection_ = selection;
   scope.profile_ = &profile;

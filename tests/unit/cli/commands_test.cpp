@@ -93,6 +93,22 @@ TEST_F(Commands, GoToolPprofReadsAnExport) {
   EXPECT_EQ(json({"top", folder_ / "rewritten"})["total"]["alloc_bytes"], 1556264);
 }
 
+TEST_F(Commands, RealSizesAreRefusedWhereAFileHasNone) {
+  const std::string rewritten = folder_ / "rewritten", again = folder_ / "again.pb.gz";
+  output_of({"go", "tool", "pprof", "-proto", "-output=" + rewritten, file_},
+            {.environment = {"HOME=" + folder_.path()}});
+  output_of(cli({"export", rewritten, "-o", again}));
+  for (const std::string& file : {rewritten, again}) {
+    expect_error({"top", file, "--size", "real"}, 1, "no real sizes");
+    expect_error({"export", file, "--size", "real", "-o", "-"}, 1, "no real sizes");
+    expect_error({"export", file_, "--base", file, "--size", "real", "-o", folder_ / "a.html"}, 1,
+                 "no real sizes");
+    expect_error({"diff", file_, file, "--size", "real"}, 1, file + ": this profile has no real sizes");
+    EXPECT_EQ(json({"top", file, "--size", "requested"})["total"]["live_bytes"], 1312040);
+  }
+  EXPECT_EQ(json({"top", file_, "--size", "real"})["total"]["live_bytes"], 1312040);
+}
+
 TEST_F(Commands, ExportFollowsTheExtension) {
   output_of(cli({"export", file_, "--pid", "100", "-o", folder_ / "a.folded"}));
   EXPECT_EQ(contents(folder_ / "a.folded"), "main;load_config;xmalloc 1000\n");
