@@ -7,6 +7,35 @@
 #include "proto/page_profiles.h"
 
 namespace allocprof::proto {
+namespace {
+
+// For each distinct pid, the last image of the newest process that had it.
+Result<std::vector<const wire::Image*>> last_images_of(
+    const Profile& profile, const google::protobuf::RepeatedField<uint32_t>& pids) {
+  std::vector<const wire::Image*> images;
+  if (pids.empty()) return images;
+  absl::flat_hash_map<uint32_t, const wire::Image*> newest;
+  for (const wire::Image& image : profile.images) {
+    const wire::Image*& known = newest[image.pid()];
+    if (!known || image.id() > known->id()) known = &image;
+  }
+  for (const uint32_t pid : pids) {
+    const auto found = newest.find(pid);
+    if (found == newest.end()) {
+      return fail(fmt::format("process {} is not in this profile; 'allocprof tree' lists those that are, and "
+                              "'allocprof attach' adds one to a daemon",
+                              pid),
+                  ESRCH);
+    }
+    if (const wire::Image* image = std::exchange(found->second, nullptr)) images.push_back(image);
+  }
+  return images;
+}
+
+// What is named by pid or by id holds its blocks even if it has ended.
+void select_by_name(Scope::Member& member) { member.selected = member.holds = true; }
+
+}  // namespace
 
 Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selection) {
   if (!is_of_kind(profile, selection))
@@ -23,26 +52,7 @@ Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selec
   scope.unlisted_ = {nullptr, whole, whole};
   for (const wire::Image& image : profile.images) scope.members_[image.id()] = {&image, whole, false};
 
-  std::vector<uint32_t> roots;
-  for (const uint32_t pid : selection.trees()) {
-    const auto ids = scope.images_of(pid);
-    if (!ids) return fail(ids.error());
-    roots.push_back(ids->back());
-  }
-  scope.select_trees(std::move(roots));
-
-  std::vector<uint32_t> named(selection.images().begin(), selection.images().end());
-  for (const uint32_t pid : selection.pids()) {
-    const auto ids = scope.images_of(pid);
-    if (!ids) return fail(ids.error());
-    named.insert(named.end(), ids->begin(), ids->end());
-  }
-  for (const uint32_t id : named) {
-    const auto found = scope.members_.find(id);
-    if (found == scope.members_.end())
-      return fail("that process has ended, and now counts under its parent", ESRCH);
-    found->second.selected = found->second.holds = true;
-  }
+  if (auto selected = scope.select_named(); !selected) return fail(selected.error());
 
   for (const wire::Image& image : profile.images) {
     Member& member = scope.members_[image.id()];
@@ -64,25 +74,37 @@ Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selec
   return scope;
 }
 
-// The newest process with this pid: its last image, then those that exec replaced.
-Result<std::vector<uint32_t>> Scope::images_of(uint32_t pid) const {
-  const wire::Image* image = nullptr;
-  for (const wire::Image& candidate : profile_->images) {
-    if (candidate.pid() == pid && (!image || candidate.id() > image->id())) image = &candidate;
+// Anyone may send a selection, so each entry and each image is visited once, however often it is named.
+Result<> Scope::select_named() {
+  const auto trees = last_images_of(*profile_, selection_.trees());
+  if (!trees) return fail(trees.error());
+  std::vector<uint32_t> roots;
+  for (const wire::Image* image : *trees) {
+    while (const wire::Image* former = replaced_by(*image)) image = former;
+    roots.push_back(image->id());
   }
-  if (!image) {
-    return fail(fmt::format("process {} is not in this profile; 'allocprof tree' lists those that are, and "
-                            "'allocprof attach' adds one to a daemon",
-                            pid),
-                ESRCH);
+  select_trees(std::move(roots));
+
+  const auto processes = last_images_of(*profile_, selection_.pids());
+  if (!processes) return fail(processes.error());
+  for (const wire::Image* last : *processes) {
+    for (const wire::Image* image = last; image; image = replaced_by(*image))
+      select_by_name(members_[image->id()]);
   }
-  std::vector<uint32_t> ids{image->id()};
-  while (image->origin() == wire::Image::EXEC && image->parent() < image->id()) {
-    image = member(image->parent()).image;
-    if (!image || image->pid() != pid) break;
-    ids.push_back(image->id());
+  for (const uint32_t id : selection_.images()) {
+    const auto found = members_.find(id);
+    if (found == members_.end())
+      return fail("that process has ended, and now counts under its parent", ESRCH);
+    select_by_name(found->second);
   }
-  return ids;
+  return {};
+}
+
+// What the same process ran before its exec, or null.
+const wire::Image* Scope::replaced_by(const wire::Image& image) const {
+  if (image.origin() != wire::Image::EXEC || image.parent() >= image.id()) return nullptr;
+  const wire::Image* former = member(image.parent()).image;
+  return former && former->pid() == image.pid() ? former : nullptr;
 }
 
 void Scope::select_trees(std::vector<uint32_t> roots) {

@@ -50,7 +50,8 @@ class Scope {
   bool is_whole() const { return unlisted_.selected; }
 
  private:
-  Result<std::vector<uint32_t>> images_of(uint32_t pid) const;
+  Result<> select_named();
+  const wire::Image* replaced_by(const wire::Image& image) const;
   void select_trees(std::vector<uint32_t> roots);
 
   const Profile* profile_ = nullptr;
