@@ -5,6 +5,7 @@
 // An allocation has one detail, and here that is the runtime's own.
 #define AP_WITHOUT_SCRIPT_STACKS
 
+#include "bpf/guarded.bpf.h"
 #include "bpf/sample.bpf.h"
 #include "bpf/stack.bpf.h"
 #include "bpf/tracked.bpf.h"
@@ -89,7 +90,8 @@ static __always_inline void report_block(const struct hit* hit, const struct ap_
                                          struct detail* detail, __u64 extra_length, __u32 how) {
   const bool with_stack = how & WITH_NATIVE_STACK;
   if (detail) detail->head.block = *block;
-  if (send_detail(hit, detail, extra_length, AP_DETAIL, with_stack ? AP_STACK_FOLLOWS : 0) && with_stack)
+  const __u16 flags = with_stack ? AP_STACK_FOLLOWS : guarded_unless_dumpable();
+  if (send_detail(hit, detail, extra_length, AP_DETAIL, flags) && with_stack)
     emit_allocation(hit->regs, block, hit->probe->allocator | (how & AT_RETURN));
 }
 

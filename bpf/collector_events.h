@@ -11,7 +11,7 @@ enum ap_collector_event_kind {
   AP_WATCH_REPORT,  // ap_watch_report
 };
 
-// In the header of an AP_DETAIL.
+// In the header of an AP_DETAIL, beside AP_GUARDED.
 enum {
   AP_STACK_FOLLOWS = 1,  // It belongs to the thread's next AP_ALLOCATION. Otherwise it stands for one.
   AP_WATCHED =

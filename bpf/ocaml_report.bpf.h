@@ -187,6 +187,7 @@ __noinline int report_ocaml_block(struct origin* origin, __u64 address, __u64 si
   fill_header(&record->header, &caller, (enum ap_event_kind)(address ? AP_DETAIL : AP_MESSAGE),
               origin->allocator);
   record->header.flags = watched_bytes ? AP_WATCHED : 0;
+  record->header.flags |= guarded_unless_dumpable();
   record->block = block;
   record->type = type;
   record->kept_bytes = 0;

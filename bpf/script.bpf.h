@@ -2,6 +2,7 @@
 // small, and where the verifier would follow every value.
 #pragma once
 
+#include "bpf/guarded.bpf.h"
 #include "bpf/script_events.h"
 #include "bpf/shared.bpf.h"
 
@@ -148,6 +149,7 @@ static __always_inline bool send_script_stack(const struct caller* caller, struc
   const __u64 bytes =
       sizeof walk->record - sizeof walk->record.frames + count * sizeof walk->record.frames[0];
   if (flags & AP_STACK_FOLLOWS) return send_script_record(caller->globals, &walk->record, bytes);
+  walk->record.head.header.flags |= guarded_unless_dumpable();
   struct ap_globals* all = caller->globals;
   const bool wake = all->daemon_asleep && !ring_is_below(all, WAKE_ABOVE);
   if (wake) all->daemon_asleep = false;

@@ -11,6 +11,8 @@
 namespace allocprof {
 namespace {
 
+static_assert(((AP_STACK_FOLLOWS | AP_WATCHED) & AP_GUARDED) == 0, "they share the flags of a detail");
+
 void pass_on_remarks(const runtimes::ProcessView& process, wire::Image& image) {
   for (const std::string& gap : process.gaps) add_gap(image, gap);
   for (const std::string& note : process.notes) add_note(image, note);

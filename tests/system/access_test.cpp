@@ -144,6 +144,31 @@ TEST_F(HostAccess, AProcessIsHiddenFromTheAttachOrAsSoonAsItStopsBeingDumpable) 
     EXPECT_THAT(ask_as(kAlice, daemon, {"explain", "--pid", pid}), FailsWith(1, "not one of yours"));
 }
 
+TEST_F(HostAccess, AllocatingOnACollectedHeapWhileNotDumpableHidesForGood) {
+  // It does what ocaml_undumpable.ml does.
+  const std::string ruby = R"($stdout.sync = true
+puts "up"
+while line = gets
+  syscall(157, 4, line.size == 1 ? 1 : 0)
+  100.times { Object.new }
+  syscall(157, 4, 1)
+  puts "ok"
+end)";
+  for (const Args& command : {Args{shared(program("ocaml_undumpable"), "ocaml")},
+                              Args{"/usr/bin/ruby3.1", "--disable-gems", "-e", ruby}}) {
+    Child target(command, {.directory = "/", .user = kAlice});
+    target.read_line();
+    const Daemon daemon({"--pid", target.id(), "--exact", "--record", "heap"});
+    // This also makes the calls to malloc that a first turn needs, which would hide it too.
+    target.write_line("");
+    ASSERT_EQ(target.read_line(), "ok");
+    EXPECT_THAT(pids_as(kAlice, daemon), ElementsAre(target.id())) << command[0];
+    target.write_line("hide");
+    ASSERT_EQ(target.read_line(), "ok");
+    EXPECT_THAT(pids_as(kAlice, daemon), IsEmpty()) << command[0];
+  }
+}
+
 TEST_F(HostAccess, AHiddenChildIsInNoFigureOfItsParent) {
   Puppet shell(puppet(), {.user = kAlice});
   const Daemon daemon({"--pid", shell.id(), "--exact"});
