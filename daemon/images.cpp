@@ -32,6 +32,7 @@ wire::Image& Images::start(wire::Image::Origin origin, uint32_t parent, uint32_t
   ledger_.set_time(time);
   ledger_.open(id);
   ledger_.peaks().link(id, parent, origin == wire::Image::EXEC);
+  running_.insert(id);
   wire::Image& image = images_[id];
   image.set_id(id);
   image.set_pid(pid);
@@ -50,6 +51,7 @@ void Images::end(wire::Image& image, wire::Image::End how, uint64_t time) {
   const uint32_t id = image.id();
   image.set_end(how);
   image.set_end_unix_nanos(to_unix_nanos(time));
+  running_.erase(id);
   lineage_.end(id);
   ledger_.set_time(time);
   ledger_.end(id);
@@ -86,6 +88,7 @@ wire::Image& Images::heir_of(uint32_t parent, uint32_t owner) {
   home.set_comm("[ended]");
   home.set_end(wire::Image::EXITED);
   home.set_end_unix_nanos(home.start_unix_nanos());
+  running_.erase(home.id());
   ledger_.end(home.id());
   return home;
 }
@@ -123,6 +126,7 @@ void Images::fold_into(uint32_t id, wire::Image& heir) {
 void Images::discard(wire::Image& image) {
   const uint32_t id = image.id();
   if (const auto home = homes_.extract(id)) fold_into(home.mapped(), heir_of(lineage_.parent_of(id), 0));
+  running_.erase(id);
   ledger_.erase(id);
   pages_.in_both(&heap::RangeLedger::erase, id);
   lineage_.remove(id);
@@ -134,6 +138,13 @@ std::vector<wire::Image> Images::all() const {
   all.reserve(images_.size());
   for (const auto& [id, image] : images_) all.emplace_back(image).set_parent(lineage_.parent_of(id));
   return all;
+}
+
+std::vector<wire::Image> Images::running() const {
+  std::vector<wire::Image> running;
+  running.reserve(running_.size());
+  for (const uint32_t id : running_) running.emplace_back(images_.at(id)).set_parent(lineage_.parent_of(id));
+  return running;
 }
 
 }  // namespace allocprof

@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <string_view>
 
 #include "daemon/heap/ledger.h"
@@ -36,7 +37,9 @@ class Images {
   // For an image that is to be shown nowhere.
   void discard(wire::Image& image);
 
-  std::vector<wire::Image> all() const;  // By id.
+  // Both by id.
+  std::vector<wire::Image> all() const;
+  std::vector<wire::Image> running() const;
   heap::PageLedger& pages() { return pages_; }
 
  private:
@@ -49,6 +52,7 @@ class Images {
   Limits limits_;
   process::Lineage lineage_;
   std::map<uint32_t, wire::Image> images_;
+  std::set<uint32_t> running_;
   std::deque<uint32_t> ended_heirs_;
   size_t ended_tallies_ = 0;
   // By parent, or 0: the image "[ended]", which holds what cannot count under that parent.

@@ -10,6 +10,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
+#include "daemon/serve/work_clock.h"
 
 namespace allocprof {
 
@@ -18,10 +19,16 @@ class Mailbox {
   int descriptor() const { return bell_.get(); }
   void ring() const { eventfd_write(bell_.get(), 1); }
 
-  // Waits for the answer. `job` returns a Result.
+  // Waits for the answer. `job` returns a Result, and its time goes on the caller's WorkClock.
   template <class Job>
   std::invoke_result_t<Job> call(Job job) {
-    std::packaged_task<std::invoke_result_t<Job>()> task(std::move(job));
+    uint64_t spent = 0;
+    std::packaged_task<std::invoke_result_t<Job>()> task([&] {
+      const uint64_t start = serve::WorkClock::nanos();
+      auto result = job();
+      spent = serve::WorkClock::nanos() - start;
+      return result;
+    });
     auto answer = task.get_future();
     {
       const std::lock_guard lock(mutex_);
@@ -29,6 +36,8 @@ class Mailbox {
       jobs_.emplace_back(std::move(task));
     }
     ring();
+    answer.wait();
+    serve::WorkClock::add_delegated(spent);
     return answer.get();
   }
 

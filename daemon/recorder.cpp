@@ -250,14 +250,16 @@ class Recorder::Parts {
     return health;
   }
 
-  std::vector<wire::Image> visible_images() {
+  enum class Ended { kLeftOut, kIncluded };
+
+  std::vector<wire::Image> visible_images(Ended ended) {
     tracker_.catch_up();
     std::set<uint32_t> hidden;
     for (auto& [pid, target] : targets_.all()) {
       throttle_.describe(target);
       if (targets_.is_hidden(target)) hidden.insert(target.image->id());
     }
-    std::vector<wire::Image> images = images_.all();
+    std::vector<wire::Image> images = ended == Ended::kIncluded ? images_.all() : images_.running();
     std::erase_if(images, [&](const wire::Image& image) { return hidden.contains(image.id()); });
     for (wire::Image& image : images) {
       if (hidden.contains(image.parent())) image.set_parent(0);
@@ -266,7 +268,7 @@ class Recorder::Parts {
   }
 
   RecorderSnapshot take_snapshot() {
-    auto images = visible_images();
+    auto images = visible_images(Ended::kIncluded);
     stacks_.flush();
     return {ledger_.snapshot(),       stacks_.nodes(), std::move(images), catalog_.allocator_names(),
             collectors_.type_names(), health(),        started_at_,       to_unix_nanos(monotonic_nanos()),
@@ -275,9 +277,7 @@ class Recorder::Parts {
 
   wire::Status take_status() {
     wire::Status status;
-    for (wire::Image& image : visible_images()) {
-      if (image.end() == wire::Image::RUNNING) *status.add_processes() = std::move(image);
-    }
+    for (wire::Image& image : visible_images(Ended::kLeftOut)) *status.add_processes() = std::move(image);
     std::set<std::string_view> mechanisms;
     for (const auto& [pid, target] : targets_.all()) mechanisms.insert(name_of(target.mechanism));
     if (mechanisms.empty()) mechanisms.insert(name_of(prober_.mechanism_for({})));

@@ -11,9 +11,9 @@
 #include <array>
 #include <filesystem>
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "daemon/serve/session.h"
+#include "daemon/serve/work_clock.h"
 #include "proto/channel.h"
 
 namespace allocprof::serve {
@@ -58,9 +58,9 @@ void converse(int socket, Session session, RateLimit& limit) {
       if (got.error().code == EPROTO || got.error().code == EMSGSIZE) refuse(socket, got.error());
       return;
     }
-    const uint64_t start = clock_nanos(CLOCK_THREAD_CPUTIME_ID);
+    const uint64_t start = WorkClock::nanos();
     const Result<wire::Reply> reply = limit.allow() ? session.answer(request) : fail(too_many_requests());
-    limit.charge(static_cast<double>(clock_nanos(CLOCK_THREAD_CPUTIME_ID) - start) / 1e9);
+    limit.charge(static_cast<double>(WorkClock::nanos() - start) / 1e9);
     const auto sent = reply ? proto::send_message(socket, *reply, kClientPatience)
                             : send_failure(socket, reply.error(), kClientPatience);
     if (sent) continue;

@@ -63,5 +63,21 @@ TEST(Images, AUsersImageTakesOnOnlyThatUsersDescendants) {
   EXPECT_EQ(allocated_by(0) + allocated_by(1000) + allocated_by(1001), 22'010);
 }
 
+TEST(Images, TheRunningOnesAreListedWithoutTheEndedTheDiscardedAndTheirHome) {
+  heap::Ledger ledger(1000);
+  Images images(ledger, {.ended_images = 2});
+  const uint32_t root = images.start(wire::Image::ATTACH, 0, 1, 0).id();
+  for (uint32_t pid = 10; pid < 20; pid++)
+    images.end(images.start(wire::Image::ATTACH, 0, pid, 0), wire::Image::EXITED, 0);
+  images.discard(images.start(wire::Image::FORK, root, 2, 0));
+  images.start(wire::Image::FORK, root, 3, 0);
+
+  const std::vector<wire::Image> running = images.running();
+  ASSERT_EQ(running.size(), 2U);
+  EXPECT_EQ(running[0].pid(), 1U);
+  EXPECT_EQ(running[1].pid(), 3U);
+  EXPECT_EQ(running[1].parent(), root);
+}
+
 }  // namespace
 }  // namespace allocprof

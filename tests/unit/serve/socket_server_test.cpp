@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "cli/source.h"
+#include "daemon/serve/work_clock.h"
 #include "proto/channel.h"
 #include "tests/system/support/environment.h"
 #include "tests/unit/serve/fake_backend.h"
@@ -131,6 +132,22 @@ TEST_F(Socket, LimitsTheRate) {
   ASSERT_FALSE(status);
   EXPECT_EQ(status.error().code, EAGAIN);
   EXPECT_GE(answered, RateLimit::kBurst);
+}
+
+TEST_F(Socket, WorkOnAnotherThreadCountsTowardsTheLimit) {
+  struct : test::FakeBackend {
+    Result<wire::Status> status() override {
+      WorkClock::add_delegated(3600 * kSecond);
+      return wire::Status();
+    }
+  } costly;
+  const auto server = SocketServer::listen(folder_ / "costly").value();
+  server->start(costly);
+  const auto client = cli::Source::of_daemon(folder_ / "costly");
+  EXPECT_TRUE(client->status());
+  const auto refused = client->status();
+  ASSERT_FALSE(refused);
+  EXPECT_THAT(refused.error().message, HasSubstr("too many requests"));
 }
 
 }  // namespace
