@@ -56,7 +56,7 @@ void History::take_snapshot() {
   const bool is_running = status && status->processes_size() > 0;
   if (!std::exchange(was_running_, is_running) && !is_running) return;
   const auto saved = backend_.detailed_profile({}).and_then([&](const proto::Profile& profile) {
-    return proto::encode_pprof(*proto::Scope::create(profile, {})).and_then([&](const std::string& contents) {
+    return proto::encode_pprof(profile).and_then([&](const std::string& contents) {
       return folder_->save({profile.time_unix_nanos}, contents);
     });
   });

@@ -139,6 +139,26 @@ TEST_F(HostQuestions, HistoryOutlivesKillNineAndDamage) {
   EXPECT_EQ(past(second), expected);
 }
 
+TEST_F(HostQuestions, ASnapshotHasWhatAnEndedProcessHeldAndLeavesItOutOfTotals) {
+  Puppet parent;
+  const Args state{"--state-dir", folder_ / "state"};
+  std::string child;
+  {
+    const Daemon daemon(Args{"--pid", parent.id(), "--exact"} + state);
+    parent.tell("a 5 100");
+    child = parent.ask("fork");
+    parent.tell("b 7 1000");
+    parent.ask("exit 0");
+  }
+  const Daemon later(state);
+  const Args top{"top", "--at", "0s"};
+  EXPECT_EQ(figure_by_function(later.json(top + Args{"--pid", child})),
+            (Json{{"site_a", 500}, {"site_b", 7000}}));
+  EXPECT_EQ(figure_by_function(later.json(top)), (Json{{"site_a", 500}}));
+  EXPECT_EQ(figure_by_function(later.json(top + Args{"--tree", parent.id()})), (Json{{"site_a", 500}}));
+  EXPECT_EQ(later.profile({"--at", "0s"}).at("site_b").inuse_space, 0);
+}
+
 TEST_F(HostQuestions, AFullDiskLosesOnlyTheSnapshotsThatDoNotFit) {
   Puppet target;
   Daemon daemon({"--pid", target.id(), "--state-dir", folder_.path(), "--snapshot-interval", "100ms"},
