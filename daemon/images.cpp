@@ -49,6 +49,7 @@ void Images::set_parent(uint32_t image, uint32_t parent) {
 
 void Images::end(wire::Image& image, wire::Image::End how, uint64_t time) {
   const uint32_t id = image.id();
+  ends_++;
   image.set_end(how);
   image.set_end_unix_nanos(to_unix_nanos(time));
   running_.erase(id);

@@ -40,6 +40,7 @@ class Images {
   // Both by id.
   std::vector<wire::Image> all() const;
   std::vector<wire::Image> running() const;
+  uint64_t ends() const { return ends_; }  // Folded images included.
   heap::PageLedger& pages() { return pages_; }
 
  private:
@@ -55,6 +56,7 @@ class Images {
   std::set<uint32_t> running_;
   std::deque<uint32_t> ended_heirs_;
   size_t ended_tallies_ = 0;
+  uint64_t ends_ = 0;
   // By parent, or 0: the image "[ended]", which holds what cannot count under that parent.
   std::map<uint32_t, uint32_t> homes_;
 };

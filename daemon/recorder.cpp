@@ -288,6 +288,7 @@ class Recorder::Parts {
     status.set_version(ALLOCPROF_VERSION);
     status.set_daemon_pid(getpid());
     status.set_start_unix_nanos(started_at_);
+    status.set_ended_images(images_.ends());
     *status.mutable_health() = health();
     *status.mutable_targets() = targeting_.current();
     return status;

@@ -53,13 +53,13 @@ void History::run(double interval_seconds) {
 
 void History::take_snapshot() {
   const auto status = backend_.status();
-  const bool is_running = status && status->processes_size() > 0;
-  if (!std::exchange(was_running_, is_running) && !is_running) return;
+  // An image that has run since the last snapshot either still does, or has ended since.
+  if (!status || (status->processes().empty() && status->ended_images() == saved_ends_)) return;
   const auto saved = backend_.detailed_profile({}).and_then([&](const proto::Profile& profile) {
-    return proto::encode_pprof(profile).and_then([&](const std::string& contents) {
-      return folder_->save({profile.time_unix_nanos}, contents);
-    });
+    return proto::encode_pprof(profile).and_then(
+        [&](const std::string& contents) { return folder_->save({profile.time_unix_nanos}, contents); });
   });
+  if (saved) saved_ends_ = status->ended_images();
   if (std::exchange(is_failing_, !saved) == is_failing_) return;
   warn_(saved ? "snapshots are being saved again" : "snapshots are being lost: " + saved.error().message);
 }

@@ -53,7 +53,7 @@ class History {
   Fd stop_;
   std::optional<SnapshotFolder> folder_;
   bool can_be_asked_ = true;
-  bool was_running_ = false;
+  uint64_t saved_ends_ = 0;  // Status::ended_images at the last snapshot.
   bool is_failing_ = false;
 
   std::mutex kills_mutex_;

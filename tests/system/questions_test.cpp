@@ -159,6 +159,21 @@ TEST_F(HostQuestions, ASnapshotHasWhatAnEndedProcessHeldAndLeavesItOutOfTotals) 
   EXPECT_EQ(later.profile({"--at", "0s"}).at("site_b").inuse_space, 0);
 }
 
+TEST_F(HostQuestions, AProcessThatComesAndGoesBetweenSnapshotsIsInTheNext) {
+  Puppet target;
+  const Args state{"--state-dir", folder_ / "state", "--snapshot-interval", "1h"};
+  {
+    const Daemon daemon(Args{"--pid", target.id(), "--exact"} + state);
+    target.tell("a 5 100");
+    target.finish();
+  }
+  {
+    const Daemon idle(state);
+    EXPECT_EQ(figure_by_function(idle.json({"top", "--at", "0s"}), "alloc_bytes"), (Json{{"site_a", 500}}));
+  }
+  EXPECT_THAT(files_in(folder_ / "state"), SizeIs(1));
+}
+
 TEST_F(HostQuestions, AFullDiskLosesOnlyTheSnapshotsThatDoNotFit) {
   Puppet target;
   Daemon daemon({"--pid", target.id(), "--state-dir", folder_.path(), "--snapshot-interval", "100ms"},
