@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "daemon/capture/attach_calls.h"
+#include "daemon/pools.h"
 
 namespace allocprof {
 
@@ -110,6 +111,7 @@ void Targeting::activate(const std::set<Pid>& taken) {
 
 Result<wire::AttachReply> Targeting::set_rules(const std::vector<wire::AttachRequest>& rules) {
   std::map<std::string, PolicyPointer> next;
+  Pools trial;
   for (const wire::AttachRequest& rule : rules) {
     const std::string key = rule.SerializeAsString();
     const auto known = rules_.find(key);
@@ -119,6 +121,9 @@ Result<wire::AttachReply> Targeting::set_rules(const std::vector<wire::AttachReq
       if (const auto usable = process::check_target(pid); !usable && known == rules_.end())
         return fail(usable.error());
     }
+    if (known != rules_.end()) continue;
+    const std::vector<Pid> pids(rule.targets().pids().begin(), rule.targets().pids().end());
+    if (const auto pools = trial.learn(rule, pids, modules_); !pools) return fail(pools.error());
   }
   for (const auto& [key, policy] : rules_) {
     if (!next.contains(key)) retiring_.insert(policy);
