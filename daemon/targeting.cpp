@@ -11,6 +11,34 @@
 #include "daemon/pools.h"
 
 namespace allocprof {
+namespace {
+
+// Of looking for children that were forked just before their parent was taken.
+constexpr int kMaxTakingRounds = 16;
+
+bool can_be_selected(Pid pid) {
+  const auto status = process::read_status(pid);
+  const Pid self = getpid();
+  return status && status->has_memory && pid != self && status->parent != self;
+}
+
+bool has_expired(const Policy& policy, uint64_t now) { return policy.ends_at != 0 && policy.ends_at <= now; }
+
+Result<std::vector<Pid>> check_pids(const wire::Targets& targets) {
+  std::vector<Pid> pids;
+  for (const Pid named : targets.pids()) {
+    const auto pid = process::check_target(named);
+    if (!pid) return fail(pid.error());
+    pids.push_back(*pid);
+  }
+  return pids;
+}
+
+void add_selector(std::vector<Selector>& selectors, const Selector& selector) {
+  selectors.insert(selector.kind == Selector::Kind::kAll ? selectors.begin() : selectors.end(), selector);
+}
+
+}  // namespace
 
 Targeting::Targeting(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Tracker& tracker,
                      Prober& prober, Throttle& throttle, GateKeeper& gate, std::function<void()> wake)
@@ -66,8 +94,7 @@ Result<> Targeting::take(Pid pid, const PolicyPointer& policy, bool awaits_launc
 // Children of a tracked process are reported by the kernel; only those of a process not yet taken can slip
 // by.
 void Targeting::take_descendants(const PolicyPointer& policy, std::set<Pid>& taken) {
-  constexpr int kMaxRounds = 16;
-  for (int round = 0; round < kMaxRounds && policy->follow_children && !taken.empty(); round++) {
+  for (int round = 0; round < kMaxTakingRounds && policy->follow_children && !taken.empty(); round++) {
     const size_t before = taken.size();
     for (const Pid pid : process::list_descendants(taken)) {
       const auto done = take(pid, policy, false, taken);
@@ -87,9 +114,7 @@ void Targeting::take_matching(const std::vector<Pid>& pids, std::set<Pid>& taken
     const bool is_overridden = target != nullptr && selector->kind == Selector::Kind::kAll &&
                                !target->policy->everywhere && !retiring_.contains(target->policy);
     if (target != nullptr && (target->policy == selector->policy || is_overridden)) continue;
-    const auto status = process::read_status(pid);
-    const Pid self = getpid();
-    if (!status || !status->has_memory || pid == self || status->parent == self) continue;
+    if (!can_be_selected(pid)) continue;
     const auto done = take(pid, selector->policy, false, by_policy[selector->policy]);
     failed_attaches_ += !done && done.error().code != ESRCH;
   }
@@ -109,60 +134,213 @@ void Targeting::activate(const std::set<Pid>& taken) {
   gate_.place_requested();
 }
 
-Result<wire::AttachReply> Targeting::set_rules(const std::vector<wire::AttachRequest>& rules) {
-  std::map<std::string, PolicyPointer> next;
+// Changes nothing.
+Result<std::vector<Targeting::Rule>> Targeting::check_rules(
+    const std::vector<wire::AttachRequest>& requests) const {
+  std::vector<Rule> rules;
   Pools trial;
-  for (const wire::AttachRequest& rule : rules) {
-    const std::string key = rule.SerializeAsString();
-    const auto known = rules_.find(key);
-    next[key] = known != rules_.end() ? known->second
-                                      : std::make_shared<const Policy>(Policy::of(rule, monotonic_nanos()));
-    for (const Pid pid : rule.targets().pids()) {
-      if (const auto usable = process::check_target(pid); !usable && known == rules_.end())
-        return fail(usable.error());
+  for (const wire::AttachRequest& request : requests) {
+    const std::string key = request.SerializeAsString();
+    std::erase_if(rules, [&](const Rule& earlier) { return earlier.key == key; });
+    if (const auto known = std::ranges::find(rules_, key, &Rule::key); known != rules_.end()) {
+      rules.push_back(*known);
+      continue;
     }
-    if (known != rules_.end()) continue;
-    const std::vector<Pid> pids(rule.targets().pids().begin(), rule.targets().pids().end());
-    if (const auto pools = trial.learn(rule, pids, modules_); !pools) return fail(pools.error());
+    const auto pids = check_pids(request.targets());
+    if (!pids) return fail(pids.error());
+    if (const auto pools = trial.learn(request, *pids, modules_); !pools) return fail(pools.error());
+    rules.push_back(
+        {request, key, std::make_shared<const Policy>(Policy::of(request, monotonic_nanos())), *pids});
   }
-  for (const auto& [key, policy] : rules_) {
-    if (!next.contains(key)) retiring_.insert(policy);
-  }
-  std::erase_if(selectors_, [&](const Selector& selector) { return retiring_.contains(selector.policy); });
-  std::erase_if(named_pids_, [&](const auto& named) { return retiring_.contains(named.second); });
+  return rules;
+}
 
-  Result<wire::AttachReply> reply;
-  for (const wire::AttachRequest& rule : rules) {
-    const std::string key = rule.SerializeAsString();
-    if (!reply || rules_.contains(key)) continue;
-    reply = attach(rule, next[key]).map([&](wire::AttachReply one) {
-      one.MergeFrom(*reply);
-      return one;
-    });
+Result<> Targeting::learn_pools(const std::vector<Rule>& rules, wire::AttachReply& reply) {
+  for (const Rule& rule : rules) {
+    if (!rule.is_new) continue;
+    const auto warnings = prober_.catalog().learn_pools(rule.request, rule.pids, modules_);
+    if (!warnings) return fail(warnings.error());
+    for (const std::string& warning : *warnings) reply.add_warnings(warning);
   }
-  rules_ = std::move(next);
-  if (!retiring_.empty()) {
-    (void)update_watching();
-    std::set<Pid> taken;
-    take_matching(list_processes(), taken);
-    activate(taken);
-    drop([&](const Target& target) { return retiring_.contains(target.policy); });
-    retiring_.clear();
+  return {};
+}
+
+// Otherwise it came from attach().
+bool Targeting::is_from_rule(const PolicyPointer& policy) const {
+  return retiring_.contains(policy) || std::ranges::find(rules_, policy, &Rule::policy) != rules_.end();
+}
+
+// From the first rule that differs, each one's selectors go last in turn. One that a later rule repeats is
+// kept, for when that rule goes.
+void Targeting::order_selectors(const std::vector<Rule>& former) {
+  std::erase_if(selectors_, [&](const Selector& selector) { return retiring_.contains(selector.policy); });
+  const auto first = std::ranges::mismatch(rules_, former, {}, &Rule::key, &Rule::key).in1;
+  for (const Rule& rule : std::span(first, rules_.end())) {
+    const auto is_own = [&](const Selector& selector) { return selector.policy == rule.policy; };
+    std::vector<Selector> own;
+    std::ranges::copy_if(selectors_, std::back_inserter(own), is_own);
+    std::erase_if(selectors_, is_own);
+    for (const Selector& selector : own) add_selector(selectors_, selector);
+    if (!rule.is_new) continue;
+    for (const Selector& selector : selectors_in(rule.request.targets(), rule.policy)) {
+      std::erase_if(selectors_, [&](const Selector& old) {
+        return old.selects_like(selector) && !is_from_rule(old.policy);
+      });
+      add_selector(selectors_, selector);
+    }
   }
+}
+
+// A rule's selector yields to a pid that was attached by hand, and --all to anything that was.
+bool Targeting::selects(const Selector& selector, Pid pid) const {
+  const auto named = named_pids_.find(pid);
+  if (named != named_pids_.end() && !is_from_rule(named->second)) return false;
+  if (selector.kind != Selector::Kind::kAll) return selector.matches(pid);
+  const Target* target = targets_.find(pid);
+  if (target != nullptr && !target->policy->everywhere && !is_from_rule(target->policy)) return false;
+  return is_from_rule(selector_for(pid)->policy);
+}
+
+std::vector<Pid> Targeting::covered_by(const Rule& rule, const std::vector<Pid>& processes) const {
+  if (!rule.is_new && has_expired(*rule.policy, monotonic_nanos())) return {};
+  std::vector<Pid> pids = rule.pids;
+  std::set<Pid> roots(pids.begin(), pids.end());
+  for (const Selector& selector : selectors_) {
+    if (selector.policy != rule.policy) continue;
+    for (const Pid pid : processes) {
+      if (!selects(selector, pid)) continue;
+      pids.push_back(pid);
+      if (!rule.policy->everywhere) roots.insert(pid);
+    }
+  }
+  if (rule.policy->follow_children && !roots.empty())
+    std::ranges::copy(process::list_descendants(roots), std::back_inserter(pids));
+  // Orphans, and processes that have changed their names.
+  for (const auto& [pid, target] : targets_.all()) {
+    if (target.policy == rule.policy) pids.push_back(pid);
+  }
+  return pids;
+}
+
+// Settled before any process is taken, since passing through an earlier rule could cost one its profile.
+// They are in the order that the rules come to them, which keeps parents before their descendants.
+std::vector<Targeting::Claim> Targeting::claims() const {
+  const std::vector<Pid> processes = selectors_.empty() ? std::vector<Pid>() : list_processes();
+  std::vector<Claim> claims;
+  std::map<Pid, size_t> places;
+  for (const Rule& rule : rules_) {
+    for (const Pid pid : covered_by(rule, processes)) {
+      const auto [place, is_first] = places.try_emplace(pid, claims.size());
+      Claim& claim = is_first ? claims.emplace_back(Claim{.pid = pid}) : claims[place->second];
+      claim.policy = rule.policy;
+      claim.is_new |= rule.is_new;
+      claim.is_named |= rule.is_new && std::ranges::count(rule.pids, pid) != 0;
+    }
+  }
+  return claims;
+}
+
+bool Targeting::is_due(const Claim& claim, const std::set<Pid>& taken) const {
+  if (const Target* target = targets_.find(claim.pid))
+    return target->policy != claim.policy && (claim.is_new || is_from_rule(target->policy));
+  if (claim.is_named) return true;
+  if (!can_be_selected(claim.pid)) return false;
+  return claim.is_new ||
+         taken.contains(process::read_status(claim.pid).value_or(process::ProcessStatus{}).parent);
+}
+
+Result<> Targeting::take_newcomers(std::set<Pid>& taken) {
+  tracker_.catch_up();
+  for (const Claim& claim : claims()) {
+    if (targets_.find(claim.pid) != nullptr || !is_due(claim, taken)) continue;
+    // Any other gets a second try from take_claimed(), which counts the failure.
+    if (auto done = take(claim.pid, claim.policy, false, taken); !done && claim.is_named) return done;
+  }
+  return {};
+}
+
+// The steps that can fail. They leave present targets alone, so that they can be undone.
+Result<> Targeting::start_rules(std::vector<Rule> rules, std::set<Pid>& taken) {
+  std::vector<Selector> former_selectors = selectors_;
+  std::vector<Rule> former_rules = std::exchange(rules_, std::move(rules));
+  for (const Rule& rule : former_rules) {
+    if (!is_from_rule(rule.policy)) retiring_.insert(rule.policy);
+  }
+  order_selectors(former_rules);
+  auto done = update_watching().and_then([&] { return take_newcomers(taken); });
+  if (done) return {};
+
+  std::set<PolicyPointer> refused;
+  for (const Rule& rule : std::exchange(rules_, std::move(former_rules))) {
+    if (rule.is_new) refused.insert(rule.policy);
+  }
+  selectors_ = std::move(former_selectors);
+  retiring_.clear();
+  (void)update_watching();
+  drop([&](const Target& target) { return taken.contains(target.pid) || refused.contains(target.policy); });
+  return done;
+}
+
+void Targeting::take_claimed(std::set<Pid>& taken, wire::AttachReply& reply) {
+  std::set<Pid> tried;
+  for (int round = 0; round < kMaxTakingRounds; round++) {
+    const size_t before = tried.size();
+    tracker_.catch_up();
+    for (const Claim& claim : claims()) {
+      if (!is_due(claim, taken) || !tried.insert(claim.pid).second) continue;
+      const auto done = take(claim.pid, claim.policy, false, taken);
+      failed_attaches_ += !done && done.error().code != ESRCH;
+      if (!done && claim.is_named) reply.add_warnings(done.error().message);
+    }
+    if (tried.size() == before) break;
+  }
+}
+
+void Targeting::finish_rules(std::set<Pid>& taken) {
+  std::erase_if(named_pids_, [&](const auto& named) { return is_from_rule(named.second); });
+  for (Rule& rule : rules_) {
+    for (const Pid pid : rule.pids) {
+      if (rule.is_new || !named_pids_.contains(pid)) named_pids_[pid] = rule.policy;
+    }
+    if (std::exchange(rule.is_new, false) && rule.policy->ends_at != 0)
+      deadlines_.insert(rule.policy->ends_at);
+  }
+  // What no rule wants any more may match a selector from attach().
+  std::vector<Pid> unwanted;
+  for (const auto& [pid, target] : targets_.all()) {
+    if (retiring_.contains(target.policy)) unwanted.push_back(pid);
+  }
+  take_matching(unwanted, taken);
+  activate(taken);
+  drop([&](const Target& target) { return retiring_.contains(target.policy); });
+  retiring_.clear();
+}
+
+Result<wire::AttachReply> Targeting::set_rules(const std::vector<wire::AttachRequest>& requests) {
+  tracker_.catch_up();
+  forget_former_targets();
+  auto rules = check_rules(requests);
+  if (!rules) return fail(rules.error());
+  wire::AttachReply reply;
+  if (std::ranges::equal(*rules, rules_, {}, &Rule::key, &Rule::key)) return reply;
+  std::set<Pid> taken;
+  const auto started =
+      learn_pools(*rules, reply).and_then([&] { return start_rules(std::move(*rules), taken); });
+  if (!started) return fail(started.error());
+  take_claimed(taken, reply);
+  finish_rules(taken);
+
+  std::vector<Pid> named;
+  for (const Rule& rule : rules_) named.insert(named.end(), rule.pids.begin(), rule.pids.end());
+  report(taken, named, reply);
   return reply;
 }
 
 Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request) {
-  return attach(request, std::make_shared<const Policy>(Policy::of(request, monotonic_nanos())));
-}
-
-Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, const PolicyPointer& policy) {
-  std::vector<Pid> pids;
-  for (const Pid named : request.targets().pids()) {
-    const auto pid = process::check_target(named);
-    if (!pid) return fail(pid.error());
-    pids.push_back(*pid);
-  }
+  const auto policy = std::make_shared<const Policy>(Policy::of(request, monotonic_nanos()));
+  const auto checked = check_pids(request.targets());
+  if (!checked) return fail(checked.error());
+  const std::vector<Pid>& pids = *checked;
   const auto pool_warnings = prober_.catalog().learn_pools(request, pids, modules_);
   if (!pool_warnings) return fail(pool_warnings.error());
   tracker_.catch_up();
@@ -172,8 +350,7 @@ Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, 
   const auto added = selectors_in(request.targets(), policy);
   for (const Selector& selector : added) {
     std::erase_if(selectors_, [&](const Selector& old) { return old.selects_like(selector); });
-    selectors_.insert(selector.kind == Selector::Kind::kAll ? selectors_.begin() : selectors_.end(),
-                      selector);
+    add_selector(selectors_, selector);
   }
   Result<> done = added.empty() ? Result<>() : update_watching();
   for (const Pid pid : pids) done = done.and_then([&] { return take(pid, policy, request.launch(), taken); });
@@ -209,21 +386,34 @@ Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request, 
           "A program with an allocator of its own will be probed a moment late: {}.", hold.error().message));
     }
   }
+  report(taken, pids, reply);
+  return reply;
+}
+
+void Targeting::report(const std::set<Pid>& taken, const std::vector<Pid>& named,
+                       wire::AttachReply& reply) const {
   for (const Pid pid : taken) {
     const Target* target = targets_.find(pid);
     if (target == nullptr || (targets_.is_hidden(*target) && !target->awaits_launch)) continue;
     reply.add_pids(pid);
-    if (target->awaits_launch || std::ranges::count(pids, pid) == 0) continue;
+    if (target->awaits_launch || std::ranges::count(named, pid) == 0) continue;
     for (const std::string& gap : target->image->gaps())
       reply.add_warnings(fmt::format("Process {}: {}", pid, gap));
-    if (policy->fast && !target->gate.is_active()) {
+    if (target->policy->fast && !target->gate.is_active()) {
       for (const std::string& note : target->image->notes())
         reply.add_warnings(fmt::format("Process {}: {}", pid, note));
     }
     if (target->image->allocators().empty())
       reply.add_warnings(fmt::format("Process {} uses no allocator that is covered.", pid));
   }
-  return reply;
+}
+
+// Their pids may be given to other processes.
+void Targeting::forget_former_targets() {
+  const auto is_gone = [&](Pid pid) { return targets_.find(pid) == nullptr; };
+  std::erase_if(named_pids_, [&](const auto& named) { return is_gone(named.first); });
+  for (Rule& rule : rules_) std::erase_if(rule.pids, is_gone);
+  if (targets_.all().empty()) holds_.clear();
 }
 
 std::vector<Pid> Targeting::drop(const std::function<bool(const Target&)>& is_dropped) {
@@ -237,8 +427,7 @@ std::vector<Pid> Targeting::drop(const std::function<bool(const Target&)>& is_dr
     }
     tracker_.detach(std::span(dropped).subspan(before));
   }
-  std::erase_if(named_pids_, [&](const auto& named) { return targets_.find(named.first) == nullptr; });
-  if (targets_.all().empty()) holds_.clear();
+  forget_former_targets();
   return dropped;
 }
 
@@ -281,7 +470,10 @@ wire::Targets Targeting::current() const {
   for (const auto& named : named_pids_) {
     if (targets_.find(named.first) != nullptr) current.add_pids(named.first);
   }
-  for (const Selector& selector : selectors_) selector.add_to(current);
+  for (auto selector = selectors_.begin(); selector != selectors_.end(); ++selector) {
+    const auto repeats = [&](const Selector& later) { return later.selects_like(*selector); };
+    if (std::none_of(selector + 1, selectors_.end(), repeats)) selector->add_to(current);
+  }
   return current;
 }
 
@@ -316,17 +508,16 @@ void Targeting::match_changed_processes() {
 uint64_t Targeting::expire(uint64_t now) {
   if (!deadlines_.empty() && *deadlines_.begin() <= now) {
     deadlines_.erase(deadlines_.begin(), deadlines_.upper_bound(now));
-    const auto is_over = [&](const Policy& policy) { return policy.ends_at != 0 && policy.ends_at <= now; };
-    if (std::erase_if(selectors_, [&](const Selector& selector) { return is_over(*selector.policy); }) > 0)
+    if (std::erase_if(selectors_,
+                      [&](const Selector& selector) { return has_expired(*selector.policy, now); }) > 0)
       (void)update_watching();
-    drop([&](const Target& target) { return is_over(*target.policy); });
+    drop([&](const Target& target) { return has_expired(*target.policy, now); });
   }
   return deadlines_.empty() ? UINT64_MAX : *deadlines_.begin();
 }
 
 void Targeting::tick() {
-  std::erase_if(named_pids_, [&](const auto& named) { return targets_.find(named.first) == nullptr; });
-  if (targets_.all().empty()) holds_.clear();
+  forget_former_targets();
   // The kernel reports a rename just before it happens.
   const std::set<Pid> pids = std::exchange(to_recheck_, {});
   std::set<Pid> taken;
