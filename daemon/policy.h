@@ -15,6 +15,7 @@ wire::CaptureSettings with_defaults(const wire::CaptureSettings& own, wire::Capt
 struct Policy {
   static Policy of(const wire::AttachRequest& request, uint64_t now);
 
+  bool has_expired(uint64_t now) const { return ends_at != 0 && ends_at <= now; }
   // Whether new processes go unprobed while too many are starting.
   bool may_wait() const { return everywhere && budget > 0; }
   ap_settings kernel_settings(uint32_t routes) const;

@@ -26,6 +26,16 @@ bool Selector::matches(Pid pid) const {
   return true;
 }
 
+bool can_be_selected(Pid pid) {
+  const auto status = process::read_status(pid);
+  const Pid self = getpid();
+  return status && status->has_memory && pid != self && status->parent != self;
+}
+
+void add_selector(std::vector<Selector>& selectors, const Selector& selector) {
+  selectors.insert(selector.kind == Selector::Kind::kAll ? selectors.begin() : selectors.end(), selector);
+}
+
 std::vector<Selector> selectors_in(const wire::Targets& targets,
                                    const std::shared_ptr<const Policy>& policy) {
   std::vector<Selector> selectors;

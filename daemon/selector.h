@@ -21,6 +21,10 @@ struct Selector {
   void add_to(wire::Targets& targets) const;
 };
 
+// Not a kernel thread, the daemon or one of its helpers.
+bool can_be_selected(Pid pid);
+// Last, so that it overrides the others; but --all goes first.
+void add_selector(std::vector<Selector>& selectors, const Selector& selector);
 std::vector<Selector> selectors_in(const wire::Targets& targets, const std::shared_ptr<const Policy>& policy);
 
 }  // namespace allocprof

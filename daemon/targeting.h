@@ -37,6 +37,9 @@ class Targeting {
  private:
   using PolicyPointer = std::shared_ptr<const Policy>;
 
+  // Of looking for children that were forked just before their parent was taken.
+  static constexpr int kMaxTakingRounds = 16;
+
   struct Rule {
     wire::AttachRequest request;
     std::string key;  // The request, serialized.
@@ -64,6 +67,7 @@ class Targeting {
   void take_claimed(std::set<Pid>& taken, wire::AttachReply& reply);
   void finish_rules(std::set<Pid>& taken);
 
+  static Result<std::vector<Pid>> check_pids(const wire::Targets& targets);
   void report(const std::set<Pid>& taken, const std::vector<Pid>& named, wire::AttachReply& reply) const;
   void forget_former_targets();
   Result<> update_watching();
