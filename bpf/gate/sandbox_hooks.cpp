@@ -50,7 +50,9 @@ int allocprof_gate_hook_prctl(int option, Word a, Word b, Word c, Word d) {
   [[clang::musttail]] return real<row_of("prctl")>(allocprof_gate_hook_prctl)(option, a, b, c, d);
 }
 
-long allocprof_gate_hook_syscall(long number, Word a, Word b, Word c, Word d, Word e, Word f) {
+// The last argument is on the stack, where the real function finds it. Naming it would have it written back,
+// and where the caller gave none, that word is a variable which another thread may be changing.
+long allocprof_gate_hook_syscall(long number, Word a, Word b, Word c, Word d, Word e) {
   if (number == SYS_prctl) before_prctl(static_cast<int>(a), b);
   if (number == SYS_seccomp) before_seccomp(a, b);
   if (number == SYS_execve) return allocprof_gate_hook_execve(at<char>(a), at<char*>(b), at<char*>(c));
@@ -59,7 +61,7 @@ long allocprof_gate_hook_syscall(long number, Word a, Word b, Word c, Word d, Wo
     return allocprof_gate_hook_execveat(static_cast<int>(a), at<char>(b), at<char*>(c), at<char*>(d),
                                         static_cast<int>(e));
   }
-  [[clang::musttail]] return real<row_of("syscall")>(allocprof_gate_hook_syscall)(number, a, b, c, d, e, f);
+  [[clang::musttail]] return real<row_of("syscall")>(allocprof_gate_hook_syscall)(number, a, b, c, d, e);
 }
 
 }  // extern "C"

@@ -87,6 +87,25 @@ static void wait_in(void* (*call)(void*)) {
   REQUIRE(pthread_join(thread, NULL) == 0);
 }
 
+// syscall's last argument is the word above its return address. It must be passed on, and never written: here
+// it lies in a page that cannot be.
+static void call_below_read_only_page(void) {
+  enum { kPage = 4096, kStackBytes = 16 * kPage };
+  char* stack = mmap(NULL, kStackBytes + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(stack != MAP_FAILED && mprotect(stack + kStackBytes, kPage, PROT_READ) == 0);
+  long result = SYS_getpid;
+  __asm__ volatile("mov %%rsp, %%rbx; mov %1, %%rsp; mov %%rax, %%rdi; call *%2; mov %%rbx, %%rsp"
+                   : "+a"(result)
+                   : "r"(stack + kStackBytes), "r"(syscall)
+                   : "rbx", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "memory", "cc");
+  REQUIRE(result == getpid());
+  // An offset that is no multiple of the page size is refused.
+  REQUIRE(syscall(SYS_mmap, 0L, (long)kPage, (long)PROT_READ, (long)(MAP_PRIVATE | MAP_ANONYMOUS), -1L, 1L) ==
+          -1);
+  REQUIRE(syscall(SYS_mmap, 0L, (long)kPage, (long)PROT_READ, (long)(MAP_PRIVATE | MAP_ANONYMOUS), -1L, 0L) !=
+          -1);
+}
+
 static void report_signals(void) {
   sigset_t taken;
   sigemptyset(&taken);
@@ -108,6 +127,7 @@ int main(int argc, char** argv) {
   if (!strcmp(habit, "no-tsc")) allocate_without_clock(PR_SET_TSC, PR_TSC_SIGSEGV);
   if (!strcmp(habit, "lock")) REQUIRE(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
   if (!strcmp(habit, "raw-exec")) REQUIRE(syscall(SYS_execve, argv[2], argv + 2, NULL) == 0);
+  if (!strcmp(habit, "syscall")) call_below_read_only_page();
   if (!strcmp(habit, "write")) wait_in(write_all_at_once);
   if (!strcmp(habit, "receive")) wait_in(receive_all_at_once);
   if (!strcmp(habit, "aio")) wait_in(wait_for_aio);

@@ -76,6 +76,11 @@ TEST_F(HostGateEdges, FollowsAnExecThroughSyscall) {
   EXPECT_EQ(cli_json({"tree", output()}).at("images").back().at("mode"), "gate");
 }
 
+TEST_F(HostGateEdges, PassesOnTheArgumentThatSyscallTakesOnTheStackAndDoesNotWriteThere) {
+  EXPECT_THAT(run(habit("syscall")), Succeeds());
+  EXPECT_THAT(run(Args{cli_path(), "run", "--"} + habit("syscall")), Succeeds());
+}
+
 // A host may be a container without CAP_SYS_RESOURCE.
 TEST_F(GuestGateEdges, LeavesRoomToLockAllMemory) {
   std::filesystem::permissions(folder_.path(), std::filesystem::perms::all);
