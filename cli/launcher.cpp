@@ -164,7 +164,7 @@ std::vector<pid_t> Launcher::descendants(const PrivateDaemon& daemon) const {
 
 // What went to the whole group has reached its members already.
 void Launcher::pass_on(const siginfo_t& signal, const std::vector<pid_t>& processes) const {
-  const bool went_to_group = witness_.also_got(signal.si_signo);
+  const bool went_to_group = witness_.also_got(signal);
   if (is_from_terminal(signal)) return;
   for (const pid_t pid : processes) {
     if (!went_to_group || ::getpgid(pid) != ::getpgrp()) ::kill(pid, signal.si_signo);

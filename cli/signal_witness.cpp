@@ -18,12 +18,14 @@ namespace {
   std::memset(program_invocation_name, ' ', std::strlen(program_invocation_name));
   ::dup2(channel, 0);
   ::close_range(1, ~0U, 0);
-  for (int signal = 0; ::recv(0, &signal, sizeof signal, 0) == sizeof signal;) {
+  for (siginfo_t theirs{}; ::recv(0, &theirs, sizeof theirs, 0) == sizeof theirs;) {
     sigset_t asked;
     sigemptyset(&asked);
-    sigaddset(&asked, signal);
+    sigaddset(&asked, theirs.si_signo);
     const timespec no_wait{};
-    const bool got = ::sigtimedwait(&asked, nullptr, &no_wait) == signal;
+    siginfo_t ours{};
+    // One from another sender was meant for this process alone, perhaps long ago.
+    const bool got = ::sigtimedwait(&asked, &ours, &no_wait) > 0 && ours.si_pid == theirs.si_pid;
     ::send(0, &got, sizeof got, MSG_NOSIGNAL);
   }
   ::_exit(0);
@@ -54,7 +56,7 @@ SignalWitness::~SignalWitness() {
   ::waitpid(child_, nullptr, 0);
 }
 
-bool SignalWitness::also_got(int signal) const {
+bool SignalWitness::also_got(const siginfo_t& signal) const {
   // In case it was stopped with the group, and only this process was continued.
   if (child_ > 0 && ::waitpid(child_, nullptr, WNOHANG) == 0) ::kill(child_, SIGCONT);
   bool got = false;

@@ -4,6 +4,8 @@
 
 #include <sys/types.h>
 
+#include <csignal>
+
 #include "base/fd.h"
 
 namespace allocprof::cli {
@@ -17,7 +19,7 @@ class SignalWitness {
   SignalWitness& operator=(const SignalWitness&) = delete;
 
   // Ask once for each signal that this process takes. The kernel signals the younger members first.
-  bool also_got(int signal) const;
+  bool also_got(const siginfo_t& signal) const;
 
  private:
   pid_t child_ = -1;
