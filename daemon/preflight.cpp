@@ -70,14 +70,11 @@ Result<> check_rules(const std::vector<wire::AttachRequest>& rules) {
   process::Modules modules;
   Pools pools;
   for (const wire::AttachRequest& rule : rules) {
-    std::vector<Pid> pids;
-    for (const Pid named : rule.targets().pids()) {
-      const auto pid = process::check_target(named);
-      if (!pid) return fail(pid.error());
-      pids.push_back(*pid);
-    }
+    const auto& named_pids = rule.targets().pids();
+    const auto pids = process::check_targets({named_pids.begin(), named_pids.end()});
+    if (!pids) return fail(pids.error());
     // A file that this user cannot find may be there for root.
-    const auto learnt = pools.learn(rule, pids, modules);
+    const auto learnt = pools.learn(rule, *pids, modules);
     if (!learnt && (geteuid() == 0 || learnt.error().code != ENOENT)) return fail(learnt.error());
   }
   return {};

@@ -28,16 +28,6 @@ const Selector* Targeting::selector_for(Pid pid) const {
   return found == selectors_.rend() ? nullptr : &*found;
 }
 
-Result<std::vector<Pid>> Targeting::check_pids(const wire::Targets& targets) {
-  std::vector<Pid> pids;
-  for (const Pid named : targets.pids()) {
-    const auto pid = process::check_target(named);
-    if (!pid) return fail(pid.error());
-    pids.push_back(*pid);
-  }
-  return pids;
-}
-
 Result<> Targeting::update_watching() {
   const auto all = std::ranges::find(selectors_, Selector::Kind::kAll, &Selector::kind);
   const PolicyPointer policy = all == selectors_.end() ? nullptr : all->policy;
@@ -117,7 +107,8 @@ void Targeting::activate(const std::set<Pid>& taken) {
 
 Result<wire::AttachReply> Targeting::attach(const wire::AttachRequest& request) {
   const auto policy = std::make_shared<const Policy>(Policy::of(request, monotonic_nanos()));
-  const auto checked = check_pids(request.targets());
+  const auto& named_pids = request.targets().pids();
+  const auto checked = process::check_targets({named_pids.begin(), named_pids.end()});
   if (!checked) return fail(checked.error());
   const std::vector<Pid>& pids = *checked;
   const auto pool_warnings = prober_.catalog().learn_pools(request, pids, modules_);

@@ -67,7 +67,6 @@ class Targeting {
   void take_claimed(std::set<Pid>& taken, wire::AttachReply& reply);
   void finish_rules(std::set<Pid>& taken);
 
-  static Result<std::vector<Pid>> check_pids(const wire::Targets& targets);
   void report(const std::set<Pid>& taken, const std::vector<Pid>& named, wire::AttachReply& reply) const;
   void forget_former_targets();
   Result<> update_watching();

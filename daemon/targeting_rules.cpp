@@ -19,7 +19,8 @@ Result<std::vector<Targeting::Rule>> Targeting::check_rules(
       rules.push_back(*known);
       continue;
     }
-    const auto pids = check_pids(request.targets());
+    const auto& named_pids = request.targets().pids();
+    const auto pids = process::check_targets({named_pids.begin(), named_pids.end()});
     if (!pids) return fail(pids.error());
     if (const auto pools = trial.learn(request, *pids, modules_); !pools) return fail(pools.error());
     rules.push_back(

@@ -228,4 +228,14 @@ Result<Pid> check_target(Pid pid) {
   return status->pid;
 }
 
+Result<std::vector<Pid>> check_targets(const std::vector<Pid>& pids) {
+  std::vector<Pid> processes;
+  for (const Pid named : pids) {
+    const auto pid = check_target(named);
+    if (!pid) return fail(pid.error());
+    processes.push_back(*pid);
+  }
+  return processes;
+}
+
 }  // namespace allocprof::process

@@ -61,5 +61,6 @@ std::string join_arguments(std::string_view nul_separated);
 
 // The process that `pid` is or belongs to, or why it cannot be profiled.
 Result<Pid> check_target(Pid pid);
+Result<std::vector<Pid>> check_targets(const std::vector<Pid>& pids);
 
 }  // namespace allocprof::process
