@@ -91,17 +91,16 @@ void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<co
       .chance = static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN,
       .time = header.time};
   uint64_t interval = block.interval;
-  Watcher* watcher = nullptr;
-  if ((header.flags & AP_WATCHED) != 0) {
-    Runtime* runtime = runtime_of(target, header.allocator);
-    if (runtime == nullptr) return;
-    watcher = &runtime->watcher;
-    interval = watcher->take_interval();
+  const bool is_watched = (header.flags & AP_WATCHED) != 0;
+  Runtime* runtime = runtime_of(target, header.allocator);
+  if (is_watched) {
+    interval = runtime != nullptr ? runtime->watcher.take_interval() : 0;
     if (interval == 0) return;
     allocation.chance = std::min(1.0, static_cast<double>(block.interval) / static_cast<double>(interval));
   }
+  if (runtime != nullptr) runtime->watcher.add_estimate(allocation);
   if (describe(target, header, nullptr, record, allocation)) {
-    if (watcher != nullptr) allocation.repeats = watcher->count_repeat(allocation.site.stack);
+    if (is_watched) allocation.repeats = runtime->watcher.count_repeat(allocation.site.stack);
     ledger_.allocate(target.heap, allocation);
   }
   target.image->set_sample_bytes(interval);
@@ -172,6 +171,7 @@ uint32_t Collectors::intern_type(const std::string& name) {
 void Collectors::on_message(Target& target, const ap_detail& detail, std::span<const std::byte> bytes) {
   runtimes::ProcessView process{target.pid, detail.header.tid, *target.space, stacks_};
   process.uid = target.image->uid();
+  process.ran_before_attach = target.image->before_attach_bytes() > 0;
   runtimes::Message message{process, detail.type, bytes};
   for (Runtime& runtime : runtimes_of(target).runtimes) {
     if (!runtime.decoder || runtime.allocator != detail.header.allocator) continue;

@@ -62,6 +62,7 @@ void Watcher::open(uint64_t word, Target& target, uint32_t module, Catalog& cata
 void Watcher::follow(const ap_watch_report& report, Target& target, uint32_t module, Catalog& catalog) {
   if (!std::exchange(has_tried_to_open_, true)) open(report.heap_start, target, module, catalog);
   if (!watchpoints_) return;
+  if (report.cycle_bytes != 0) audit(report.cycle_bytes, *target.image);
   word_ = report.position;
   interval_ = plan_->follow(report, monotonic_nanos(), [&](size_t watchpoint, uint64_t word) {
     const uint64_t began = monotonic_nanos();
@@ -75,6 +76,28 @@ void Watcher::follow(const ap_watch_report& report, Target& target, uint32_t mod
     target.allowance.budget.charge(cost, now);
     return now;
   });
+}
+
+void Watcher::add_estimate(const heap::Allocation& block) {
+  constexpr uint64_t kLargestYoungBytes = uint64_t{257} * 8;
+  if (cycles_ > 0 && block.size <= kLargestYoungBytes)
+    estimated_bytes_ += static_cast<double>(block.size) / block.chance;
+}
+
+// Blocks that are mostly left unwritten are hit so seldom that a large site can have no sample, and so no
+// error bar. Only the collector's own count shows that.
+void Watcher::audit(uint64_t cycle_bytes, wire::Image& image) {
+  constexpr std::string_view kGap =
+      "Its samples add up to under half or over twice what its collector counted, as happens with many small "
+      "strings or float arrays; --sample 64k sees those.";
+  constexpr uint64_t kFewestCycles = 16;
+  if (cycles_++ > 0) true_bytes_ += static_cast<double>(cycle_bytes);
+  const bool is_far_off =
+      cycles_ > kFewestCycles && (estimated_bytes_ < true_bytes_ / 2 || estimated_bytes_ > true_bytes_ * 2);
+  if (std::exchange(is_far_off_, is_far_off) == is_far_off) return;
+  if (is_far_off) return add_gap(image, kGap);
+  auto& gaps = *image.mutable_gaps();
+  gaps.erase(std::remove(gaps.begin(), gaps.end(), kGap), gaps.end());
 }
 
 uint32_t Watcher::count_repeat(uint32_t stack) {

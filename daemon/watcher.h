@@ -10,6 +10,7 @@
 #include "daemon/capture/watch_plan.h"
 #include "daemon/capture/watchpoints.h"
 #include "daemon/catalog.h"
+#include "daemon/heap/ledger.h"
 #include "daemon/target.h"
 
 namespace allocprof {
@@ -24,6 +25,8 @@ class Watcher {
   // How many blocks with this stack the latest hit's word had found before. A loop whose period divides the
   // heap puts the same block there in every cycle.
   uint32_t count_repeat(uint32_t stack);
+  // For each block of the runtime that is recorded, however it was seen.
+  void add_estimate(const heap::Allocation& block);
   // Takes out the breakpoints of these roles, a bit for each.
   void retire_probes(uint64_t roles, Target& target, uint32_t module, Catalog& catalog);
   // A child gets its parent's code, without the retired probes, but not its watchpoints.
@@ -31,6 +34,7 @@ class Watcher {
 
  private:
   void open(uint64_t word, Target& target, uint32_t module, Catalog& catalog);
+  void audit(uint64_t cycle_bytes, wire::Image& image);
 
   bool has_tried_to_open_ = false;
   std::optional<capture::Watchpoints> watchpoints_;
@@ -38,6 +42,10 @@ class Watcher {
   uint64_t interval_ = 0;
   uint64_t word_ = 0;
   absl::flat_hash_map<std::pair<uint64_t, uint32_t>, uint32_t> recent_hits_;  // By word and stack.
+  uint64_t cycles_ = 0;
+  double true_bytes_ = 0;  // Both of the minor heap, since the first collection under watchpoints.
+  double estimated_bytes_ = 0;
+  bool is_far_off_ = false;
   bool has_retired_probes_ = false;
 };
 

@@ -18,6 +18,7 @@
 #include <map>
 #include <thread>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "daemon/binary/target_files.h"
 
@@ -181,6 +182,17 @@ std::optional<uint32_t> read_owner(Pid pid) {
 std::vector<MappedRange> read_executable_maps(Pid pid) {
   return parse_executable_maps(
       read_file(proc_path(live_thread(pid), "maps"), size_t{256} << 20).value_or(""));
+}
+
+std::optional<int64_t> read_start_unix_nanos(Pid pid) {
+  constexpr int kFieldsFromNameToStart = 20;
+  const std::string text = read_file(proc_path(pid, "stat")).value_or("");
+  size_t at = text.rfind(')');
+  for (int field = 0; field < kFieldsFromNameToStart && at != text.npos; field++) at = text.find(' ', at + 1);
+  if (at == text.npos) return std::nullopt;
+  std::string_view rest = std::string_view(text).substr(at);
+  const uint64_t since_boot = take_number(rest) * (kSecond / sysconf(_SC_CLK_TCK));
+  return static_cast<int64_t>(clock_nanos(CLOCK_REALTIME) - clock_nanos(CLOCK_BOOTTIME) + since_boot);
 }
 
 std::string read_comm(Pid pid) {

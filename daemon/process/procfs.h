@@ -49,6 +49,8 @@ std::optional<ProcessStatus> read_status(Pid pid);
 // The user whom the kernel would let debug it; 0 if that takes privileges. None if it has ended.
 std::optional<uint32_t> read_owner(Pid pid);
 std::vector<MappedRange> read_executable_maps(Pid pid);
+// When it was forked, to within a clock tick.
+std::optional<int64_t> read_start_unix_nanos(Pid pid);
 std::string read_comm(Pid pid);
 std::string read_command_line(Pid pid);
 // As the process was started with, each entry ended by a NUL.

@@ -26,6 +26,7 @@ struct ProcessView {
   // In answer to a message: take out the breakpoints of these roles, a bit for each.
   uint64_t retired_roles = 0;
   uint32_t uid = 0;  // Of the process's user.
+  bool ran_before_attach = false;
 };
 
 // Ends the name of a type whose blocks are charged to their stacks only roughly. Its figures get error bars.

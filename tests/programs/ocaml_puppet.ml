@@ -44,6 +44,9 @@ let uneven turns =
 
 let rec deep depth = if depth = 0 then 0 else (keep (make_tuple depth); 1 + deep (depth - 1))
 
+(* Unix exports this external as a value. *)
+let[@inline never] make_time _ = (Unix.gmtime 0.).tm_year
+
 let answer = function
   | [ "kinds"; count ] ->
       for i = 1 to int_of_string count do
@@ -55,6 +58,10 @@ let answer = function
       "ok"
   | [ "periodic"; turns ] -> periodic (int_of_string turns); "done"
   | [ "uneven"; turns ] -> uneven (int_of_string turns); "done"
+  | [ "times"; count ] -> for i = 1 to int_of_string count do ignore (Sys.opaque_identity (make_time i)) done; "ok"
+  | [ "buffers"; count ] ->
+      for _ = 1 to int_of_string count do ignore (Sys.opaque_identity (Bytes.create 1999)) done;
+      "ok"
   | [ "deep"; depth ] -> string_of_int (deep (int_of_string depth))
   | [ "resize"; words ] -> Gc.set { (Gc.get ()) with minor_heap_size = int_of_string words }; "ok"
   | [ "drop" ] -> kept := []; "ok"

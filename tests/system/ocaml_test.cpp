@@ -74,6 +74,7 @@ TEST_P(HostOcaml, TheDefaultIsUnbiasedOnAPeriodicLoop) {
   const Daemon daemon({"--pid", target.id(), "--max-overhead", "off"});
   ask_ocaml(target, "periodic " + std::to_string(kTurns));
   EXPECT_THAT(daemon.profile().comments, Contains(HasSubstr("sampled with watchpoints")));
+  EXPECT_THAT(daemon.profile().comments, Not(Contains(HasSubstr("what its collector counted"))));
   const Json top = daemon.json({"top", "--by", "function", "--limit", "1000"});
   std::map<std::string, Json> rows;
   for (const Json& row : top.at("sites")) rows[row.at("function")] = row;
@@ -150,9 +151,42 @@ TEST_P(HostOcaml, DeepStacksDoNotOverflowASmallRing) {
   ask_ocaml(target, "deep 20000");
   const Profile tuples = daemon.profile().through({"Ocaml_puppet.make_tuple", "Ocaml_puppet.deep"});
   EXPECT_EQ(tuples.totals(), kept(20000, 32));
+  EXPECT_THAT(daemon.profile().comments, Contains(HasSubstr("stacks are cut short")));
   const Profile cut = tuples.through({"[truncated]"});
   EXPECT_THAT(20000 - cut.sum("alloc_objects"), testing::AllOf(testing::Gt(245), testing::Lt(256)));
   for (const Sample& sample : cut.samples) EXPECT_GT(sample.frames.size(), 256);
+}
+
+TEST_P(HostOcaml, WhatAnExternalAllocatesBelongsToItsCaller) {
+  Child target({puppet()});
+  target.read_line();
+  const Daemon daemon({"--pid", target.id(), "--exact"});
+  ask_ocaml(target, "times 1000");
+  const Json site = daemon.json({"top", "--sort", "alloc"}).at("sites").at(0);
+  EXPECT_EQ(site.at("function"), "Ocaml_puppet.make_time");
+  EXPECT_EQ(site.at("alloc_bytes"), 1000 * 80);  // Unix.tm has nine fields.
+}
+
+TEST_P(HostOcaml, AProgramThatHasDebugInformationGetsNoHintToAddIt) {
+  EXPECT_THAT(profile_run({"--exact"}, {puppet()}).comments, Not(Contains(HasSubstr("with -g"))));
+}
+
+TEST_P(HostOcaml, ATotalThatWatchpointsGotFarWrongIsFlagged) {
+  Child target({puppet()});
+  target.read_line();
+  const Daemon daemon({"--pid", target.id(), "--max-overhead", "off"});
+  int64_t truth = 0;
+  ASSERT_TRUE(eventually([&] {
+    ask_ocaml(target, "periodic 10000");
+    truth += int64_t{10000} * 256;
+    return testing::Value(daemon.profile().comments, Contains(HasSubstr("sampled with watchpoints")));
+  }));
+  ask_ocaml(target, "buffers 50000");
+  truth += int64_t{50000} * 2008;
+  const Profile profile = daemon.profile();
+  const double ratio = ratio_to_truth(profile.labelled("allocator", "ocaml").sum("alloc_space"), truth);
+  const bool is_flagged = testing::Value(profile.comments, Contains(HasSubstr("what its collector counted")));
+  EXPECT_TRUE(is_flagged || (ratio > 0.3 && ratio < 4)) << ratio;
 }
 
 INSTANTIATE_TEST_SUITE_P(, HostOcaml, testing::Values("byte", "opt"),
@@ -169,6 +203,22 @@ TEST_F(HostOcamlBadInput, ADamagedDebugSectionCostsOnlyNames) {
   const Profile profile = profile_of_kinds(path);
   EXPECT_EQ(profile.labelled("type", "float array").at("Ocaml_puppet"), kept(500, 48));
   EXPECT_THAT(profile.comments, Contains(HasSubstr("damaged")));
+}
+
+TEST_F(HostOcamlBadInput, AProgramThatWasRebuiltWhileItRanIsFlagged) {
+  const std::string path = folder_.copy(program("ocaml_puppet.byte"), "rebuilt");
+  Child target({path});
+  target.read_line();
+  const auto comments = [&] {
+    const Daemon daemon({"--pid", target.id(), "--exact"});
+    ask_ocaml(target, "kinds 1");
+    return daemon.profile().comments;
+  };
+  EXPECT_THAT(comments(), Not(Contains(HasSubstr("has changed since"))));
+  EXPECT_TRUE(eventually([&] {
+    write_file(path, contents(path));
+    return testing::Value(comments(), Contains(HasSubstr("has changed since")));
+  }));
 }
 
 TEST_F(HostOcamlBadInput, OtherRuntimesAreDeclinedWhileMallocIsProfiled) {

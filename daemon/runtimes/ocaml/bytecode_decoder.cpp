@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -53,11 +54,25 @@ std::optional<BytecodeFile> find_program(const process::Module& runtime, const P
   return std::nullopt;
 }
 
+// The runtime keeps neither the file nor a checksum of it, and many edits leave the code as long as it was.
+bool changed_since_start(int file, Pid pid) {
+  constexpr int64_t kClockSlackNanos = 100'000'000;
+  const auto started = process::read_start_unix_nanos(pid);
+  struct stat status{};
+  return started && fstat(file, &status) == 0 &&
+         status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec > *started + kClockSlackNanos;
+}
+
 }  // namespace
 
 void BytecodeDecoder::on_program(ap_ocaml_range code, std::string_view path, ProcessView& process) {
   code_ = code;
   program_ = std::make_shared<Program>(find_program(*context().module, process, path, code.bytes));
+  if (program_->file && process.ran_before_attach && changed_since_start(program_->file->fd(), process.pid)) {
+    process.gaps.push_back(
+        fmt::format("{} has changed since the process started, so its functions and lines may be wrong.",
+                    printable(path)));
+  }
   if (program_->file) return;
   process.notes.push_back(
       fmt::format("The bytecode in {} is missing, changed or embedded, so its functions have no names.",

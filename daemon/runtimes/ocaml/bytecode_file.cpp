@@ -13,6 +13,7 @@ namespace allocprof::runtimes::ocaml {
 namespace {
 
 enum Opcode : int32_t {
+  kReturn = 40,
   kGrab = 42,
   kClosure = 43,
   kRecursiveClosure = 44,
@@ -188,7 +189,14 @@ std::optional<Place> BytecodeFile::event_near(uint64_t position) {
                event.position - position <= kFarthest ? event.line : 0};
 }
 
-Place BytecodeFile::place_of_return(uint64_t offset) { return place_near(offset / sizeof(int32_t)); }
+Place BytecodeFile::place_of_return(uint64_t offset) {
+  const uint64_t position = offset / sizeof(int32_t);
+  Place place = place_near(position);
+  // The compiler wraps an `external` that is used as a value in a function with no event. Any other call
+  // before a return would be a tail call.
+  const bool is_wrapper = word_at(position) == kReturn && place.line == 0 && !place.file.empty();
+  return is_wrapper ? Place{"caml_c_call"} : place;
+}
 
 Place BytecodeFile::place_of_allocation(uint64_t offset) {
   const auto after = std::ranges::lower_bound(allocations_, offset / sizeof(int32_t) - 1);

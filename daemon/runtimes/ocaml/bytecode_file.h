@@ -21,6 +21,7 @@ class BytecodeFile {
   static Result<BytecodeFile> open(Fd file);
 
   uint64_t code_bytes() const { return code_.size() * sizeof(int32_t); }
+  int fd() const { return file_.get(); }
   // Offsets count bytes of code.
   Place place_of_return(uint64_t offset);
   // The interpreter's pc is past the first operand of the instruction that allocates, or just past its end.

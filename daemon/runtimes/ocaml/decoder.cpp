@@ -1,6 +1,7 @@
 #include "daemon/runtimes/ocaml/decoder.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace allocprof::runtimes::ocaml {
 namespace {
@@ -21,7 +22,7 @@ stacks::FrameId OcamlDecoder::intern(const Place& place, ProcessView& process) {
 }
 
 void OcamlDecoder::advise_debug_flag(const Place& place, ProcessView& process) {
-  for (const std::string_view built_in : {"caml_", "Stdlib", "Std_exit", "Camlinternal"}) {
+  for (const std::string_view built_in : {"caml_", "Stdlib", "Std_exit", "Camlinternal", "UnixLabels"}) {
     if (place.function.starts_with(built_in)) return;
   }
   process.notes.emplace_back("Some OCaml code has no source lines; compile and link it with -g.");
@@ -31,8 +32,14 @@ ap_ocaml_stack OcamlDecoder::read_stack(std::span<const std::byte> record, Proce
                                         Frames& frames) {
   const auto head = take_head<ap_ocaml_stack>(record);
   frames.clear();
-  if (!walk({head, record.first(std::min<size_t>(head.length, record.size()))}, process, frames))
+  if (!walk({head, record.first(std::min<size_t>(head.length, record.size()))}, process, frames)) {
     frames.push_back(stacks::kTruncatedFrame);
+    if (!std::exchange(has_cut_a_stack_, true)) {
+      process.notes.emplace_back(
+          "Some OCaml stacks are cut short, so a deep recursion in a library, such as List.map on a long "
+          "list, is charged to the library's line.");
+    }
+  }
   return head;
 }
 
@@ -68,7 +75,9 @@ void OcamlDecoder::on_message(Message& message) {
     on_program(range, text.substr(0, text.find('\0')), process);
   } else if (message.tag == AP_OCAML_CHECKS_UNUSED) {
     process.retired_roles = (uint64_t{2} << AP_OCAML_C_RESUME) - 1;
-    process.notes.emplace_back("Small OCaml blocks are sampled with watchpoints; --exact counts them all.");
+    process.notes.emplace_back(
+        "Small OCaml blocks are sampled with watchpoints, so any site may be short by a sample or two beyond "
+        "its error bar; --exact counts them all.");
   }
 }
 

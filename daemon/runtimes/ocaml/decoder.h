@@ -55,6 +55,7 @@ class OcamlDecoder : public Decoder {
   ap_ocaml_stack latest_stack_{};
   Frames latest_frames_;
   Frames bigarray_frames_;
+  bool has_cut_a_stack_ = false;
 };
 
 }  // namespace allocprof::runtimes::ocaml
