@@ -64,7 +64,7 @@ TEST_F(HostLauncher, ASignalToTheWholeGroupArrivesOnce) {
 }
 
 TEST_F(HostLauncher, ARecordingThatStopsEarlyDoesNotClaimToKnowWhatWasNeverFreed) {
-  Puppet command(under_run({program("puppet")}, {"--exact", "--duration", "1"}));
+  Puppet command(under_run({program("puppet")}, {"--exact", "--duration", "4"}));
   ASSERT_TRUE(eventually([&] { return command.ask("breakpoints") == "0"; }));
   const Outcome outcome = command.finish();
   EXPECT_THAT(outcome.err, Not(HasSubstr("never freed")));
