@@ -182,7 +182,9 @@ TEST_F(HostQuestions, AFullDiskLosesOnlyTheSnapshotsThatDoNotFit) {
   target.tell("a 10 1000");
   EXPECT_THAT(daemon.json({"top", "--at", "0s"}).at("sites"), IsEmpty());
   EXPECT_EQ(figure_by_function(daemon.json({"top"})), (Json{{"site_a", 10000}}));
-  EXPECT_THAT(files_in("/proc/" + daemon.process().id() + "/root" + folder_.path()), SizeIs(2));
+  // Each further attempt has a temporary file for a moment.
+  const std::string disk = "/proc/" + daemon.process().id() + "/root" + folder_.path();
+  EXPECT_TRUE(eventually([&] { return files_in(disk).size() == 2; }));
 }
 
 TEST_F(GuestOomKill, IsLoggedSavedAndOpenedAfterARestart) {
