@@ -23,8 +23,7 @@ bool GateStanding::will_stand_in_for(const process::Module& module) const {
 void GateStanding::describe(wire::Image& image, bool is_wanted) const {
   constexpr std::string_view kNotYet =
       "It is under uprobes, since the gate was not preloaded into it; the gate is tried once it is busy.";
-  auto& notes = *image.mutable_notes();
-  notes.erase(std::remove(notes.begin(), notes.end(), kNotYet), notes.end());
+  remove_note(image, kNotYet);
   if (is_active()) image.set_mode("gate");
   if (is_wanted && phase == Phase::kAbsent && !was_tried && !image.allocators().empty())
     add_note(image, kNotYet);

@@ -16,6 +16,10 @@ void add_once(google::protobuf::RepeatedPtrField<std::string>& list, std::string
   if (list.size() < kMaxEntries && std::count(list.begin(), list.end(), text) == 0) list.Add(std::move(text));
 }
 
+void take_out(google::protobuf::RepeatedPtrField<std::string>& list, std::string_view text) {
+  list.erase(std::remove(list.begin(), list.end(), text), list.end());
+}
+
 }  // namespace
 
 void note_sampling(wire::Image& image, uint64_t interval) {
@@ -25,6 +29,10 @@ void note_sampling(wire::Image& image, uint64_t interval) {
 
 void add_gap(wire::Image& image, std::string_view sentence) { add_once(*image.mutable_gaps(), sentence); }
 void add_note(wire::Image& image, std::string_view sentence) { add_once(*image.mutable_notes(), sentence); }
+void remove_gap(wire::Image& image, std::string_view sentence) { take_out(*image.mutable_gaps(), sentence); }
+void remove_note(wire::Image& image, std::string_view sentence) {
+  take_out(*image.mutable_notes(), sentence);
+}
 void add_allocator(wire::Image& image, std::string_view name) { add_once(*image.mutable_allocators(), name); }
 
 wire::Image& Images::start(wire::Image::Origin origin, uint32_t parent, uint32_t pid, uint64_t time) {

@@ -19,6 +19,8 @@ void note_sampling(wire::Image& image, uint64_t interval);
 // Each sentence is kept once, and only so many of them.
 void add_gap(wire::Image& image, std::string_view sentence);
 void add_note(wire::Image& image, std::string_view sentence);
+void remove_gap(wire::Image& image, std::string_view sentence);
+void remove_note(wire::Image& image, std::string_view sentence);
 void add_allocator(wire::Image& image, std::string_view name);
 
 class Images {

@@ -3,9 +3,9 @@
 
 #include <malloc.h>
 
-namespace allocprof {
+#include "base/large_block.h"
 
-constexpr int kLargeBlockBytes = 4 << 20;
+namespace allocprof {
 
 // Left to itself, glibc learns to keep freed blocks of up to 32 MiB, in each thread's arena.
 inline void unmap_large_blocks_when_freed() {

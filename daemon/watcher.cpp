@@ -96,8 +96,7 @@ void Watcher::audit(uint64_t cycle_bytes, wire::Image& image) {
       cycles_ > kFewestCycles && (estimated_bytes_ < true_bytes_ / 2 || estimated_bytes_ > true_bytes_ * 2);
   if (std::exchange(is_far_off_, is_far_off) == is_far_off) return;
   if (is_far_off) return add_gap(image, kGap);
-  auto& gaps = *image.mutable_gaps();
-  gaps.erase(std::remove(gaps.begin(), gaps.end(), kGap), gaps.end());
+  remove_gap(image, kGap);
 }
 
 uint32_t Watcher::count_repeat(uint32_t stack) {

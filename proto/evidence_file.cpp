@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/buckets.h"
+#include "base/large_block.h"
 #include "proto/evidence.pb.h"
 #include "proto/fields.h"
 
@@ -28,7 +29,7 @@ bool is_sound(const wire::Evidence::Peak& peak) {
 std::shared_ptr<wire::Evidence> new_evidence() {
   // Millions of small blocks would stay with malloc once freed; large ones go back to the kernel.
   google::protobuf::ArenaOptions blocks;
-  blocks.max_block_size = 4 << 20;
+  blocks.max_block_size = kLargeBlockBytes;
   const auto arena = std::make_shared<google::protobuf::Arena>(blocks);
   return {arena, google::protobuf::Arena::CreateMessage<wire::Evidence>(arena.get())};
 }
