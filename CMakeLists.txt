@@ -13,7 +13,7 @@ option(BUILD_TESTING "Build the tests" ON)
 include(GNUInstallDirs)
 include(cmake/Project.cmake)
 
-foreach(folder base bpf proto daemon cli packaging)
+foreach(folder base bpf gate proto profile daemon cli packaging)
   add_subdirectory(${folder})
 endforeach()
 

@@ -1,10 +1,9 @@
-add_subdirectory(gate)
 find_program(BPF_CLANG NAMES clang-19 clang REQUIRED)
 find_program(BPFTOOL bpftool PATHS /usr/sbin REQUIRED)
 pkg_check_modules(libbpf REQUIRED IMPORTED_TARGET GLOBAL libbpf)
 
 # Each NAME.bpf.c becomes the skeleton "bpf/NAME.skel.h", which embeds its object file.
-file(GLOB programs CONFIGURE_DEPENDS *.bpf.c)
+file(GLOB_RECURSE programs CONFIGURE_DEPENDS *.bpf.c)
 file(MAKE_DIRECTORY ${ALLOCPROF_GENERATED_DIR}/bpf)
 foreach(source ${programs})
   get_filename_component(name ${source} NAME_WE)

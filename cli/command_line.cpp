@@ -13,10 +13,10 @@
 #include "base/units.h"
 #include "cli/choices.h"
 #include "cli/commands.h"
-#include "proto/exports.h"
-#include "proto/flags.h"
-#include "proto/moment.h"
-#include "proto/page_profiles.h"
+#include "cli/flags/flags.h"
+#include "profile/formats/exports.h"
+#include "profile/model/page_profiles.h"
+#include "profile/views/moment.h"
 
 namespace allocprof::cli {
 namespace {

@@ -13,7 +13,7 @@
 #include "cli/private_daemon.h"
 #include "cli/reports.h"
 #include "cli/source.h"
-#include "proto/exports.h"
+#include "profile/formats/exports.h"
 
 namespace allocprof::cli {
 namespace {

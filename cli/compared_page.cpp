@@ -1,8 +1,8 @@
 #include "cli/compared_page.h"
 
-#include "proto/exports.h"
-#include "proto/profile_file.h"
-#include "proto/scope.h"
+#include "profile/formats/exports.h"
+#include "profile/formats/profile_file.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::cli {
 namespace {

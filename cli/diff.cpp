@@ -1,4 +1,4 @@
-#include "proto/diff.h"
+#include "profile/views/diff.h"
 
 #include <fmt/core.h>
 
@@ -15,7 +15,7 @@
 #include "cli/source.h"
 #include "cli/view_table.h"
 #include "cli/wording.h"
-#include "proto/moment.h"
+#include "profile/views/moment.h"
 
 namespace allocprof::cli {
 namespace {

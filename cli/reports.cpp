@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/view_table.h"
-#include "proto/summary.h"
+#include "profile/model/summary.h"
 
 namespace allocprof::cli {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <mutex>
 
-#include "proto/answers.h"
+#include "profile/formats/answers.h"
+#include "profile/formats/profile_file.h"
 #include "proto/channel.h"
-#include "proto/profile_file.h"
 
 namespace allocprof::cli {
 namespace {

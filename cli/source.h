@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
 namespace allocprof::cli {

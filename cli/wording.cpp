@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "proto/wrappers.h"
+#include "profile/model/wrappers.h"
 
 namespace allocprof::cli {
 namespace {

@@ -3,13 +3,13 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "daemon/config.h"
-#include "daemon/daemon.h"
-#include "daemon/doctor.h"
-#include "daemon/flags.h"
-#include "daemon/preflight.h"
+#include "cli/flags/flags.h"
+#include "daemon/app/config.h"
+#include "daemon/app/daemon.h"
+#include "daemon/app/doctor.h"
+#include "daemon/app/flags.h"
+#include "daemon/app/preflight.h"
 #include "daemon/stacks/stacks.h"
-#include "proto/flags.h"
 
 namespace allocprof {
 namespace {

@@ -9,15 +9,15 @@
 #include <thread>
 
 #include "base/clock.h"
-#include "daemon/evidence_builder.h"
-#include "daemon/explain/explain.h"
 #include "daemon/heap/peaks.h"
+#include "daemon/ingest/page_recorder.h"
+#include "daemon/ingest/timeline.h"
+#include "daemon/inspect/explain.h"
 #include "daemon/mailbox.h"
 #include "daemon/own_memory.h"
-#include "daemon/page_recorder.h"
-#include "daemon/profile_builder.h"
-#include "daemon/targeting.h"
-#include "daemon/timeline.h"
+#include "daemon/select/selection.h"
+#include "daemon/snapshot/evidence_builder.h"
+#include "daemon/snapshot/profile_builder.h"
 
 namespace allocprof {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "bpf/gate/layout.h"
+#include "gate/layout.h"
 
 namespace allocprof::gate {
 

@@ -4,9 +4,9 @@
 #include <link.h>
 #include <sys/mman.h>
 
-#include "bpf/gate/exec_environment.h"
-#include "bpf/gate/redirector.h"
-#include "bpf/gate/symbols.h"
+#include "gate/exec_environment.h"
+#include "gate/redirector.h"
+#include "gate/symbols.h"
 
 #pragma weak dl_iterate_phdr
 #pragma weak _r_debug

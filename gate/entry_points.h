@@ -48,7 +48,7 @@ struct EntryPoint {
 
 inline constexpr EntryPoint kEntryPoints[] = {
 #define ENTRY(name, shape, scope, twin) {#name, Shape::shape, Scope::scope, twin},
-#include "bpf/gate/entry_points.def"
+#include "gate/entry_points.def"
 #undef ENTRY
 };
 inline constexpr size_t kRows = sizeof kEntryPoints / sizeof *kEntryPoints;

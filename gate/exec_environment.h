@@ -10,7 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "bpf/gate/system_call.h"
+#include "gate/system_call.h"
 
 namespace allocprof::gate {
 

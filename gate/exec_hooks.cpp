@@ -2,8 +2,8 @@
 // environment that names the gate only if the new program can load it; see exec_environment.h.
 #include <cstdarg>
 
-#include "bpf/gate/exec_environment.h"
-#include "bpf/gate/symbols.h"
+#include "gate/exec_environment.h"
+#include "gate/symbols.h"
 
 #pragma weak environ
 

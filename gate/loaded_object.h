@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "bpf/gate/state.h"
+#include "gate/state.h"
 
 namespace allocprof::gate {
 

@@ -10,8 +10,8 @@
 
 #include <cstdint>
 
-#include "bpf/gate/loaded_object.h"
-#include "bpf/gate/notices.h"
+#include "gate/loaded_object.h"
+#include "gate/notices.h"
 
 namespace allocprof::gate {
 

@@ -4,7 +4,7 @@
 #include <linux/seccomp.h>
 #include <sys/syscall.h>
 
-#include "bpf/gate/symbols.h"
+#include "gate/symbols.h"
 
 bool allocprof_gate_is_sandboxed;
 

@@ -1,7 +1,7 @@
 // What happens when a countdown runs out or the filter matches. It makes no system call, takes no lock and
 // leaves errno alone, so it is safe wherever the allocator is, with or without a daemon.
-#include "bpf/gate/symbols.h"
-#include "bpf/size_hints.h"
+#include "bpf/core/size_hints.h"
+#include "gate/symbols.h"
 
 namespace allocprof::gate {
 

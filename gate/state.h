@@ -5,10 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "bpf/gate/address_table.h"
-#include "bpf/gate/entry_points.h"
-#include "bpf/gate/layout.h"
-#include "bpf/gate/sampler.h"
+#include "gate/address_table.h"
+#include "gate/entry_points.h"
+#include "gate/layout.h"
+#include "gate/sampler.h"
 
 namespace allocprof::gate {
 

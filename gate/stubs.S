@@ -2,7 +2,7 @@
 // r11, and r9 unless its function has six arguments. It leaves by a jump, so the real function sees the program's own call.
 #include <cet.h>
 
-#include "bpf/gate/layout.h"
+#include "gate/layout.h"
 
 .hidden allocprof_gate_state, allocprof_gate_slow_path
 
@@ -127,7 +127,7 @@
 .set row, 0
 function allocprof_gate_stubs
 #define ENTRY(name, shape, scope, twin) stub name, shape
-#include "bpf/gate/entry_points.def"
+#include "gate/entry_points.def"
 end_function allocprof_gate_stubs
 
 // Lays out a Call (slow_path.cpp) for row r11. The slow path either makes the call itself, or leaves it to

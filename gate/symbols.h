@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "bpf/gate/notices.h"
-#include "bpf/gate/state.h"
+#include "gate/notices.h"
+#include "gate/state.h"
 
 #pragma GCC visibility push(hidden)
 extern "C" {

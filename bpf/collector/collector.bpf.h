@@ -5,10 +5,10 @@
 // An allocation has one detail, and here that is the runtime's own.
 #define AP_WITHOUT_SCRIPT_STACKS
 
-#include "bpf/guarded.bpf.h"
-#include "bpf/sample.bpf.h"
-#include "bpf/stack.bpf.h"
-#include "bpf/tracked.bpf.h"
+#include "bpf/collector/tracked.bpf.h"
+#include "bpf/core/guarded.bpf.h"
+#include "bpf/core/sample.bpf.h"
+#include "bpf/core/stack.bpf.h"
 
 #ifndef AP_EXTRA_BYTES
 #define AP_EXTRA_BYTES 4096  // Some kernels cannot allocate 8 KiB for a thread here.

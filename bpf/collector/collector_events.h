@@ -1,7 +1,7 @@
 // What the programs for garbage collectors and the daemon both read.
 #pragma once
 
-#include "bpf/events.h"
+#include "bpf/core/events.h"
 
 enum ap_collector_event_kind {
   AP_DETAIL = 64,   // ap_detail, then the runtime's own bytes

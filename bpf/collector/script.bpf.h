@@ -2,9 +2,9 @@
 // small, and where the verifier would follow every value.
 #pragma once
 
-#include "bpf/guarded.bpf.h"
-#include "bpf/script_events.h"
-#include "bpf/shared.bpf.h"
+#include "bpf/collector/script_events.h"
+#include "bpf/core/guarded.bpf.h"
+#include "bpf/core/shared.bpf.h"
 
 struct script_walk {
   struct ap_interpreter interpreter;

@@ -2,9 +2,9 @@
 #pragma once
 
 #define AP_EXTRA_BYTES 8  // Their records are built by the walkers.
-#include "bpf/collector.bpf.h"
-#include "bpf/script.bpf.h"
-#include "bpf/script_probes.h"
+#include "bpf/collector/collector.bpf.h"
+#include "bpf/collector/script.bpf.h"
+#include "bpf/collector/script_probes.h"
 
 // The daemon does this too, but hears of a new process too late for its first calls to malloc.
 static __always_inline void note_interpreter(const struct hit* hit, enum ap_interpreter_kind kind) {

@@ -2,7 +2,7 @@
 // are copied in the probe, once for each key, and stacks hold keys alone.
 #pragma once
 
-#include "bpf/collector_events.h"
+#include "bpf/collector/collector_events.h"
 
 enum ap_interpreter_kind { AP_RUBY = 1, AP_PYTHON };
 

@@ -1,7 +1,7 @@
 // The meaning of the probes in Ruby and Python.
 #pragma once
 
-#include "bpf/script_events.h"
+#include "bpf/collector/script_events.h"
 
 // A file's parameters start with ap_interpreter::places.
 enum { AP_RUBY_LITERAL_START = AP_INTERPRETER_PLACES, AP_RUBY_LITERAL_SIZE };

@@ -2,8 +2,8 @@
 // Sweeps and fates rely on the runtime's own lock. Functions are global so that each is verified once.
 #pragma once
 
-#include "bpf/collector_events.h"
-#include "bpf/shared.bpf.h"
+#include "bpf/collector/collector_events.h"
+#include "bpf/core/shared.bpf.h"
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);

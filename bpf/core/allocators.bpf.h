@@ -2,10 +2,10 @@
 // is one in which the program could have seen them.
 #pragma once
 
-#include "bpf/reports.bpf.h"
-#include "bpf/sample.bpf.h"
-#include "bpf/size_hints.h"
-#include "bpf/stack.bpf.h"
+#include "bpf/core/reports.bpf.h"
+#include "bpf/core/sample.bpf.h"
+#include "bpf/core/size_hints.h"
+#include "bpf/core/stack.bpf.h"
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);

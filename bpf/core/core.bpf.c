@@ -1,9 +1,9 @@
 // The programs that every capture loads, and the daemon's commands.
 #include <asm-generic/errno-base.h>
 
-#include "bpf/allocators.bpf.h"
-#include "bpf/gate.bpf.h"
-#include "bpf/lineage.bpf.h"
+#include "bpf/core/allocators.bpf.h"
+#include "bpf/core/gate.bpf.h"
+#include "bpf/core/lineage.bpf.h"
 
 // On overlayfs, stat describes the overlay; only a mapping leads to the file that uprobes are keyed by.
 static long identify_file(struct task_struct* task, struct vm_area_struct* area, void* unused) {

@@ -1,7 +1,7 @@
 // The probes in the gate, which has already chosen what to report; see gate/symbols.h for their arguments.
 #pragma once
 
-#include "bpf/allocators.bpf.h"
+#include "bpf/core/allocators.bpf.h"
 
 // When this thread's resize of a tracked block began.
 THREAD_STORAGE(__u64, gate_resizes);

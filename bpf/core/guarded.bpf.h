@@ -2,7 +2,7 @@
 // user from seeing it, and only here can that be learned of a process that ends at once.
 #pragma once
 
-#include "bpf/shared.bpf.h"
+#include "bpf/core/shared.bpf.h"
 
 // AP_GUARDED or 0. Any change of user clears the flag too. Older kernels forget it before they report an
 // exit.

@@ -1,7 +1,7 @@
 // Fork, exec and exit. A child is tracked before it first runs.
 #pragma once
 
-#include "bpf/allocators.bpf.h"
+#include "bpf/core/allocators.bpf.h"
 
 static __always_inline __u32 next_generation(struct ap_globals* all) {
   return (__sync_fetch_and_add(&all->last_generation, 1) & 0x3fffffff) + 1;

@@ -1,7 +1,7 @@
 // USDT probes through which a program reports the allocations that it has sampled itself.
 #pragma once
 
-#include "bpf/stack.bpf.h"
+#include "bpf/core/stack.bpf.h"
 
 static __always_inline __u64 read_operand(const struct pt_regs* regs, const struct ap_operand* operand) {
   __u64 value = (__s64)operand->value, base = 0;

@@ -1,8 +1,8 @@
 // Sampling in the kernel, for every kind of allocator.
 #pragma once
 
-#include "bpf/sampling.h"
-#include "bpf/shared.bpf.h"
+#include "bpf/core/sampling.h"
+#include "bpf/core/shared.bpf.h"
 
 // Decides whether this block is taken, and notes the interval that decided.
 static __always_inline bool sample(struct ap_process* process, struct ap_block* block) {

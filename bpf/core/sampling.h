@@ -2,7 +2,7 @@
 // with the same function, so its rounding causes no bias.
 #pragma once
 
-#include "bpf/events.h"
+#include "bpf/core/events.h"
 
 #define AP_CERTAIN (1ULL << 32)
 

@@ -1,8 +1,8 @@
 // Adds an interpreter's frames to an allocation that another allocator made.
 #pragma once
 
-#include "bpf/python_frames.bpf.h"
-#include "bpf/ruby_frames.bpf.h"
+#include "bpf/runtimes/python/python_frames.bpf.h"
+#include "bpf/runtimes/ruby/ruby_frames.bpf.h"
 
 // Call just before the allocation's own record is written.
 __noinline int emit_script_stack(__u64 sp, __u64 address, __u32 allocator) {

@@ -7,8 +7,8 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-#include "bpf/events.h"
-#include "bpf/kernel_types.h"
+#include "bpf/core/events.h"
+#include "bpf/core/kernel_types.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

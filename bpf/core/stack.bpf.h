@@ -1,9 +1,9 @@
 // Copies the used part of a thread's stack into an allocation record, for the daemon to unwind.
 #pragma once
 
-#include "bpf/guarded.bpf.h"
+#include "bpf/core/guarded.bpf.h"
 #ifndef AP_WITHOUT_SCRIPT_STACKS
-#include "bpf/script_stack.bpf.h"
+#include "bpf/core/script_stack.bpf.h"
 #endif
 
 enum {

@@ -1,7 +1,7 @@
 // What the programs below the allocator send: see pages.bpf.c.
 #pragma once
 
-#include "bpf/events.h"
+#include "bpf/core/events.h"
 
 // In place of an allocator's number in an ap_allocation.
 enum ap_page_source { AP_FROM_FAULT = 251, AP_FROM_BRK, AP_FROM_MMAP, AP_FROM_MREMAP };

@@ -1,7 +1,7 @@
 // The kernel fields that only the programs below the allocator read. CO-RE ignores a name from "___" on.
 #pragma once
 
-#include "bpf/kernel_types.h"
+#include "bpf/core/kernel_types.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 

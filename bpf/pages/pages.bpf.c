@@ -6,9 +6,9 @@
 #include <asm/unistd_64.h>
 #include <linux/mman.h>
 
-#include "bpf/page_events.h"
-#include "bpf/page_types.h"
-#include "bpf/stack.bpf.h"
+#include "bpf/core/stack.bpf.h"
+#include "bpf/pages/page_events.h"
+#include "bpf/pages/page_types.h"
 
 // What a thread's system call has done since it took the lock.
 struct change {

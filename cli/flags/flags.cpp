@@ -1,4 +1,4 @@
-#include "proto/flags.h"
+#include "cli/flags/flags.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "cli/launcher.h"
+#include "cli/run/launcher.h"
 
 #include <fmt/core.h>
 #include <grp.h>
@@ -12,8 +12,8 @@
 
 #include "base/files.h"
 #include "base/proc.h"
-#include "bpf/gate/exec_environment.h"
 #include "cli/invoker.h"
+#include "gate/exec_environment.h"
 
 namespace allocprof::cli {
 namespace {

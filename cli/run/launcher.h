@@ -10,7 +10,7 @@
 #include "base/fd.h"
 #include "base/result.h"
 #include "cli/private_daemon.h"
-#include "cli/signal_witness.h"
+#include "cli/run/signal_witness.h"
 
 namespace allocprof::cli {
 

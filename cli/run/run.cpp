@@ -6,10 +6,10 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/invoker.h"
-#include "cli/launcher.h"
 #include "cli/reports.h"
+#include "cli/run/launcher.h"
 #include "cli/source.h"
-#include "proto/exports.h"
+#include "profile/formats/exports.h"
 
 namespace allocprof::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/signal_witness.h"
+#include "cli/run/signal_witness.h"
 
 #include <sys/prctl.h>
 #include <sys/socket.h>

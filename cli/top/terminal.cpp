@@ -1,4 +1,4 @@
-#include "cli/terminal.h"
+#include "cli/top/terminal.h"
 
 #include <langinfo.h>
 #include <poll.h>

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "cli/top_screen.h"
+#include "cli/top/top_screen.h"
 
 struct screen;
 

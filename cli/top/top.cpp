@@ -8,7 +8,7 @@
 #include "cli/private_daemon.h"
 #include "cli/reports.h"
 #include "cli/source.h"
-#include "cli/top_loop.h"
+#include "cli/top/top_loop.h"
 
 namespace allocprof::cli {
 namespace {

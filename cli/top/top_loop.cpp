@@ -1,4 +1,4 @@
-#include "cli/top_loop.h"
+#include "cli/top/top_loop.h"
 
 #include <fmt/core.h>
 
@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "cli/interrupts.h"
 #include "cli/invoker.h"
-#include "proto/exports.h"
+#include "profile/formats/exports.h"
 
 namespace allocprof::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/source.h"
-#include "cli/terminal.h"
+#include "cli/top/terminal.h"
 
 namespace allocprof::cli {
 

@@ -1,4 +1,4 @@
-#include "cli/top_screen.h"
+#include "cli/top/top_screen.h"
 
 #include <fmt/core.h>
 
@@ -11,7 +11,7 @@
 #include "cli/explain_report.h"
 #include "cli/leak_report.h"
 #include "cli/source.h"
-#include "cli/top_pages.h"
+#include "cli/top/top_pages.h"
 #include "cli/view_table.h"
 #include "cli/wording.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/text_line.h"
-#include "cli/top_model.h"
+#include "cli/top/top_model.h"
 
 namespace allocprof::cli {
 

@@ -1,4 +1,4 @@
-#include "daemon/config.h"
+#include "daemon/app/config.h"
 
 #include <fmt/core.h>
 #include <toml++/toml.h>
@@ -7,8 +7,8 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "daemon/policy.h"
-#include "proto/flags.h"
+#include "cli/flags/flags.h"
+#include "daemon/observe/policy.h"
 
 namespace allocprof {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/flags.h"
+#include "daemon/app/flags.h"
 
 namespace allocprof {
 

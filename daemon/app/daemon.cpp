@@ -1,4 +1,4 @@
-#include "daemon/daemon.h"
+#include "daemon/app/daemon.h"
 
 #include <poll.h>
 #include <spdlog/logger.h>
@@ -15,14 +15,14 @@
 #include "base/clock.h"
 #include "base/output_file.h"
 #include "base/text.h"
+#include "cli/flags/flags.h"
+#include "daemon/app/config.h"
+#include "daemon/app/service_manager.h"
 #include "daemon/capture/features.h"
-#include "daemon/config.h"
-#include "daemon/policy.h"
+#include "daemon/observe/policy.h"
 #include "daemon/serve/http_server.h"
 #include "daemon/serve/socket_server.h"
-#include "daemon/service_manager.h"
-#include "proto/exports.h"
-#include "proto/flags.h"
+#include "profile/formats/exports.h"
 
 namespace allocprof {
 namespace {

@@ -1,4 +1,4 @@
-#include "daemon/doctor.h"
+#include "daemon/app/doctor.h"
 
 #include <fmt/core.h>
 #include <sys/fanotify.h>

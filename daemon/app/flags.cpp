@@ -1,4 +1,4 @@
-#include "daemon/flags.h"
+#include "daemon/app/flags.h"
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -6,8 +6,8 @@
 #include <bit>
 
 #include "base/units.h"
+#include "cli/flags/flags.h"
 #include "daemon/runtimes/custom/spec.h"
-#include "proto/flags.h"
 
 namespace allocprof {
 namespace {

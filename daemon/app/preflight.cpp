@@ -1,4 +1,4 @@
-#include "daemon/preflight.h"
+#include "daemon/app/preflight.h"
 
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -7,10 +7,10 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "daemon/pools.h"
+#include "cli/flags/flags.h"
 #include "daemon/process/procfs.h"
+#include "daemon/runtimes/custom/pools.h"
 #include "proto/channel.h"
-#include "proto/flags.h"
 
 namespace allocprof {
 namespace {

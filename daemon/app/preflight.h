@@ -1,7 +1,7 @@
 // For --check: what the daemon would refuse at its start, as far as looking can tell.
 #pragma once
 
-#include "daemon/config.h"
+#include "daemon/app/config.h"
 
 namespace allocprof {
 

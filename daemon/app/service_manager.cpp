@@ -1,4 +1,4 @@
-#include "daemon/service_manager.h"
+#include "daemon/app/service_manager.h"
 
 #include <fmt/core.h>
 #include <sys/stat.h>

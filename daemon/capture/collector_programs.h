@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "bpf/collector_events.h"
+#include "bpf/collector/collector_events.h"
 #include "daemon/capture/programs.h"
 
 struct bpf_object;

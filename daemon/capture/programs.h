@@ -11,7 +11,7 @@
 #include "base/mapped_memory.h"
 #include "base/proc.h"
 #include "base/result.h"
-#include "bpf/events.h"
+#include "bpf/core/events.h"
 
 struct bpf_program;
 struct core_bpf;

@@ -6,7 +6,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
-#include "bpf/collector_events.h"
+#include "bpf/collector/collector_events.h"
 
 namespace allocprof::capture {
 

@@ -1,12 +1,12 @@
-#include "daemon/collectors.h"
+#include "daemon/ingest/collectors.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "base/text.h"
-#include "bpf/page_events.h"
-#include "bpf/sampling.h"
-#include "proto/collections.h"
+#include "bpf/core/sampling.h"
+#include "bpf/pages/page_events.h"
+#include "profile/model/collections.h"
 
 namespace allocprof {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "daemon/catalog.h"
+#include "daemon/observe/catalog.h"
+#include "daemon/observe/targets.h"
 #include "daemon/runtimes/collector.h"
-#include "daemon/targets.h"
-#include "daemon/watcher.h"
+#include "daemon/runtimes/ocaml/watcher.h"
 
 namespace allocprof {
 

@@ -1,11 +1,11 @@
-#include "daemon/images.h"
+#include "daemon/ingest/images.h"
 
 #include <algorithm>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/heap/peaks.h"
-#include "proto/collections.h"
+#include "profile/model/collections.h"
 
 namespace allocprof {
 namespace {

@@ -1,4 +1,4 @@
-#include "daemon/mapping_queue.h"
+#include "daemon/ingest/mapping_queue.h"
 
 #include <algorithm>
 

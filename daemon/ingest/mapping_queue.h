@@ -6,8 +6,8 @@
 
 #include <deque>
 
-#include "daemon/prober.h"
-#include "daemon/targets.h"
+#include "daemon/observe/targets.h"
+#include "daemon/observe/uprobes.h"
 
 namespace allocprof {
 

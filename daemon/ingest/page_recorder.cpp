@@ -1,4 +1,4 @@
-#include "daemon/page_recorder.h"
+#include "daemon/ingest/page_recorder.h"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "daemon/process/page_map.h"
-#include "proto/page_profiles.h"
+#include "profile/model/page_profiles.h"
 
 namespace allocprof {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "bpf/page_events.h"
+#include "bpf/pages/page_events.h"
 #include "daemon/capture/page_programs.h"
-#include "daemon/tracker.h"
-#include "proto/profile.h"
+#include "daemon/ingest/ring_reader.h"
+#include "profile/model/profile.h"
 
 namespace allocprof {
 

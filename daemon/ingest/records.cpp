@@ -1,8 +1,8 @@
-#include "daemon/records.h"
+#include "daemon/ingest/records.h"
 
 #include <algorithm>
 
-#include "bpf/sampling.h"
+#include "bpf/core/sampling.h"
 
 namespace allocprof {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "bpf/events.h"
+#include "bpf/core/events.h"
 #include "daemon/stacks/stacks.h"
 
 namespace allocprof {

@@ -1,4 +1,4 @@
-#include "daemon/tracker.h"
+#include "daemon/ingest/ring_reader.h"
 
 #include <algorithm>
 #include <cstring>
@@ -6,10 +6,10 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "bpf/size_hints.h"
-#include "daemon/page_recorder.h"
-#include "daemon/records.h"
-#include "proto/profile.h"
+#include "bpf/core/size_hints.h"
+#include "daemon/ingest/page_recorder.h"
+#include "daemon/ingest/records.h"
+#include "profile/model/profile.h"
 
 namespace allocprof {
 

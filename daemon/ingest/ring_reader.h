@@ -6,11 +6,11 @@
 
 #include <set>
 
-#include "daemon/collectors.h"
-#include "daemon/gate_keeper.h"
-#include "daemon/mapping_queue.h"
+#include "daemon/ingest/collectors.h"
+#include "daemon/ingest/mapping_queue.h"
+#include "daemon/observe/gate_keeper.h"
+#include "daemon/observe/throttle.h"
 #include "daemon/stacks/stacks.h"
-#include "daemon/throttle.h"
 
 namespace allocprof {
 

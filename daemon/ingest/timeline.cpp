@@ -1,4 +1,4 @@
-#include "daemon/timeline.h"
+#include "daemon/ingest/timeline.h"
 
 #include <charconv>
 #include <cmath>

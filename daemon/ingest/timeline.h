@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 
 namespace allocprof {
 

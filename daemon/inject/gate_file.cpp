@@ -12,8 +12,8 @@
 #include <filesystem>
 
 #include "base/files.h"
-#include "bpf/gate/state.h"
 #include "daemon/binary/elf_file.h"
+#include "gate/state.h"
 
 extern "C" const char allocprof_gate_image[], allocprof_gate_image_end[];
 

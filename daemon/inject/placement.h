@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "base/result.h"
-#include "bpf/gate/notices.h"
 #include "daemon/inject/gate_file.h"
+#include "gate/notices.h"
 
 namespace allocprof::inject {
 

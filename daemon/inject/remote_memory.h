@@ -11,7 +11,7 @@
 
 #include "base/fd.h"
 #include "base/result.h"
-#include "bpf/gate/loaded_object.h"
+#include "gate/loaded_object.h"
 
 namespace allocprof::inject {
 

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "base/result.h"
-#include "bpf/gate/redirector.h"
 #include "daemon/inject/gate_file.h"
 #include "daemon/inject/remote_memory.h"
+#include "gate/redirector.h"
 
 namespace allocprof::inject {
 

@@ -1,1 +1,1 @@
-allocprof_library(explain allocprof_base allocprof_process allocprof_heap allocprof_proto)
+allocprof_library(inspect allocprof_base allocprof_process allocprof_heap allocprof_views)

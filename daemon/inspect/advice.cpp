@@ -1,11 +1,11 @@
-#include "daemon/explain/advice.h"
+#include "daemon/inspect/advice.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "base/units.h"
-#include "proto/wrappers.h"
+#include "profile/model/wrappers.h"
 
 namespace allocprof::explain {
 

@@ -1,4 +1,4 @@
-#include "daemon/explain/explain.h"
+#include "daemon/inspect/explain.h"
 
 #include <fmt/core.h>
 
@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "daemon/explain/advice.h"
-#include "daemon/explain/heap_use.h"
+#include "daemon/inspect/advice.h"
+#include "daemon/inspect/heap_use.h"
 
 namespace allocprof::explain {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "base/result.h"
 #include "daemon/heap/page_ledger.h"
+#include "profile/model/profile.h"
 #include "proto/explain.pb.h"
-#include "proto/profile.h"
 
 namespace allocprof::explain {
 

@@ -1,4 +1,4 @@
-#include "daemon/explain/glibc_heap.h"
+#include "daemon/inspect/glibc_heap.h"
 
 namespace allocprof::explain {
 namespace {

@@ -5,7 +5,7 @@
 #include <array>
 #include <optional>
 
-#include "daemon/explain/range_set.h"
+#include "daemon/inspect/range_set.h"
 #include "daemon/process/page_map.h"
 
 namespace allocprof::explain {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/units.h"
-#include "daemon/explain/explain.h"
+#include "daemon/inspect/explain.h"
 #include "daemon/process/procfs.h"
 
 namespace allocprof::explain {

@@ -1,6 +1,6 @@
-#include "daemon/explain/heap_use.h"
+#include "daemon/inspect/heap_use.h"
 
-#include "daemon/explain/glibc_heap.h"
+#include "daemon/inspect/glibc_heap.h"
 
 namespace allocprof::explain {
 namespace {

@@ -1,7 +1,7 @@
 // What the resident bytes of some heap regions hold.
 #pragma once
 
-#include "daemon/explain/regions.h"
+#include "daemon/inspect/regions.h"
 
 namespace allocprof::explain {
 

@@ -1,9 +1,9 @@
-#include "daemon/explain/regions.h"
+#include "daemon/inspect/regions.h"
 
 #include <set>
 
-#include "daemon/explain/glibc_heap.h"
-#include "proto/wrappers.h"
+#include "daemon/inspect/glibc_heap.h"
+#include "profile/model/wrappers.h"
 
 namespace allocprof::explain {
 namespace {

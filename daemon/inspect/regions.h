@@ -4,10 +4,10 @@
 #include <optional>
 #include <span>
 
-#include "daemon/explain/range_set.h"
 #include "daemon/heap/page_ledger.h"
+#include "daemon/inspect/range_set.h"
 #include "daemon/process/page_map.h"
-#include "proto/sites.h"
+#include "profile/model/sites.h"
 
 namespace allocprof::explain {
 

@@ -1,4 +1,4 @@
-#include "daemon/capture/budget.h"
+#include "daemon/observe/budget.h"
 
 #include <algorithm>
 

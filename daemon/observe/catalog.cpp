@@ -1,4 +1,4 @@
-#include "daemon/catalog.h"
+#include "daemon/observe/catalog.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "base/files.h"
-#include "bpf/page_events.h"
-#include "daemon/gate_standing.h"
+#include "bpf/pages/page_events.h"
+#include "daemon/observe/gate_standing.h"
 
 namespace allocprof {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "daemon/capture/probe_set.h"
-#include "daemon/pools.h"
 #include "daemon/process/address_space.h"
+#include "daemon/runtimes/custom/pools.h"
 
 namespace allocprof {
 

@@ -1,12 +1,12 @@
-#include "daemon/gate_keeper.h"
+#include "daemon/observe/gate_keeper.h"
 
 #include <fmt/format.h>
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "bpf/gate/sampler.h"
 #include "daemon/binary/target_files.h"
 #include "daemon/capture/attach_calls.h"
+#include "gate/sampler.h"
 
 namespace allocprof {
 

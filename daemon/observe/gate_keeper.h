@@ -10,7 +10,7 @@
 
 #include "daemon/inject/gate_file.h"
 #include "daemon/inject/placement.h"
-#include "daemon/throttle.h"
+#include "daemon/observe/throttle.h"
 
 namespace allocprof {
 

@@ -1,8 +1,8 @@
-#include "daemon/gate_standing.h"
+#include "daemon/observe/gate_standing.h"
 
 #include <algorithm>
 
-#include "daemon/images.h"
+#include "daemon/ingest/images.h"
 
 namespace allocprof {
 

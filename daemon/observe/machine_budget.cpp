@@ -1,4 +1,4 @@
-#include "daemon/capture/machine_budget.h"
+#include "daemon/observe/machine_budget.h"
 
 #include <algorithm>
 

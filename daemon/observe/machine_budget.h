@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "daemon/capture/budget.h"
+#include "daemon/observe/budget.h"
 
 namespace allocprof::capture {
 

@@ -1,4 +1,4 @@
-#include "daemon/machine_probes.h"
+#include "daemon/observe/machine_probes.h"
 
 #include <fcntl.h>
 

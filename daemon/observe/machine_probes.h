@@ -4,9 +4,9 @@
 #include <map>
 
 #include "daemon/capture/kernel.h"
-#include "daemon/catalog.h"
+#include "daemon/observe/catalog.h"
+#include "daemon/observe/target.h"
 #include "daemon/process/modules.h"
-#include "daemon/target.h"
 
 namespace allocprof {
 

@@ -1,4 +1,4 @@
-#include "daemon/policy.h"
+#include "daemon/observe/policy.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "bpf/events.h"
+#include "bpf/core/events.h"
 #include "proto/control.pb.h"
 
 namespace allocprof {

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "daemon/capture/breakpoints.h"
-#include "daemon/capture/budget.h"
 #include "daemon/capture/placer.h"
-#include "daemon/gate_standing.h"
-#include "daemon/policy.h"
+#include "daemon/observe/budget.h"
+#include "daemon/observe/gate_standing.h"
+#include "daemon/observe/policy.h"
 #include "daemon/process/address_space.h"
 #include "daemon/process/procfs.h"
 #include "proto/control.pb.h"

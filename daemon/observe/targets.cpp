@@ -1,4 +1,4 @@
-#include "daemon/targets.h"
+#include "daemon/observe/targets.h"
 
 #include "base/clock.h"
 #include "base/text.h"

@@ -3,8 +3,8 @@
 
 #include <absl/container/node_hash_map.h>
 
-#include "daemon/images.h"
-#include "daemon/target.h"
+#include "daemon/ingest/images.h"
+#include "daemon/observe/target.h"
 
 namespace allocprof {
 

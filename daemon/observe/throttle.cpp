@@ -1,4 +1,4 @@
-#include "daemon/throttle.h"
+#include "daemon/observe/throttle.h"
 
 #include <fmt/core.h>
 

@@ -5,10 +5,10 @@
 #include <map>
 #include <random>
 
-#include "daemon/capture/machine_budget.h"
 #include "daemon/capture/trap_cost.h"
-#include "daemon/prober.h"
-#include "daemon/targets.h"
+#include "daemon/observe/machine_budget.h"
+#include "daemon/observe/targets.h"
+#include "daemon/observe/uprobes.h"
 
 namespace allocprof {
 

@@ -1,4 +1,4 @@
-#include "daemon/prober.h"
+#include "daemon/observe/uprobes.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "daemon/capture/features.h"
-#include "daemon/images.h"
+#include "daemon/ingest/images.h"
 
 namespace allocprof {
 namespace {

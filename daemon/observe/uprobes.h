@@ -5,10 +5,10 @@
 #include <optional>
 
 #include "daemon/capture/kernel.h"
-#include "daemon/catalog.h"
-#include "daemon/machine_probes.h"
+#include "daemon/observe/catalog.h"
+#include "daemon/observe/machine_probes.h"
+#include "daemon/observe/target.h"
 #include "daemon/process/modules.h"
-#include "daemon/target.h"
 
 namespace allocprof {
 

@@ -1,5 +1,5 @@
-// A runtime with a garbage collector: it brings its own kernel programs (see bpf/collector.bpf.h), and a
-// decoder for what they send.
+// A runtime with a garbage collector: it brings its own kernel programs (see bpf/collector/collector.bpf.h),
+// and a decoder for what they send.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "bpf/collector_events.h"
+#include "bpf/collector/collector_events.h"
 #include "daemon/binary/elf_file.h"
 #include "daemon/stacks/stacks.h"
 

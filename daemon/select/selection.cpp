@@ -1,4 +1,4 @@
-#include "daemon/targeting.h"
+#include "daemon/select/selection.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>

@@ -5,9 +5,9 @@
 #include <functional>
 #include <set>
 
+#include "daemon/ingest/ring_reader.h"
 #include "daemon/inject/exec_hold.h"
-#include "daemon/selector.h"
-#include "daemon/tracker.h"
+#include "daemon/select/selector.h"
 
 namespace allocprof {
 

@@ -1,4 +1,4 @@
-#include "daemon/selector.h"
+#include "daemon/select/selector.h"
 
 #include <fnmatch.h>
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/proc.h"
-#include "daemon/policy.h"
+#include "daemon/observe/policy.h"
 
 namespace allocprof {
 

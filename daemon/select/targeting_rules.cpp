@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/clock.h"
-#include "daemon/pools.h"
-#include "daemon/targeting.h"
+#include "daemon/runtimes/custom/pools.h"
+#include "daemon/select/selection.h"
 
 namespace allocprof {
 

@@ -1,3 +1,3 @@
 pkg_check_modules(httplib REQUIRED IMPORTED_TARGET GLOBAL cpp-httplib)
-allocprof_library(serve allocprof_proto)
+allocprof_library(serve allocprof_formats)
 target_link_libraries(allocprof_serve PRIVATE PkgConfig::httplib)

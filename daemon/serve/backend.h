@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/result.h"
+#include "profile/model/profile.h"
 #include "proto/explain.pb.h"
-#include "proto/profile.h"
 
 namespace allocprof::serve {
 

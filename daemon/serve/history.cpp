@@ -6,9 +6,9 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "proto/moment.h"
-#include "proto/profile_file.h"
-#include "proto/tally.h"
+#include "profile/formats/profile_file.h"
+#include "profile/views/moment.h"
+#include "profile/views/tally.h"
 
 namespace allocprof::serve {
 

@@ -8,9 +8,9 @@
 
 #include "base/text.h"
 #include "daemon/serve/prometheus.h"
-#include "proto/page.h"
-#include "proto/profile_file.h"
-#include "proto/scrape.h"
+#include "profile/formats/html/html.h"
+#include "profile/formats/profile_file.h"
+#include "profile/formats/scrape.h"
 
 namespace allocprof::serve {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "daemon/serve/shared_profiles.h"
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::serve {
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
+#include "profile/model/page_profiles.h"
 #include "proto/evidence.pb.h"
-#include "proto/page_profiles.h"
 
 namespace allocprof::serve {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 
 namespace allocprof::serve {
 

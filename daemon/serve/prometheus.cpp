@@ -7,8 +7,8 @@
 #include <map>
 
 #include "base/text.h"
-#include "proto/json_text.h"
-#include "proto/summary.h"
+#include "profile/formats/json_text.h"
+#include "profile/model/summary.h"
 
 namespace allocprof::serve {
 namespace {

@@ -1,7 +1,7 @@
 // What Prometheus reads: metrics as text, and targets for HTTP service discovery.
 #pragma once
 
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::serve {
 

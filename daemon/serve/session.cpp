@@ -4,8 +4,8 @@
 
 #include "daemon/serve/history.h"
 #include "daemon/serve/own_part.h"
-#include "proto/answers.h"
-#include "proto/moment.h"
+#include "profile/formats/answers.h"
+#include "profile/views/moment.h"
 
 namespace allocprof::serve {
 namespace {

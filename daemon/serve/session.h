@@ -3,7 +3,7 @@
 
 #include "daemon/serve/backend.h"
 #include "daemon/serve/caller.h"
-#include "proto/viewer.h"
+#include "profile/views/viewer.h"
 
 namespace allocprof::serve {
 

@@ -1,12 +1,12 @@
-#include "daemon/evidence_builder.h"
+#include "daemon/snapshot/evidence_builder.h"
 
 #include <cmath>
 
 #include "base/clock.h"
 #include "daemon/process/procfs.h"
+#include "profile/formats/evidence_file.h"
+#include "profile/model/variance.h"
 #include "proto/evidence.pb.h"
-#include "proto/evidence_file.h"
-#include "proto/variance.h"
 
 namespace allocprof {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "daemon/heap/gauge.h"
 #include "daemon/heap/lifetimes.h"
-#include "daemon/profile_builder.h"
+#include "daemon/snapshot/profile_builder.h"
 
 namespace allocprof {
 

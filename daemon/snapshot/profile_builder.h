@@ -7,7 +7,7 @@
 
 #include "daemon/heap/ledger.h"
 #include "daemon/stacks/stacks.h"
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 
 namespace allocprof {
 

@@ -1,9 +1,9 @@
-#include "proto/answers.h"
+#include "profile/formats/answers.h"
 
-#include "proto/exports.h"
-#include "proto/lineage.h"
-#include "proto/moment.h"
-#include "proto/page_profiles.h"
+#include "profile/formats/exports.h"
+#include "profile/model/page_profiles.h"
+#include "profile/views/lineage.h"
+#include "profile/views/moment.h"
 
 namespace allocprof::proto {
 namespace {

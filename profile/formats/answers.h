@@ -1,7 +1,7 @@
 // The requests that a profile alone can answer, whether it is the daemon's or a file's.
 #pragma once
 
-#include "proto/viewer.h"
+#include "profile/views/viewer.h"
 
 namespace allocprof::proto {
 

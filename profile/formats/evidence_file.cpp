@@ -1,12 +1,12 @@
-#include "proto/evidence_file.h"
+#include "profile/formats/evidence_file.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/buckets.h"
 #include "base/large_block.h"
+#include "profile/formats/fields.h"
 #include "proto/evidence.pb.h"
-#include "proto/fields.h"
 
 namespace allocprof::proto {
 namespace {

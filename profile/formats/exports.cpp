@@ -1,16 +1,16 @@
-#include "proto/exports.h"
+#include "profile/formats/exports.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/text.h"
+#include "profile/formats/html/html.h"
+#include "profile/formats/profile_file.h"
+#include "profile/formats/profilegc.h"
+#include "profile/formats/speedscope.h"
+#include "profile/model/summary.h"
+#include "profile/views/tally.h"
 #include "proto/channel.h"
-#include "proto/page.h"
-#include "proto/profile_file.h"
-#include "proto/profilegc.h"
-#include "proto/speedscope.h"
-#include "proto/summary.h"
-#include "proto/tally.h"
 
 namespace allocprof::proto {
 namespace {

@@ -1,4 +1,4 @@
-#include "proto/gzip.h"
+#include "profile/formats/gzip.h"
 
 #define ZLIB_CONST
 #include <endian.h>

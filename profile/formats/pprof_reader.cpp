@@ -10,12 +10,12 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "proto/evidence_file.h"
-#include "proto/fields.h"
-#include "proto/gzip.h"
-#include "proto/page_profiles.h"
+#include "profile/formats/evidence_file.h"
+#include "profile/formats/fields.h"
+#include "profile/formats/gzip.h"
+#include "profile/formats/profile_file.h"
+#include "profile/model/page_profiles.h"
 #include "proto/pprof.pb.h"
-#include "proto/profile_file.h"
 
 namespace allocprof::proto {
 namespace {

@@ -5,15 +5,15 @@
 #include <utility>
 
 #include "base/text.h"
-#include "proto/evidence_file.h"
-#include "proto/exports.h"
-#include "proto/gzip.h"
-#include "proto/page_profiles.h"
+#include "profile/formats/evidence_file.h"
+#include "profile/formats/exports.h"
+#include "profile/formats/gzip.h"
+#include "profile/formats/profile_file.h"
+#include "profile/model/page_profiles.h"
+#include "profile/model/sites.h"
+#include "profile/model/summary.h"
+#include "profile/model/variance.h"
 #include "proto/pprof.pb.h"
-#include "proto/profile_file.h"
-#include "proto/sites.h"
-#include "proto/summary.h"
-#include "proto/variance.h"
 
 namespace allocprof::proto {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/result.h"
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 
 namespace allocprof::proto {
 

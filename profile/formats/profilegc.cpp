@@ -1,4 +1,4 @@
-#include "proto/profilegc.h"
+#include "profile/formats/profilegc.h"
 
 #include <fmt/core.h>
 
@@ -6,8 +6,8 @@
 #include <map>
 #include <tuple>
 
-#include "proto/exports.h"
-#include "proto/sites.h"
+#include "profile/formats/exports.h"
+#include "profile/model/sites.h"
 
 namespace allocprof::proto {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::proto {
 

@@ -1,8 +1,8 @@
-#include "proto/scrape.h"
+#include "profile/formats/scrape.h"
 
 #include <algorithm>
 
-#include "proto/summary.h"
+#include "profile/model/summary.h"
 
 namespace allocprof::proto {
 namespace {

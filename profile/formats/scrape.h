@@ -1,7 +1,7 @@
 // Profiles for systems that subtract one scrape from the next.
 #pragma once
 
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::proto {
 

@@ -1,11 +1,11 @@
-#include "proto/speedscope.h"
+#include "profile/formats/speedscope.h"
 
 #include <fmt/format.h>
 
+#include "profile/formats/exports.h"
+#include "profile/formats/json_text.h"
+#include "profile/model/stack_walk.h"
 #include "proto/channel.h"
-#include "proto/exports.h"
-#include "proto/json_text.h"
-#include "proto/stack_walk.h"
 
 namespace allocprof::proto {
 

@@ -1,7 +1,7 @@
 // The file format of the speedscope viewer.
 #pragma once
 
-#include "proto/tally.h"
+#include "profile/views/tally.h"
 
 namespace allocprof::proto {
 

@@ -1,4 +1,4 @@
-#include "proto/collections.h"
+#include "profile/model/collections.h"
 
 #include <fmt/core.h>
 

@@ -1,10 +1,10 @@
-#include "proto/page_profiles.h"
+#include "profile/model/page_profiles.h"
 
 #include <fmt/core.h>
 
+#include "profile/formats/profile_file.h"
+#include "profile/model/scope.h"
 #include "proto/pprof.pb.h"
-#include "proto/profile_file.h"
-#include "proto/scope.h"
 
 namespace allocprof::proto {
 namespace {

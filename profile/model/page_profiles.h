@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/result.h"
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
 namespace allocprof::proto {

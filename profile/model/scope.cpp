@@ -1,10 +1,10 @@
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "proto/page_profiles.h"
+#include "profile/model/page_profiles.h"
 
 namespace allocprof::proto {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
 namespace allocprof::proto {

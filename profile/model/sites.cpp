@@ -1,9 +1,9 @@
-#include "proto/sites.h"
+#include "profile/model/sites.h"
 
 #include <algorithm>
 
 #include "base/text.h"
-#include "proto/wrappers.h"
+#include "profile/model/wrappers.h"
 
 namespace allocprof::proto {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
 namespace allocprof::proto {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 
 namespace allocprof::proto {
 

@@ -1,4 +1,4 @@
-#include "proto/summary.h"
+#include "profile/model/summary.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/units.h"
-#include "proto/collections.h"
+#include "profile/model/collections.h"
 
 namespace allocprof::proto {
 namespace {

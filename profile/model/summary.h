@@ -1,7 +1,7 @@
 // What every view and export admits: losses, gaps, sampling and what was never seen.
 #pragma once
 
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::proto {
 

@@ -1,4 +1,4 @@
-#include "proto/wrappers.h"
+#include "profile/model/wrappers.h"
 
 #include <algorithm>
 #include <initializer_list>

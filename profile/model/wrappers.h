@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 
 namespace allocprof::proto {
 

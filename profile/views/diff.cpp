@@ -1,10 +1,10 @@
-#include "proto/diff.h"
+#include "profile/views/diff.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "proto/sites.h"
-#include "proto/summary.h"
+#include "profile/model/sites.h"
+#include "profile/model/summary.h"
 
 namespace allocprof::proto {
 namespace {

@@ -1,7 +1,7 @@
 // What changed between two profiles. Figures are signed: after minus before.
 #pragma once
 
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::proto {
 

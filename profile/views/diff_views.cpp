@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "base/text.h"
-#include "proto/diff.h"
-#include "proto/sites.h"
+#include "profile/model/sites.h"
+#include "profile/views/diff.h"
 
 namespace allocprof::proto {
 namespace {

@@ -1,4 +1,4 @@
-#include "proto/inquiry.h"
+#include "profile/views/inquiry.h"
 
 #include <algorithm>
 

@@ -3,9 +3,9 @@
 
 #include <span>
 
-#include "proto/scope.h"
-#include "proto/sites.h"
-#include "proto/verdict.h"
+#include "profile/model/scope.h"
+#include "profile/model/sites.h"
+#include "profile/views/verdict.h"
 
 namespace allocprof::proto {
 

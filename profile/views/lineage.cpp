@@ -1,7 +1,7 @@
-#include "proto/lineage.h"
+#include "profile/views/lineage.h"
 
-#include "proto/summary.h"
-#include "proto/tally.h"
+#include "profile/model/summary.h"
+#include "profile/views/tally.h"
 
 namespace allocprof::proto {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
 namespace allocprof::proto {

@@ -1,4 +1,4 @@
-#include "proto/moment.h"
+#include "profile/views/moment.h"
 
 #include <fmt/core.h>
 
@@ -7,8 +7,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "profile/model/summary.h"
 #include "proto/evidence.pb.h"
-#include "proto/summary.h"
 
 namespace allocprof::proto {
 namespace {

@@ -1,7 +1,7 @@
 // Moments other than now: their names, and profiles of them.
 #pragma once
 
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::proto {
 

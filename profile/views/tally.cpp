@@ -1,4 +1,4 @@
-#include "proto/tally.h"
+#include "profile/views/tally.h"
 
 namespace allocprof::proto {
 

@@ -5,8 +5,8 @@
 
 #include <vector>
 
-#include "proto/scope.h"
-#include "proto/sites.h"
+#include "profile/model/scope.h"
+#include "profile/model/sites.h"
 
 namespace allocprof::proto {
 

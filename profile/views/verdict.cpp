@@ -1,4 +1,4 @@
-#include "proto/verdict.h"
+#include "profile/views/verdict.h"
 
 #include <fmt/core.h>
 

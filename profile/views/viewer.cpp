@@ -1,4 +1,4 @@
-#include "proto/viewer.h"
+#include "profile/views/viewer.h"
 
 #include <fmt/core.h>
 
@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "base/text.h"
-#include "proto/diff.h"
-#include "proto/inquiry.h"
-#include "proto/summary.h"
-#include "proto/tally.h"
+#include "profile/model/summary.h"
+#include "profile/views/diff.h"
+#include "profile/views/inquiry.h"
+#include "profile/views/tally.h"
 
 namespace allocprof::proto {
 namespace {

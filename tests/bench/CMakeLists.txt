@@ -5,4 +5,4 @@ allocprof_compile_quickly(bench)
 target_link_libraries(bench PRIVATE system_support ${CMAKE_DL_LIBS})
 
 add_executable(views_bench views_bench.cpp)
-target_link_libraries(views_bench PRIVATE allocprof_proto system_support)
+target_link_libraries(views_bench PRIVATE allocprof_formats system_support)

@@ -134,7 +134,7 @@ void add_gate_suites(Suites& suites) {
         {"gate-" + name,
          "times unprofiled",
          {beside("unprofiled", turns, {}, {}),
-          beside("gate, no daemon", turns, {}, {"LD_PRELOAD=" + build_path("bpf/gate/allocprof-gate.so")}),
+          beside("gate, no daemon", turns, {}, {"LD_PRELOAD=" + build_path("gate/allocprof-gate.so")}),
           beside("run", turns, {}, {}, {cli_path(), "run", "-o", "/dev/null", "--"}),
           {"attached, fast", [=] { return beside_attached(turns); }},
           beside("jemalloc prof:true", turns, {"LD_PRELOAD=libjemalloc.so.2"}, {"MALLOC_CONF=prof:true"}),

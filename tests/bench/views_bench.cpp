@@ -5,9 +5,9 @@
 #include <chrono>
 #include <random>
 
-#include "proto/exports.h"
-#include "proto/profile_file.h"
-#include "proto/viewer.h"
+#include "profile/formats/exports.h"
+#include "profile/formats/profile_file.h"
+#include "profile/views/viewer.h"
 #include "tests/system/support/web.h"
 
 namespace allocprof::proto {

@@ -1,8 +1,8 @@
 // What the kernel programs copy out of a runtime's memory: names, line tables, frames and stacks.
 #include <map>
 
-#include "bpf/ocaml_events.h"
-#include "bpf/script_events.h"
+#include "bpf/collector/script_events.h"
+#include "bpf/runtimes/ocaml/ocaml_events.h"
 #include "daemon/runtimes/ocaml/bytecode_file.h"
 #include "daemon/runtimes/runtime.h"
 #include "tests/fuzz/target.h"

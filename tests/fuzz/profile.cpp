@@ -3,12 +3,12 @@
 #include "cli/json.h"
 #include "cli/leak_report.h"
 #include "cli/reports.h"
-#include "proto/answers.h"
-#include "proto/diff.h"
-#include "proto/gzip.h"
-#include "proto/profile_file.h"
+#include "profile/formats/answers.h"
+#include "profile/formats/gzip.h"
+#include "profile/formats/profile_file.h"
+#include "profile/views/diff.h"
 #include "tests/fuzz/target.h"
-#include "tests/unit/proto/example_profile.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::fuzz {
 namespace {

@@ -10,7 +10,7 @@
 #include "daemon/serve/session.h"
 #include "proto/channel.h"
 #include "tests/fuzz/target.h"
-#include "tests/unit/serve/fake_backend.h"
+#include "tests/unit/daemon/serve/fake_backend.h"
 
 namespace allocprof::fuzz {
 namespace {

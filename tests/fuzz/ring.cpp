@@ -4,14 +4,14 @@
 
 #include <cmath>
 
-#include "daemon/collectors.h"
-#include "daemon/evidence_builder.h"
 #include "daemon/heap/peaks.h"
-#include "daemon/page_recorder.h"
-#include "daemon/profile_builder.h"
-#include "daemon/records.h"
+#include "daemon/ingest/collectors.h"
+#include "daemon/ingest/page_recorder.h"
+#include "daemon/ingest/records.h"
+#include "daemon/snapshot/evidence_builder.h"
+#include "daemon/snapshot/profile_builder.h"
+#include "profile/formats/profile_file.h"
 #include "proto/evidence.pb.h"
-#include "proto/profile_file.h"
 #include "tests/fuzz/target.h"
 
 namespace allocprof::fuzz {

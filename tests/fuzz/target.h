@@ -9,7 +9,7 @@
 
 #include "daemon/binary/byte_reader.h"
 #include "daemon/process/address_space.h"
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 
 namespace allocprof::fuzz {
 

@@ -3,14 +3,14 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "daemon/config.h"
-#include "daemon/policy.h"
+#include "daemon/app/config.h"
+#include "daemon/observe/policy.h"
 #include "daemon/process/cgroup.h"
 #include "daemon/process/page_map.h"
 #include "daemon/runtimes/custom/spec.h"
 #include "daemon/runtimes/otel/otel.h"
 #include "daemon/serve/http_access.h"
-#include "proto/moment.h"
+#include "profile/views/moment.h"
 #include "tests/fuzz/target.h"
 
 namespace allocprof::fuzz {

@@ -1,8 +1,8 @@
 add_custom_target(unit_tests)
 
-# allocprof_unit_test(NAME DEPENDENCY...): the program NAME_test, from every .cpp in this folder.
+# allocprof_unit_test(NAME DEPENDENCY...): the program NAME_test, from every *_test.cpp in and below this folder.
 function(allocprof_unit_test name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
   add_executable(${name}_test ${sources})
   # Tests spend their time compiling, not running; one translation unit parses GoogleTest once.
   target_compile_options(${name}_test PRIVATE -O0)
@@ -13,7 +13,7 @@ function(allocprof_unit_test name)
   add_dependencies(unit_tests ${name}_test)
 endfunction()
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt daemon/*/CMakeLists.txt)
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})

@@ -1,7 +1,7 @@
 // Probes on D's collector. All of them are hit under its lock, so a call in progress is kept by process.
 // None is a return probe: an Error thrown by a finalizer must be able to unwind these functions.
 #define AP_EXTRA_BYTES 8
-#include "bpf/d_pools.bpf.h"
+#include "bpf/runtimes/d/d_pools.bpf.h"
 
 // The words of a heap.
 enum {

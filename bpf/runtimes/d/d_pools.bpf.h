@@ -1,8 +1,8 @@
 // Reads the pools of D's collector: which blocks are marked, and how large one is.
 #pragma once
 
-#include "bpf/collector.bpf.h"
-#include "bpf/d_runtime.h"
+#include "bpf/collector/collector.bpf.h"
+#include "bpf/runtimes/d/d_runtime.h"
 
 static __always_inline __u32 read_user_u32(__u64 address) {
   __u32 value = 0;

@@ -1,6 +1,6 @@
 // Probes on the runtime of OCaml 4.13, and on the allocations of native code.
-#include "bpf/ocaml_collections.bpf.h"
-#include "bpf/ocaml_watch.bpf.h"
+#include "bpf/runtimes/ocaml/ocaml_collections.bpf.h"
+#include "bpf/runtimes/ocaml/ocaml_watch.bpf.h"
 
 enum { CARRY_FLAG = 1 };
 

@@ -1,7 +1,7 @@
 // Follows tracked blocks through OCaml's promotion, marking and compaction.
 #pragma once
 
-#include "bpf/ocaml_report.bpf.h"
+#include "bpf/runtimes/ocaml/ocaml_report.bpf.h"
 
 // One collection can say more than the ring holds. flush_fates() is too deep among the calls to wait itself.
 __noinline int wait_between_fates(void) {

@@ -1,11 +1,11 @@
 // The layout of OCaml 4.13's runtime, and reporting its blocks with their stacks.
 #pragma once
 
-#include "bpf/ocaml_events.h"
+#include "bpf/runtimes/ocaml/ocaml_events.h"
 
 // Stacks go straight to the ring: a thread's storage cannot hold much over 4 KiB on every kernel.
 #define AP_EXTRA_BYTES 4096
-#include "bpf/collector.bpf.h"
+#include "bpf/collector/collector.bpf.h"
 
 // Offsets in Caml_state.
 enum {

@@ -2,7 +2,7 @@
 // the minor heap. A block is seen if one of the words that are written as it is made is watched.
 #pragma once
 
-#include "bpf/ocaml_report.bpf.h"
+#include "bpf/runtimes/ocaml/ocaml_report.bpf.h"
 
 // The kernel's context for a program on a perf event.
 struct watch_context {
@@ -13,7 +13,7 @@ struct watch_context {
 
 enum progress { ALLOCATED_UP_TO_HERE, COLLECTING, WATCHED_WORD_WRITTEN };
 
-// See daemon/capture/watch_plan.h.
+// See daemon/runtimes/ocaml/watch_plan.h.
 __noinline int report_progress(__u64 state, __u64 what, __u64 word) {
   // What a hit and waking the daemon cost the program, in uprobes.
   enum { HIT_TRAPS = 6, WAKE_TRAPS = 6 };

@@ -1,8 +1,8 @@
 // Probes in CPython 3.11: the pools that small objects are carved from, and pauses. A pool counts from when a
 // line needs it until it is taken again, its arena is given back, or a full collection finds it empty.
-#include "bpf/script_collector.bpf.h"
+#include "bpf/collector/script_collector.bpf.h"
 
-#include "bpf/python_frames.bpf.h"
+#include "bpf/runtimes/python/python_frames.bpf.h"
 
 enum { POOLS = 0, POOLS_IN_AN_ARENA = 64 };
 

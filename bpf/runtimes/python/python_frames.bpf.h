@@ -2,7 +2,7 @@
 // key also covers how often that has happened or, while the probe that counts this is off, what it holds.
 #pragma once
 
-#include "bpf/script.bpf.h"
+#include "bpf/collector/script.bpf.h"
 
 enum {
   PY_RUNTIME_MAIN_INTERPRETER = 48,

@@ -1,7 +1,7 @@
 // Probes in Ruby 3.1: objects, their deaths and moves, pauses, and the loading of files.
-#include "bpf/script_collector.bpf.h"
+#include "bpf/collector/script_collector.bpf.h"
 
-#include "bpf/ruby_bodies.bpf.h"
+#include "bpf/runtimes/ruby/ruby_bodies.bpf.h"
 
 enum { SLOT_BYTES = 40, HEAP_PAGE_BYTES = 16384, YOUNG = 0, OLD = 1 };
 enum { WORD_SWEEPS = WORD_PAUSE_START + 1 };

@@ -3,8 +3,8 @@
 // made, and is known by its owner and its size, which that move leaves alone.
 #pragma once
 
-#include "bpf/ruby_frames.bpf.h"
-#include "bpf/script_probes.h"
+#include "bpf/collector/script_probes.h"
+#include "bpf/runtimes/ruby/ruby_frames.bpf.h"
 
 enum { LARGEST_BODY_WORDS = 254 };
 

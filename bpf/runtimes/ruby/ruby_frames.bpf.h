@@ -1,7 +1,7 @@
 // Walks the frames of Ruby 3.1, and names the files that are being loaded.
 #pragma once
 
-#include "bpf/script.bpf.h"
+#include "bpf/collector/script.bpf.h"
 
 enum {
   RUBY_T_STRING = 5,

@@ -1,4 +1,4 @@
-#include "daemon/pools.h"
+#include "daemon/runtimes/custom/pools.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>

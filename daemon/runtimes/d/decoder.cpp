@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bpf/d_runtime.h"
+#include "bpf/runtimes/d/d_runtime.h"
 #include "daemon/runtimes/d/call_site.h"
 #include "daemon/runtimes/d/type_names.h"
 

@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "bpf/d_runtime.h"
+#include "bpf/runtimes/d/d_runtime.h"
 #include "daemon/binary/instruction.h"
 
 namespace allocprof::runtimes::d {

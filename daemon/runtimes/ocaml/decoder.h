@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "bpf/ocaml_events.h"
+#include "bpf/runtimes/ocaml/ocaml_events.h"
 #include "daemon/runtimes/collector.h"
 #include "daemon/runtimes/ocaml/names.h"
 

@@ -1,6 +1,6 @@
 #include "daemon/runtimes/ocaml/header_formula.h"
 
-#include "bpf/ocaml_events.h"
+#include "bpf/runtimes/ocaml/ocaml_events.h"
 
 namespace allocprof::runtimes::ocaml {
 namespace {

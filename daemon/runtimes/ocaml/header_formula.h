@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "bpf/collector_events.h"
+#include "bpf/collector/collector_events.h"
 #include "daemon/binary/instruction.h"
 
 namespace allocprof::runtimes::ocaml {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "bpf/ocaml_events.h"
+#include "bpf/runtimes/ocaml/ocaml_events.h"
 #include "daemon/runtimes/ocaml/header_formula.h"
 
 namespace allocprof::runtimes::ocaml {

@@ -1,4 +1,4 @@
-#include "daemon/capture/watch_plan.h"
+#include "daemon/runtimes/ocaml/watch_plan.h"
 
 #include <algorithm>
 

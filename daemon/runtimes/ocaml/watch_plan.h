@@ -18,7 +18,7 @@
 #include <random>
 #include <vector>
 
-#include "bpf/collector_events.h"
+#include "bpf/collector/collector_events.h"
 #include "daemon/binary/elf_file.h"
 
 namespace allocprof::capture {

@@ -1,11 +1,11 @@
-#include "daemon/watcher.h"
+#include "daemon/runtimes/ocaml/watcher.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
 #include "base/clock.h"
-#include "daemon/images.h"
+#include "daemon/ingest/images.h"
 
 namespace allocprof {
 namespace {

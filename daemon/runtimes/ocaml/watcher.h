@@ -7,11 +7,11 @@
 #include <optional>
 #include <utility>
 
-#include "daemon/capture/watch_plan.h"
 #include "daemon/capture/watchpoints.h"
-#include "daemon/catalog.h"
 #include "daemon/heap/ledger.h"
-#include "daemon/target.h"
+#include "daemon/observe/catalog.h"
+#include "daemon/observe/target.h"
+#include "daemon/runtimes/ocaml/watch_plan.h"
 
 namespace allocprof {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "bpf/collector/script_probes.h"
 #include "bpf/python.skel.h"
-#include "bpf/script_probes.h"
 #include "daemon/runtimes/python/decoder.h"
 #include "daemon/runtimes/script/machine_code.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "bpf/script_probes.h"
+#include "bpf/collector/script_probes.h"
 #include "daemon/runtimes/script/script_stack.h"
 
 namespace allocprof::runtimes::ruby {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "bpf/script_events.h"
+#include "bpf/collector/script_events.h"
 
 namespace allocprof::runtimes::ruby {
 

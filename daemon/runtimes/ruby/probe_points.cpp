@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "bpf/script_probes.h"
+#include "bpf/collector/script_probes.h"
 #include "daemon/runtimes/size_rule.h"
 
 namespace allocprof::runtimes::ruby {

@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "bpf/collector/script_probes.h"
 #include "bpf/ruby.skel.h"
-#include "bpf/script_probes.h"
 #include "daemon/runtimes/ruby/decoder.h"
 #include "daemon/runtimes/ruby/probe_points.h"
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <optional>
 
-#include "bpf/script_events.h"
+#include "bpf/collector/script_events.h"
 #include "daemon/runtimes/collector.h"
 
 namespace allocprof::runtimes::script {

@@ -10,9 +10,9 @@
 .section .rodata
 .globl allocprof_page_template
 allocprof_page_template:
-  .incbin "proto/page/page.html"
+  .incbin "profile/formats/html/page.html"
   .ascii "<style>\n"
-  .incbin "proto/page/page.css"
+  .incbin "profile/formats/html/page.css"
   .ascii "</style>\n"
 .irp name, array, color, dispatch, ease, format, hierarchy, interpolate, scale, selection, timer, transition
   library "d3-\name", "d3-\name\().min.js"
@@ -20,7 +20,7 @@ allocprof_page_template:
   library "d3-flame-graph", "d3-flamegraph.umd.min.js"
 .irp name, wording, stacks, flame, panels, main
   .ascii "<script>\n"
-  .incbin "proto/page/\name\().js"
+  .incbin "profile/formats/html/\name\().js"
   .ascii "</script>\n"
 .endr
   .byte 0

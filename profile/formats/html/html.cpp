@@ -1,13 +1,13 @@
-#include "proto/page.h"
+#include "profile/formats/html/html.h"
 
 #include <fmt/format.h>
 #include <sys/wait.h>
 
 #include "base/units.h"
-#include "proto/json_text.h"
-#include "proto/lineage.h"
-#include "proto/page_stacks.h"
-#include "proto/summary.h"
+#include "profile/formats/html/packed_stacks.h"
+#include "profile/formats/json_text.h"
+#include "profile/model/summary.h"
+#include "profile/views/lineage.h"
 
 extern "C" const char allocprof_page_template[];
 

@@ -1,7 +1,7 @@
 // A profile as one HTML file that needs nothing else. Its sources are in proto/page.
 #pragma once
 
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::proto {
 

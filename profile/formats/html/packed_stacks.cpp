@@ -1,4 +1,4 @@
-#include "proto/page_stacks.h"
+#include "profile/formats/html/packed_stacks.h"
 
 #include <absl/strings/escaping.h>
 #include <fmt/format.h>
@@ -7,10 +7,10 @@
 #include <map>
 #include <span>
 
-#include "proto/exports.h"
-#include "proto/json_text.h"
-#include "proto/sites.h"
-#include "proto/stack_walk.h"
+#include "profile/formats/exports.h"
+#include "profile/formats/json_text.h"
+#include "profile/model/sites.h"
+#include "profile/model/stack_walk.h"
 
 namespace allocprof::proto {
 namespace {

@@ -1,7 +1,7 @@
-// Stacks and their figures, packed for the page; proto/page/stacks.js unpacks them.
+// Stacks and their figures, packed for the page; profile/formats/html/stacks.js unpacks them.
 #pragma once
 
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 namespace allocprof::proto {
 

@@ -22,7 +22,7 @@ function varintReader(base64) {
   };
 }
 
-// Reads what proto/page_stacks.h describes. Stack N is frames[starts[N]] to frames[starts[N + 1]], root first.
+// Reads what profile/formats/html/packed_stacks.h describes. Stack N is frames[starts[N]] to frames[starts[N + 1]], root first.
 function unpackStacks(packed) {
   const next = varintReader(packed.bytes);
   const frames = new Uint32Array(packed.frames);

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "daemon/serve/socket_server.h"
-#include "proto/profile_file.h"
+#include "profile/formats/profile_file.h"
 #include "tests/system/support/terminal.h"
-#include "tests/unit/serve/fake_backend.h"
+#include "tests/unit/daemon/serve/fake_backend.h"
 
 namespace allocprof::test {
 namespace {

@@ -1,14 +1,14 @@
 // The screens under screens/ are snapshots. ALLOCPROF_UPDATE_SCREENS=1 rewrites them; read the diff.
-#include "cli/top_screen.h"
+#include "cli/top/top_screen.h"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
 #include "cli/source.h"
-#include "proto/viewer.h"
+#include "profile/views/viewer.h"
 #include "tests/system/support/environment.h"
-#include "tests/unit/proto/example_profile.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "bpf/gate/sampler.h"
+#include "gate/sampler.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <memory>
 #include <random>
 
-#include "bpf/gate/address_table.h"
+#include "gate/address_table.h"
 
 namespace allocprof::gate {
 namespace {

@@ -1,1 +1,2 @@
-allocprof_unit_test(proto allocprof_proto system_support)
+allocprof_unit_test(profile allocprof_serve system_support)
+add_dependencies(profile_test allocprof)

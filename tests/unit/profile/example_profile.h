@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "proto/profile.h"
+#include "profile/model/profile.h"
 
 namespace allocprof::test {
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "daemon/serve/socket_server.h"
-#include "tests/unit/serve/fake_backend.h"
+#include "tests/unit/daemon/serve/fake_backend.h"
 
 namespace {
 

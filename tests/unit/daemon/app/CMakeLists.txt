@@ -1,1 +1,1 @@
-allocprof_unit_test(recorder allocprof_recorder)
+allocprof_unit_test(app allocprof_app)

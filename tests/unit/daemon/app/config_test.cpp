@@ -1,8 +1,8 @@
-#include "daemon/config.h"
+#include "daemon/app/config.h"
 
 #include <gmock/gmock.h>
 
-#include "daemon/policy.h"
+#include "daemon/observe/policy.h"
 
 namespace allocprof {
 namespace {

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-#include "tests/unit/binary/fixtures.h"
+#include "tests/unit/daemon/binary/fixtures.h"
 
 namespace allocprof::binary {
 namespace {

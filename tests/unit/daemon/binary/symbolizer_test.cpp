@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "daemon/binary/demangle.h"
-#include "tests/unit/binary/fixtures.h"
+#include "tests/unit/daemon/binary/fixtures.h"
 
 namespace allocprof::binary {
 namespace {

@@ -10,7 +10,7 @@
 #include "daemon/binary/code_rules.h"
 #include "daemon/binary/debug_files.h"
 #include "daemon/binary/probe_site.h"
-#include "tests/unit/binary/fixtures.h"
+#include "tests/unit/daemon/binary/fixtures.h"
 
 namespace allocprof::binary {
 namespace {

@@ -1,5 +1,5 @@
 // The kernel's sampler, compiled for the host.
-#include "bpf/sampling.h"
+#include "bpf/core/sampling.h"
 
 #include <gtest/gtest.h>
 

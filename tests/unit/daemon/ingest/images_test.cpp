@@ -1,4 +1,4 @@
-#include "daemon/images.h"
+#include "daemon/ingest/images.h"
 
 #include <gtest/gtest.h>
 

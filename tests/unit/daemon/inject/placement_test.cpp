@@ -10,9 +10,9 @@
 #include <filesystem>
 
 #include "base/proc.h"
-#include "bpf/gate/state.h"
 #include "daemon/inject/remote_memory.h"
 #include "daemon/inject/stopped_process.h"
+#include "gate/state.h"
 #include "tests/system/support/child.h"
 
 namespace {
@@ -43,7 +43,7 @@ class Placing : public testing::Test {
   }
 
   static std::string target(const std::string& variant = "") {
-    return test::build_path("tests/unit/inject/bin/gate_target" + variant);
+    return test::build_path("tests/unit/daemon/inject/bin/gate_target" + variant);
   }
 
   Placement place(const Puppet& process, const PlacementOptions& options = {.interval = 0}) {

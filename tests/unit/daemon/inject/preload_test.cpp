@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "bpf/gate/exec_environment.h"
 #include "daemon/inject/gate_file.h"
+#include "gate/exec_environment.h"
 #include "tests/system/support/child.h"
 
 namespace allocprof::inject {

@@ -1,1 +1,1 @@
-allocprof_unit_test(explain allocprof_explain)
+allocprof_unit_test(inspect allocprof_inspect)

@@ -3,8 +3,8 @@
 #include <map>
 #include <random>
 
-#include "daemon/explain/glibc_heap.h"
 #include "daemon/heap/page_ledger.h"
+#include "daemon/inspect/glibc_heap.h"
 
 namespace allocprof::explain {
 namespace {

@@ -1,10 +1,10 @@
-#include "daemon/capture/budget.h"
+#include "daemon/observe/budget.h"
 
 #include <gtest/gtest.h>
 
 #include "base/clock.h"
-#include "daemon/capture/machine_budget.h"
 #include "daemon/capture/probe_set.h"
+#include "daemon/observe/machine_budget.h"
 
 namespace allocprof::capture {
 namespace {

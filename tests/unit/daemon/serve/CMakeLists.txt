@@ -1,1 +1,2 @@
 allocprof_unit_test(serve allocprof_serve allocprof_cli system_support)
+add_dependencies(serve_test allocprof)

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "daemon/serve/backend.h"
-#include "tests/unit/proto/example_profile.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::test {
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "daemon/serve/snapshot_folder.h"
-#include "proto/moment.h"
+#include "profile/views/moment.h"
 #include "tests/system/support/environment.h"
 
 namespace allocprof::test {

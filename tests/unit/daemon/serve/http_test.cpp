@@ -5,10 +5,10 @@
 
 #include "daemon/serve/http_server.h"
 #include "daemon/serve/shared_profiles.h"
-#include "proto/gzip.h"
+#include "profile/formats/gzip.h"
 #include "proto/pprof.pb.h"
 #include "tests/system/support/web.h"
-#include "tests/unit/serve/fake_backend.h"
+#include "tests/unit/daemon/serve/fake_backend.h"
 
 namespace allocprof::test {
 namespace {

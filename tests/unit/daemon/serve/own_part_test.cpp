@@ -4,9 +4,9 @@
 #include <sys/eventfd.h>
 
 #include "daemon/serve/history.h"
-#include "proto/viewer.h"
+#include "profile/views/viewer.h"
 #include "tests/system/support/environment.h"
-#include "tests/unit/serve/fake_backend.h"
+#include "tests/unit/daemon/serve/fake_backend.h"
 
 namespace allocprof::serve {
 namespace {

@@ -11,7 +11,7 @@
 #include "daemon/serve/work_clock.h"
 #include "proto/channel.h"
 #include "tests/system/support/environment.h"
-#include "tests/unit/serve/fake_backend.h"
+#include "tests/unit/daemon/serve/fake_backend.h"
 
 namespace allocprof::serve {
 namespace {

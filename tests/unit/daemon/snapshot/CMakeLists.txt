@@ -1,1 +1,1 @@
-allocprof_unit_test(questions allocprof_recorder system_support)
+allocprof_unit_test(snapshot allocprof_snapshot system_support)

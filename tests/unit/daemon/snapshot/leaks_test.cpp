@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "proto/viewer.h"
-#include "tests/unit/questions/simulation.h"
+#include "profile/views/viewer.h"
+#include "tests/unit/daemon/snapshot/simulation.h"
 
 namespace allocprof::test {
 namespace {

@@ -3,8 +3,8 @@
 #include <random>
 
 #include "daemon/heap/totals.h"
-#include "proto/moment.h"
-#include "tests/unit/questions/simulation.h"
+#include "profile/views/moment.h"
+#include "tests/unit/daemon/snapshot/simulation.h"
 
 namespace allocprof::test {
 namespace {

@@ -1,11 +1,11 @@
 // The recorder's ledger under a clock that the test turns. Site N is the function "siteN".
 #pragma once
 
-#include "daemon/evidence_builder.h"
 #include "daemon/heap/peaks.h"
-#include "daemon/images.h"
-#include "daemon/profile_builder.h"
-#include "proto/profile_file.h"
+#include "daemon/ingest/images.h"
+#include "daemon/snapshot/evidence_builder.h"
+#include "daemon/snapshot/profile_builder.h"
+#include "profile/formats/profile_file.h"
 
 namespace allocprof::test {
 

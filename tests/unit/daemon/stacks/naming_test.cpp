@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "daemon/stacks/sandbox.h"
-#include "tests/unit/binary/fixtures.h"
-#include "tests/unit/stacks/own_process.h"
+#include "tests/unit/daemon/binary/fixtures.h"
+#include "tests/unit/daemon/stacks/own_process.h"
 
 namespace allocprof::stacks::testing {
 namespace {

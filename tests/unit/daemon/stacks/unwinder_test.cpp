@@ -5,8 +5,8 @@
 #include <functional>
 #include <thread>
 
-#include "tests/unit/binary/fixtures.h"
-#include "tests/unit/stacks/own_process.h"
+#include "tests/unit/daemon/binary/fixtures.h"
+#include "tests/unit/daemon/stacks/own_process.h"
 
 namespace allocprof::stacks::testing {
 namespace {

@@ -1,17 +1,17 @@
-#include "proto/profile_file.h"
+#include "profile/formats/profile_file.h"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
-#include "proto/answers.h"
-#include "proto/exports.h"
-#include "proto/gzip.h"
-#include "proto/lineage.h"
+#include "profile/formats/answers.h"
+#include "profile/formats/exports.h"
+#include "profile/formats/gzip.h"
+#include "profile/views/lineage.h"
 #include "proto/pprof.pb.h"
 #include "tests/system/support/child.h"
 #include "tests/system/support/pprof.h"
-#include "tests/unit/proto/example_profile.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::proto {
 namespace {

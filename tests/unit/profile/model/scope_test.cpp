@@ -1,9 +1,9 @@
-#include "proto/scope.h"
+#include "profile/model/scope.h"
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>
 
-#include "tests/unit/proto/example_profile.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::proto {
 namespace {

@@ -1,9 +1,9 @@
-#include "proto/sites.h"
+#include "profile/model/sites.h"
 
 #include <gtest/gtest.h>
 
-#include "proto/wrappers.h"
-#include "tests/unit/proto/example_profile.h"
+#include "profile/model/wrappers.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::proto {
 namespace {

@@ -1,10 +1,10 @@
-#include "proto/diff.h"
+#include "profile/views/diff.h"
 
 #include <gtest/gtest.h>
 
-#include "proto/profile_file.h"
-#include "proto/viewer.h"
-#include "tests/unit/proto/example_profile.h"
+#include "profile/formats/profile_file.h"
+#include "profile/views/viewer.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::test {
 namespace {

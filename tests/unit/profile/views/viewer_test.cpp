@@ -1,10 +1,10 @@
-#include "proto/viewer.h"
+#include "profile/views/viewer.h"
 
 #include <gmock/gmock.h>
 
-#include "proto/lineage.h"
-#include "proto/wrappers.h"
-#include "tests/unit/proto/example_profile.h"
+#include "profile/model/wrappers.h"
+#include "profile/views/lineage.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::proto {
 namespace {

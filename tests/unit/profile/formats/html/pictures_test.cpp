@@ -1,9 +1,9 @@
 // Pages in headless Chromium, and speedscope files, as the allocprof program exports them.
 #include <gmock/gmock.h>
 
-#include "proto/profile_file.h"
+#include "profile/formats/profile_file.h"
 #include "tests/system/support/web.h"
-#include "tests/unit/proto/example_profile.h"
+#include "tests/unit/profile/example_profile.h"
 
 namespace allocprof::test {
 namespace {
@@ -26,9 +26,10 @@ class Pictures : public testing::Test {
 
   // `steps` is JavaScript that uses driver.js, and notes what it sees in the object `seen`.
   Json browse(const Args& arguments, const std::string& steps, const std::string& fragment = "") {
-    write_file(folder_ / "driven.html", exported(arguments, "page.html") + "<script>" +
-                                            contents(source_path("tests/unit/web/driver.js")) +
-                                            "drive((seen) => {" + steps + "});</script>");
+    write_file(folder_ / "driven.html",
+               exported(arguments, "page.html") + "<script>" +
+                   contents(source_path("tests/unit/profile/formats/html/driver.js")) + "drive((seen) => {" +
+                   steps + "});</script>");
     const std::string page = chromium(
         {"--virtual-time-budget=2000", "--dump-dom", "file://" + folder_ / "driven.html" + fragment});
     const size_t start = page.rfind("<body>SEEN") + 10;

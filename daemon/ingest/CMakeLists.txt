@@ -1,0 +1,1 @@
+allocprof_library(ingest allocprof_heap allocprof_runtimes allocprof_observe allocprof_model)

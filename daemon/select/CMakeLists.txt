@@ -1,0 +1,1 @@
+allocprof_library(select allocprof_observe)

@@ -1,0 +1,3 @@
+foreach(folder model views formats)
+  add_subdirectory(${folder})
+endforeach()

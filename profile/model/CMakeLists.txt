@@ -1,0 +1,1 @@
+allocprof_library(model allocprof_proto absl::flat_hash_map absl::strings)

@@ -1,0 +1,1 @@
+allocprof_library(views allocprof_model)

@@ -1,0 +1,1 @@
+allocprof_unit_test(observe allocprof_observe)

@@ -1,1 +1,0 @@
-allocprof_unit_test(otel allocprof_runtimes)

@@ -1,2 +1,0 @@
-allocprof_unit_test(web allocprof_serve system_support)
-add_dependencies(web_test allocprof)
