@@ -42,8 +42,6 @@ struct Options {
   }
 };
 
-Result<int> run_command(const Options& options);
-Result<int> top_command(const Options& options);
 Result<int> diff_command(const Options& options);
 Result<int> export_command(const Options& options);
 Result<int> tree_command(const Options& options);

@@ -1,4 +1,4 @@
-#include "cli/command_line.h"
+#include "cli/app/command_line.h"
 
 #include <fmt/format.h>
 
@@ -14,6 +14,8 @@
 #include "cli/choices.h"
 #include "cli/commands.h"
 #include "cli/flags/flags.h"
+#include "cli/run/run.h"
+#include "cli/top/top.h"
 #include "profile/formats/exports.h"
 #include "profile/model/page_profiles.h"
 #include "profile/views/moment.h"

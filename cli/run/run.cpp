@@ -1,10 +1,11 @@
+#include "cli/run/run.h"
+
 #include <fmt/format.h>
 
 #include <cstring>
 
 #include "base/text.h"
 #include "base/units.h"
-#include "cli/commands.h"
 #include "cli/invoker.h"
 #include "cli/reports.h"
 #include "cli/run/launcher.h"

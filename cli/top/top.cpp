@@ -1,7 +1,8 @@
+#include "cli/top/top.h"
+
 #include <fmt/core.h>
 
 #include "base/units.h"
-#include "cli/commands.h"
 #include "cli/interrupts.h"
 #include "cli/json.h"
 #include "cli/leak_report.h"

@@ -50,7 +50,7 @@ class TopScreen : public testing::Test {
   }
 
   void expect_snapshot(const std::string& name, ScreenSize size = {}) {
-    const std::string path = test::source_path("tests/unit/cli/screens/" + name + ".txt");
+    const std::string path = test::source_path("tests/unit/cli/top/screens/" + name + ".txt");
     if (std::getenv("ALLOCPROF_UPDATE_SCREENS")) test::write_file(path, screen(size));
     EXPECT_EQ(screen(size), test::contents(path)) << name;
   }

@@ -1,0 +1,1 @@
+allocprof_library(run allocprof_cli)
