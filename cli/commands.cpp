@@ -7,7 +7,7 @@
 #include <chrono>
 
 #include "base/text.h"
-#include "cli/compared_page.h"
+#include "cli/compared_html.h"
 #include "cli/invoker.h"
 #include "cli/json.h"
 #include "cli/private_daemon.h"

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
-#include "cli/compared_page.h"
+#include "cli/compared_html.h"
 #include "cli/invoker.h"
 #include "cli/json.h"
 #include "cli/source.h"

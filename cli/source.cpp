@@ -5,7 +5,7 @@
 
 #include <mutex>
 
-#include "profile/formats/answers.h"
+#include "profile/answers.h"
 #include "profile/formats/profile_file.h"
 #include "proto/channel.h"
 

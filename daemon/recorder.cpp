@@ -16,7 +16,7 @@
 #include "daemon/mailbox.h"
 #include "daemon/own_memory.h"
 #include "daemon/select/selection.h"
-#include "daemon/snapshot/evidence_builder.h"
+#include "daemon/snapshot/heap_stats_builder.h"
 #include "daemon/snapshot/profile_builder.h"
 
 namespace allocprof {

@@ -1,3 +1,5 @@
 foreach(folder model views formats)
   add_subdirectory(${folder})
 endforeach()
+
+allocprof_library(profile allocprof_formats)

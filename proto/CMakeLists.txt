@@ -1,6 +1,6 @@
 find_package(Protobuf REQUIRED)
 
-set(schemas control explain requests pprof evidence)
+set(schemas control explain requests pprof heap_stats)
 foreach(schema ${schemas})
   set(stem ${ALLOCPROF_GENERATED_DIR}/proto/${schema})
   add_custom_command(OUTPUT ${stem}.pb.cc ${stem}.pb.h

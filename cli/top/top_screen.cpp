@@ -11,7 +11,7 @@
 #include "cli/explain_report.h"
 #include "cli/leak_report.h"
 #include "cli/source.h"
-#include "cli/top/top_pages.h"
+#include "cli/top/top_panes.h"
 #include "cli/view_table.h"
 #include "cli/wording.h"
 

@@ -10,7 +10,7 @@
 #include "daemon/serve/prometheus.h"
 #include "profile/formats/html/html.h"
 #include "profile/formats/profile_file.h"
-#include "profile/formats/scrape.h"
+#include "profile/views/scrape.h"
 
 namespace allocprof::serve {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "profile/model/page_profiles.h"
-#include "proto/evidence.pb.h"
+#include "proto/heap_stats.pb.h"
 
 namespace allocprof::serve {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "daemon/serve/history.h"
 #include "daemon/serve/own_part.h"
-#include "profile/formats/answers.h"
+#include "profile/answers.h"
 #include "profile/views/moment.h"
 
 namespace allocprof::serve {

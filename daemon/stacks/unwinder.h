@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "daemon/stacks/module_sites.h"
+#include "daemon/stacks/unwind_cache.h"
 
 namespace allocprof::stacks {
 

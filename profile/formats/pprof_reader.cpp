@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "profile/formats/evidence_file.h"
+#include "profile/formats/heap_stats_file.h"
 #include "profile/formats/fields.h"
 #include "profile/formats/gzip.h"
 #include "profile/formats/profile_file.h"

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "profile/formats/evidence_file.h"
+#include "profile/formats/heap_stats_file.h"
 #include "profile/formats/exports.h"
 #include "profile/formats/gzip.h"
 #include "profile/formats/profile_file.h"

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "profile/model/summary.h"
-#include "proto/evidence.pb.h"
+#include "proto/heap_stats.pb.h"
 
 namespace allocprof::proto {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/buckets.h"
-#include "proto/evidence.pb.h"
+#include "proto/heap_stats.pb.h"
 #include "proto/requests.pb.h"
 
 namespace allocprof::proto {

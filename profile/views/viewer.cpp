@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "profile/model/summary.h"
 #include "profile/views/diff.h"
-#include "profile/views/inquiry.h"
+#include "profile/views/lifetime_analysis.h"
 #include "profile/views/tally.h"
 
 namespace allocprof::proto {

@@ -3,7 +3,7 @@
 #include "cli/json.h"
 #include "cli/leak_report.h"
 #include "cli/reports.h"
-#include "profile/formats/answers.h"
+#include "profile/answers.h"
 #include "profile/formats/gzip.h"
 #include "profile/formats/profile_file.h"
 #include "profile/views/diff.h"

@@ -8,10 +8,10 @@
 #include "daemon/ingest/collectors.h"
 #include "daemon/ingest/page_recorder.h"
 #include "daemon/ingest/records.h"
-#include "daemon/snapshot/evidence_builder.h"
+#include "daemon/snapshot/heap_stats_builder.h"
 #include "daemon/snapshot/profile_builder.h"
 #include "profile/formats/profile_file.h"
-#include "proto/evidence.pb.h"
+#include "proto/heap_stats.pb.h"
 #include "tests/fuzz/target.h"
 
 namespace allocprof::fuzz {

@@ -10,9 +10,9 @@
 .section .rodata
 .globl allocprof_page_template
 allocprof_page_template:
-  .incbin "profile/formats/html/page.html"
+  .incbin "profile/formats/html/index.html"
   .ascii "<style>\n"
-  .incbin "profile/formats/html/page.css"
+  .incbin "profile/formats/html/style.css"
   .ascii "</style>\n"
 .irp name, array, color, dispatch, ease, format, hierarchy, interpolate, scale, selection, timer, transition
   library "d3-\name", "d3-\name\().min.js"

@@ -3,7 +3,7 @@
 
 #include "daemon/heap/peaks.h"
 #include "daemon/ingest/images.h"
-#include "daemon/snapshot/evidence_builder.h"
+#include "daemon/snapshot/heap_stats_builder.h"
 #include "daemon/snapshot/profile_builder.h"
 #include "profile/formats/profile_file.h"
 

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "profile/formats/answers.h"
+#include "profile/answers.h"
 #include "profile/formats/exports.h"
 #include "profile/formats/gzip.h"
 #include "profile/views/lineage.h"

@@ -1,4 +1,4 @@
-#include "profile/formats/answers.h"
+#include "profile/answers.h"
 
 #include "profile/formats/exports.h"
 #include "profile/model/page_profiles.h"

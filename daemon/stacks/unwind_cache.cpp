@@ -1,4 +1,4 @@
-#include "daemon/stacks/module_sites.h"
+#include "daemon/stacks/unwind_cache.h"
 
 #include <algorithm>
 #include <utility>

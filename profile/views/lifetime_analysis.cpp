@@ -1,4 +1,4 @@
-#include "profile/views/inquiry.h"
+#include "profile/views/lifetime_analysis.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cli/top/top_pages.h"
+#include "cli/top/top_panes.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "profile/formats/evidence_file.h"
+#include "profile/formats/heap_stats_file.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include "base/buckets.h"
 #include "base/large_block.h"
 #include "profile/formats/fields.h"
-#include "proto/evidence.pb.h"
+#include "proto/heap_stats.pb.h"
 
 namespace allocprof::proto {
 namespace {

@@ -1,12 +1,12 @@
-#include "daemon/snapshot/evidence_builder.h"
+#include "daemon/snapshot/heap_stats_builder.h"
 
 #include <cmath>
 
 #include "base/clock.h"
 #include "daemon/process/procfs.h"
-#include "profile/formats/evidence_file.h"
+#include "profile/formats/heap_stats_file.h"
 #include "profile/model/variance.h"
-#include "proto/evidence.pb.h"
+#include "proto/heap_stats.pb.h"
 
 namespace allocprof {
 namespace {

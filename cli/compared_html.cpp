@@ -1,4 +1,4 @@
-#include "cli/compared_page.h"
+#include "cli/compared_html.h"
 
 #include "profile/formats/exports.h"
 #include "profile/formats/profile_file.h"

@@ -1,4 +1,4 @@
-#include "profile/formats/scrape.h"
+#include "profile/views/scrape.h"
 
 #include <algorithm>
 
