@@ -52,7 +52,7 @@ wire::Check socket_check(const std::string& socket) {
 Result<int> export_command(const Options& options) {
   wire::ExportRequest request;
   *request.mutable_selection() = options.selection;
-  request.set_format(options.format.value_or(proto::format_for(options.output)));
+  request.set_format(options.format.value_or(profile::format_for(options.output)));
   if (options.order) request.set_measure(*options.order);
   auto output = create_output(options.output);
   if (!output) return fail(output.error());
@@ -62,7 +62,7 @@ Result<int> export_command(const Options& options) {
   const auto source = Source::open(options.file, options.socket, options.moment());
   if (!source) return fail(source.error());
   const auto file = options.base.empty() ? (*source)->export_file(request)
-                                         : export_compared_page(**source, request, options.base);
+                                         : export_compared_html(**source, request, options.base);
   if (!file) return fail(file.error());
   if (auto saved = output->commit(file->contents()); !saved) return fail(saved.error());
   if (options.by || options.limit.value_or(0) != 0)

@@ -9,22 +9,22 @@ namespace {
 
 // The baseline is here and the source may be a daemon, so the two meet here, each already cut to the
 // selection.
-Result<proto::Profile> selected_profile(Source& source, wire::ExportRequest request) {
+Result<profile::Profile> selected_profile(Source& source, wire::ExportRequest request) {
   request.set_format(wire::ExportRequest::PPROF);
   return source.export_file(request).and_then(
-      [](const wire::ExportReply& file) { return proto::decode_pprof(file.contents()); });
+      [](const wire::ExportReply& file) { return profile::decode_pprof(file.contents()); });
 }
 
 }  // namespace
 
-Result<wire::ExportReply> export_compared_page(Source& source, const wire::ExportRequest& request,
+Result<wire::ExportReply> export_compared_html(Source& source, const wire::ExportRequest& request,
                                                const std::string& base) {
-  auto profile = proto::read_profile(base);
+  auto profile = profile::read_profile(base);
   if (!profile) return fail("--base: " + profile.error().message, profile.error().code);
-  return export_compared_page(source, request, *Source::of_profile(std::move(*profile)));
+  return export_compared_html(source, request, *Source::of_profile(std::move(*profile)));
 }
 
-Result<wire::ExportReply> export_compared_page(Source& source, const wire::ExportRequest& request,
+Result<wire::ExportReply> export_compared_html(Source& source, const wire::ExportRequest& request,
                                                Source& base) {
   const auto before = selected_profile(base, request);
   if (!before) return fail("the baseline: " + before.error().message, before.error().code);
@@ -36,8 +36,8 @@ Result<wire::ExportReply> export_compared_page(Source& source, const wire::Expor
   whole.mutable_selection()->set_with_ended(true);
   whole.mutable_selection()->set_profile(request.selection().profile());
   whole.mutable_selection()->set_real_sizes(request.selection().real_sizes());
-  return proto::Scope::create(*before, whole.selection()).and_then([&](const proto::Scope& scope) {
-    return proto::export_profile(*after, whole, &scope);
+  return profile::Scope::create(*before, whole.selection()).and_then([&](const profile::Scope& scope) {
+    return profile::export_profile(*after, whole, &scope);
   });
 }
 

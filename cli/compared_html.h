@@ -6,10 +6,10 @@
 namespace allocprof::cli {
 
 // The page for `request`, coloured by the change since the same selection of `base`.
-Result<wire::ExportReply> export_compared_page(Source& source, const wire::ExportRequest& request,
+Result<wire::ExportReply> export_compared_html(Source& source, const wire::ExportRequest& request,
                                                Source& base);
 // The same with a file for a base.
-Result<wire::ExportReply> export_compared_page(Source& source, const wire::ExportRequest& request,
+Result<wire::ExportReply> export_compared_html(Source& source, const wire::ExportRequest& request,
                                                const std::string& base);
 
 }  // namespace allocprof::cli

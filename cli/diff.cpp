@@ -31,7 +31,7 @@ struct DiffSide {
 Result<DiffSide> open_side(const std::string& side, Options options) {
   if (side == "-" || ::access(side.c_str(), F_OK) == 0 || side.find('/') != std::string::npos) {
     options.file = side;
-  } else if (const auto moment = proto::parse_moment(side, to_unix_nanos(monotonic_nanos()))) {
+  } else if (const auto moment = profile::parse_moment(side, to_unix_nanos(monotonic_nanos()))) {
     options.at = *moment;
   } else {
     return fail("there is no such file, and " + moment.error().message);
@@ -48,15 +48,15 @@ Result<DiffSide> open_side(const std::string& side, Options options) {
   return DiffSide{std::move(*source), std::move(*view)};
 }
 
-Result<> write_diff_page(const Options& options, const DiffSide& before, const DiffSide& after,
+Result<> write_diff_html(const Options& options, const DiffSide& before, const DiffSide& after,
                          OutputFile& output) {
   wire::ExportRequest request;
   *request.mutable_selection() = options.selection;
   request.set_format(wire::ExportRequest::HTML);
   if (options.order && options.order != wire::GROWTH)
     request.set_measure(options.order == wire::RATE ? wire::ALLOC : *options.order);
-  return export_compared_page(*after.source, request, *before.source)
-      .and_then([&](const wire::ExportReply& page) { return output.commit(page.contents()); });
+  return export_compared_html(*after.source, request, *before.source)
+      .and_then([&](const wire::ExportReply& html) { return output.commit(html.contents()); });
 }
 
 std::string change_text(const wire::Figure& figure, bool of_objects = false) {
@@ -120,22 +120,22 @@ TextLines diff_report(const wire::View& view, const Options& options, int width)
 
 Result<int> diff_command(const Options& options) {
   if (options.compared[0] == "-" && options.compared[1] == "-") return fail("only one side can be stdin");
-  std::optional<OutputFile> page;
+  std::optional<OutputFile> html;
   if (!options.output.empty()) {
     auto created = create_output(options.output);
     if (!created) return fail(created.error());
-    page = std::move(*created);
+    html = std::move(*created);
   }
   auto first = std::async(std::launch::async, open_side, options.compared[0], options);
   const auto after = open_side(options.compared[1], options);
   const auto before = first.get();
   if (!before || !after) return fail(before ? after.error() : before.error());
-  if (auto written = page ? write_diff_page(options, *before, *after, *page) : Result<>(); !written)
+  if (auto written = html ? write_diff_html(options, *before, *after, *html) : Result<>(); !written)
     return fail(written.error());
 
   const wire::Order order = options.order.value_or(wire::LIVE);
   const auto changes =
-      proto::diff(before->view, after->view, order, options.limit.value_or(options.json ? 0 : kDiffRows));
+      profile::diff(before->view, after->view, order, options.limit.value_or(options.json ? 0 : kDiffRows));
   if (!changes) return fail(changes.error());
   const wire::View& view = *changes;
   const auto printed = options.json ? print(view_json(view, order))

@@ -65,10 +65,10 @@ std::string targets_text(const wire::Targets& targets) {
 
 // The caveats that a view of the daemon's running processes would have, but for those that need samples.
 wire::Summary status_summary(const wire::Status& status) {
-  proto::Profile profile;
+  profile::Profile profile;
   profile.images.assign(status.processes().begin(), status.processes().end());
   profile.health = status.health();
-  return proto::summarize(*proto::Scope::create(profile, {}));
+  return profile::summarize(*profile::Scope::create(profile, {}));
 }
 
 }  // namespace

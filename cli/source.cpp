@@ -76,7 +76,7 @@ class DaemonSource : public Source {
 
 class ProfileSource : public Source {
  public:
-  explicit ProfileSource(proto::Profile profile) : profile_(std::move(profile)) {}
+  explicit ProfileSource(profile::Profile profile) : profile_(std::move(profile)) {}
 
  private:
   Result<wire::Reply> ask(const wire::Request& original) override {
@@ -86,11 +86,11 @@ class ProfileSource : public Source {
     for (int i = 0; i < request.view().queries_size(); ++i) {
       request.mutable_view()->mutable_queries(i)->mutable_selection()->set_with_ended(true);
     }
-    return proto::answer_from(profile_, request, viewer_);
+    return profile::answer_from(profile_, request, viewer_);
   }
 
-  proto::Profile profile_;
-  proto::Viewer viewer_;
+  profile::Profile profile_;
+  profile::Viewer viewer_;
 };
 
 }  // namespace
@@ -99,13 +99,13 @@ std::unique_ptr<Source> Source::of_daemon(const std::string& socket) {
   return std::make_unique<DaemonSource>(socket);
 }
 
-std::unique_ptr<Source> Source::of_profile(proto::Profile profile) {
+std::unique_ptr<Source> Source::of_profile(profile::Profile profile) {
   return std::make_unique<ProfileSource>(std::move(profile));
 }
 
 Result<std::unique_ptr<Source>> Source::open(const std::string& file, const std::string& socket,
                                              const wire::Moment& moment) {
-  auto source = file.empty() ? of_daemon(socket) : proto::read_profile(file).map(of_profile);
+  auto source = file.empty() ? of_daemon(socket) : profile::read_profile(file).map(of_profile);
   if (source) (*source)->set_moment(moment);
   return source;
 }

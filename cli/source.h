@@ -17,7 +17,7 @@ class Source {
  public:
   // Connects when asked, and again after losing the daemon.
   static std::unique_ptr<Source> of_daemon(const std::string& socket);
-  static std::unique_ptr<Source> of_profile(proto::Profile profile);
+  static std::unique_ptr<Source> of_profile(profile::Profile profile);
   // The file, or the daemon if `file` is empty.
   static Result<std::unique_ptr<Source>> open(const std::string& file, const std::string& socket,
                                               const wire::Moment& moment = {});

@@ -27,7 +27,7 @@ std::string without_template_arguments(std::string_view name) {
 
 std::string shortened(const std::string& function, int width) {
   if (text_width(function) <= width) return function;
-  const std::string name(proto::qualified_name(function));
+  const std::string name(profile::qualified_name(function));
   // The end of a qualified name says the most.
   return text_width(name) <= width ? name : keep_end(brief_name(function), width);
 }
@@ -77,7 +77,7 @@ std::string keep_end(std::string_view text, int width) {
 }
 
 std::string brief_name(std::string_view function) {
-  return without_template_arguments(proto::qualified_name(function));
+  return without_template_arguments(profile::qualified_name(function));
 }
 
 TextLine frame_line(const wire::Frame& frame, int width) {

@@ -38,7 +38,7 @@ int run(int argc, char** argv) {
   const Result<> done = obey_flags({argv + 1, argv + argc});
   if (done) return 0;
   (void)write_all(STDERR_FILENO, "allocprofd: " + printable(done.error().message) + "\n");
-  return proto::kExitFailed;
+  return flags::kExitFailed;
 }
 
 }  // namespace
@@ -49,6 +49,6 @@ int main(int argc, char** argv) {
     return allocprof::run(argc, argv);
   } catch (const std::exception& error) {
     (void)fprintf(stderr, "allocprofd: %s\n", error.what());
-    return allocprof::proto::kExitFailed;
+    return allocprof::flags::kExitFailed;
   }
 }

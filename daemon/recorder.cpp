@@ -94,23 +94,23 @@ class Recorder::Parts {
     mailbox_.ring();
   }
 
-  Result<proto::Profile> profile(serve::Detail detail) {
-    EvidenceSnapshot evidence;
-    std::vector<proto::TimelinePoint> timeline;
+  Result<profile::Profile> profile(serve::Detail detail) {
+    HeapStatsSnapshot stats;
+    std::vector<profile::TimelinePoint> timeline;
     auto snapshot = mailbox_.call([&]() -> Result<RecorderSnapshot> {
       RecorderSnapshot taken = take_snapshot();
-      if (detail.peaks) evidence.peaks = ledger_.peaks().snapshot();
-      if (detail.lifetimes) evidence.biographies = ledger_.lifetimes().snapshot();
-      evidence.time = monotonic_nanos();
+      if (detail.peaks) stats.peaks = ledger_.peaks().snapshot();
+      if (detail.lifetimes) stats.lifetimes = ledger_.lifetimes().snapshot();
+      stats.time = monotonic_nanos();
       timeline = timeline_.points();
       return taken;
     });
     if (!snapshot) return fail(snapshot.error());
     note_present_state(snapshot->images);
     const auto built =
-        detail.peaks || detail.lifetimes ? build_evidence(std::move(evidence), *snapshot) : nullptr;
-    proto::Profile profile = builder_.build(std::move(*snapshot), stacks_.names());
-    profile.evidence = built;
+        detail.peaks || detail.lifetimes ? build_heap_stats(std::move(stats), *snapshot) : nullptr;
+    profile::Profile profile = builder_.build(std::move(*snapshot), stacks_.names());
+    profile.stats = built;
     profile.timeline = std::move(timeline);
     explain::note_other_growth(profile);
     return profile;
@@ -346,8 +346,8 @@ Recorder::Recorder(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Recorder::~Recorder() = default;
 
 Result<wire::Explanation> Recorder::explain(uint32_t pid) { return parts_->explain(pid); }
-Result<proto::Profile> Recorder::profile() { return parts_->profile({false, false}); }
-Result<proto::Profile> Recorder::detailed_profile(serve::Detail detail) { return parts_->profile(detail); }
+Result<profile::Profile> Recorder::profile() { return parts_->profile({false, false}); }
+Result<profile::Profile> Recorder::detailed_profile(serve::Detail detail) { return parts_->profile(detail); }
 int Recorder::oom_descriptor() const { return parts_->oom_descriptor(); }
 Result<wire::Status> Recorder::status() { return parts_->status(); }
 Result<wire::AttachReply> Recorder::attach(const wire::AttachRequest& request) {

@@ -5,7 +5,7 @@
 #include "profile/views/lineage.h"
 #include "profile/views/moment.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 // What ended processes held counts. With `only_image`, that alone is selected.
@@ -83,4 +83,4 @@ Result<wire::Reply> answer_from(const Profile& profile, const wire::Request& req
   return fail("only a daemon can answer that, not a file");
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -3,7 +3,7 @@
 
 #include "profile/views/viewer.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 bool asks_about_profile(const wire::Request& request);
 Result<wire::Reply> answer_from(const Profile& profile, const wire::Request& request, Viewer& viewer);
@@ -22,4 +22,4 @@ Result<wire::Reply> to_reply(Result<Message> result, Message* (wire::Reply::*fie
   return reply;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

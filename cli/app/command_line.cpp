@@ -66,15 +66,15 @@ class CommandLine {
       after_mark_.assign(mark, end);
       argc = static_cast<int>(mark - argv);
     }
-    if (const auto status = proto::parse_command_line(app_, argc, argv)) return *status;
+    if (const auto status = flags::parse_command_line(app_, argc, argv)) return *status;
     if (!command_) {
       fmt::print(stderr, "{}", app_.help());
-      return proto::kExitUsage;
+      return flags::kExitUsage;
     }
-    options_.socket = proto::socket_path(options_.socket);
+    options_.socket = flags::socket_path(options_.socket);
     const Result<int> status = command_(options_);
     if (!status) fmt::print(stderr, "allocprof: {}\n", printable(status.error().message));
-    return status.value_or(proto::kExitFailed);
+    return status.value_or(flags::kExitFailed);
   }
 
  private:
@@ -150,27 +150,27 @@ class CommandLine {
     add_text(app, "--profile", "NAME",
              "heap, mapped (anonymous mmap and brk) or resident (pages first touched)",
              [this](const std::string& text) {
-               const auto* found = std::ranges::find(proto::kKindNames, lowercase(text));
-               if (found == proto::kKindNames.end())
+               const auto* found = std::ranges::find(profile::kKindNames, lowercase(text));
+               if (found == profile::kKindNames.end())
                  throw CLI::ValidationError("--profile",
                                             fmt::format("'{}' is not one of heap, mapped, resident", text));
                options_.selection.set_profile(
-                   static_cast<wire::Selection::Kind>(found - proto::kKindNames.begin()));
+                   static_cast<wire::Selection::Kind>(found - profile::kKindNames.begin()));
              });
     add_text(app, "--at", "MOMENT", "now, peak, oom, a time ago such as 10m, or a clock time such as 14:05",
              [this](const std::string& text) {
-               const auto moment = proto::parse_moment(text, to_unix_nanos(monotonic_nanos()));
+               const auto moment = profile::parse_moment(text, to_unix_nanos(monotonic_nanos()));
                if (!moment) throw CLI::ValidationError("--at", moment.error().message);
                options_.at = *moment;
              });
     add_text(
         app, "-p,--pid", "PID", "That process alone",
-        [this](const std::string& text) { options_.selection.add_pids(proto::pid_argument("--pid", text)); })
+        [this](const std::string& text) { options_.selection.add_pids(flags::pid_argument("--pid", text)); })
         ->take_all()
         ->delimiter(',');
     add_text(app, "--tree", "PID", "That process and its descendants",
              [this](const std::string& text) {
-               options_.selection.add_trees(proto::pid_argument("--tree", text));
+               options_.selection.add_trees(flags::pid_argument("--tree", text));
              })
         ->take_all()
         ->delimiter(',');
@@ -219,7 +219,7 @@ class CommandLine {
                                 run_command);
     add_path(app, "-o,--output", "FILE", "Save the profile; its extension picks the format, as for export",
              options_.output);
-    proto::add_capture_flags(app, options_.capture);
+    flags::add_capture_flags(app, options_.capture);
     add_daemon_flags(app);
     app.prefix_command();
     app.formatter(std::make_shared<RunFormatter>());
@@ -247,7 +247,7 @@ class CommandLine {
              [this](const std::string& text) { options_.filter = printable(text); });
     top.add_flag_callback("--once", [this] { options_.once = true; }, "Print one table");
     add_json(top);
-    proto::add_capture_flags(top, options_.capture);
+    flags::add_capture_flags(top, options_.capture);
     add_daemon_flags(top);
 
     CLI::App& save =
@@ -268,7 +268,7 @@ class CommandLine {
     save.get_option("--by")->description(save.get_option("--limit")->get_description());
     save.callback([this] {
       if (!options_.base.empty() &&
-          options_.format.value_or(proto::format_for(options_.output)) != wire::ExportRequest::HTML) {
+          options_.format.value_or(profile::format_for(options_.output)) != wire::ExportRequest::HTML) {
         throw CLI::ValidationError("--base",
                                    "only a page shows a change; use -o FILE.html, or 'allocprof diff'");
       }
@@ -290,11 +290,11 @@ class CommandLine {
                                 "  sudo allocprof explain --pid 1234 --duration 1m --json",
                                 explain_command);
     add_text(app, "-p,--pid", "PID", "The process", [this](const std::string& text) {
-      options_.selection.add_pids(proto::pid_argument("--pid", text));
+      options_.selection.add_pids(flags::pid_argument("--pid", text));
     })->required();
     add_socket(app);
     add_json(app);
-    proto::add_capture_flags(app, options_.capture);
+    flags::add_capture_flags(app, options_.capture);
     add_daemon_flags(app);
   }
 
@@ -307,7 +307,7 @@ class CommandLine {
     add_source(leaks);
     leaks.add_flag_callback(
         "--churn", [this] { options_.question = wire::Query::CHURN; }, "Rank by objects freed within 1 ms");
-    proto::add_capture_flags(leaks, options_.capture);
+    flags::add_capture_flags(leaks, options_.capture);
     add_daemon_flags(leaks);
     leaks.callback([this] {
       if (options_.by == wire::BY_TYPE)
@@ -335,7 +335,7 @@ class CommandLine {
     add_path(diff, "-o,--output", "FILE.html", "Also write a flame graph page, coloured by the change",
              options_.output);
     diff.callback([this] {
-      if (!options_.output.empty() && proto::format_for(options_.output) != wire::ExportRequest::HTML)
+      if (!options_.output.empty() && profile::format_for(options_.output) != wire::ExportRequest::HTML)
         throw CLI::ValidationError("--output",
                                    "a diff is saved as a page; give FILE.html, or redirect --json");
       if (options_.compared.size() != 2)
@@ -354,23 +354,23 @@ class CommandLine {
         add_command("attach", "Have the daemon profile more processes",
                     "  sudo allocprof attach --pid 1234\n  sudo allocprof attach --unit nginx --sample 1m",
                     attach_command);
-    proto::add_target_flags(attach, options_.targets);
-    proto::add_capture_flags(attach, options_.capture);
+    flags::add_target_flags(attach, options_.targets);
+    flags::add_capture_flags(attach, options_.capture);
     attach.callback([this] {
-      if (!proto::names_any_target(options_.targets)) {
+      if (!flags::names_any_target(options_.targets)) {
         throw CLI::ValidationError("name what to attach to with --pid, --name, --cgroup, --unit or --all");
       }
     });
     CLI::App& detach =
         add_command("detach", "Have the daemon stop profiling some processes, or all",
                     "  sudo allocprof detach --pid 1234\n  sudo allocprof detach", detach_command);
-    proto::add_target_flags(detach, options_.targets);
+    flags::add_target_flags(detach, options_.targets);
     CLI::App& status = add_command("status", "Show what the daemon profiles, and at what cost",
                                    "  sudo allocprof status --json", status_command);
     CLI::App& doctor = add_command("doctor", "Check what this kernel and a process support",
                                    "  sudo allocprof doctor --pid 1234", doctor_command);
     add_text(doctor, "-p,--pid", "PID", "Check this process too", [this](const std::string& text) {
-      options_.targets.add_pids(proto::pid_argument("--pid", text));
+      options_.targets.add_pids(flags::pid_argument("--pid", text));
     });
     for (CLI::App* app : {&attach, &detach, &status, &doctor}) {
       add_socket(*app);

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-namespace allocprof::proto {
+namespace allocprof::flags {
 namespace {
 
 using OnValue = std::function<void(const std::string&)>;
@@ -146,4 +146,4 @@ bool names_any_target(const wire::Targets& targets) {
          targets.pids_size() + targets.names_size() + targets.cgroups_size() + targets.units_size() > 0;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::flags

@@ -10,7 +10,7 @@ namespace CLI {
 class App;
 }
 
-namespace allocprof::proto {
+namespace allocprof::flags {
 
 constexpr int kExitFailed = 1;
 constexpr int kExitUsage = 2;
@@ -30,4 +30,4 @@ uint32_t pid_argument(const std::string& flag, const std::string& text);
 
 bool names_any_target(const wire::Targets& targets);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::flags

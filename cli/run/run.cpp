@@ -22,7 +22,7 @@ constexpr int kExitNotFound = 127;
 Result<> save_capture(Source& source, OutputFile& output) {
   wire::ExportRequest request;
   request.mutable_selection()->set_with_ended(true);
-  request.set_format(proto::format_for(output.path()));
+  request.set_format(profile::format_for(output.path()));
   const auto file = source.export_file(request);
   if (!file) return fail(file.error());
   auto saved = output.commit(file->contents());
@@ -130,7 +130,7 @@ Result<int> run_command(const Options& options) {
     return outcome.exit_status != 0 ? outcome.exit_status : 1;
   }
   if (output && output->path() != "-") {
-    const bool browsable = proto::format_for(output->path()) == wire::ExportRequest::PPROF;
+    const bool browsable = profile::format_for(output->path()) == wire::ExportRequest::PPROF;
     say(fmt::format(fmt::runtime(browsable ? "wrote {0}; browse it with 'allocprof top {0}'" : "wrote {0}"),
                     output->path()));
   }

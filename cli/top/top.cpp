@@ -92,12 +92,12 @@ Result<> print_once(const Options& options, const TopSource& top) {
   // A process that ends while it is watched can be judged all the same.
   if (top.daemon && query.question() != wire::Query::TOTALS) query.mutable_selection()->set_with_ended(true);
   auto view = top.source->view(query);
-  const bool is_inquiry = query.question() != wire::Query::TOTALS;
-  const bool over_time = !is_inquiry && options.at.kind() == wire::Moment::NOW &&
+  const bool is_analysis = query.question() != wire::Query::TOTALS;
+  const bool over_time = !is_analysis && options.at.kind() == wire::Moment::NOW &&
                          (query.order() == wire::GROWTH || query.order() == wire::RATE);
   if (view && options.file.empty() && (over_time || top.daemon)) {
     const double seconds = options.capture.has_duration_seconds() ? options.capture.duration_seconds()
-                           : is_inquiry                           ? kLeakWatchSeconds
+                           : is_analysis                          ? kLeakWatchSeconds
                            : top.daemon                           ? kPrivateWatchSeconds
                                                                   : kWatchSeconds;
     if (top.daemon && ::isatty(STDERR_FILENO)) {
@@ -109,7 +109,7 @@ Result<> print_once(const Options& options, const TopSource& top) {
     view = top.source->view(query);
   }
   if (!view) return fail(top.daemon ? top.daemon->explain(view.error()) : view.error());
-  if (is_inquiry && !options.json)
+  if (is_analysis && !options.json)
     return print(leak_report(*view, query.question(), output_width(STDOUT_FILENO)));
   return options.json ? print(view_json(*view, query.order()))
                       : print(view_report(*view, query.order(), output_width(STDOUT_FILENO)));

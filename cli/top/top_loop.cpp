@@ -31,7 +31,7 @@ Result<size_t> write_export(Source& source, const TopModel::Export& wanted) {
   if (output->is_terminal()) return fail("that is this terminal; name a file");
   wire::ExportRequest request;
   *request.mutable_selection() = wanted.selection;
-  request.set_format(proto::format_for(wanted.path));
+  request.set_format(profile::format_for(wanted.path));
   const auto file = source.export_file(request);
   if (!file) return fail(file.error());
   return output->commit(file->contents()).map([&] { return file->contents().size(); });

@@ -96,8 +96,8 @@ void TopModel::press(char32_t key) {
     quit_ = true;
   } else if (state_.prompt != TopState::Prompt::kNone) {
     press_in_prompt(key);
-  } else if (state_.page != TopState::Page::kList) {
-    press_in_page(key);
+  } else if (state_.pane != TopState::Pane::kList) {
+    press_in_pane(key);
   } else {
     press_in_list(key);
   }
@@ -160,20 +160,20 @@ void TopModel::press_in_list(char32_t key) {
     case 'e':
       return ask_for_export();
     case 'w':
-      return show(TopState::Page::kCaveats);
+      return show(TopState::Pane::kCaveats);
     case '?':
     case 'h':
-      return show(TopState::Page::kHelp);
+      return show(TopState::Pane::kHelp);
     default:
       return move_cursor(step_for(key));
   }
 }
 
-void TopModel::press_in_page(char32_t key) {
+void TopModel::press_in_pane(char32_t key) {
   if (const int step = step_for(key); step != 0) {
-    state_.page_scroll = std::clamp(state_.page_scroll + step, 0, kFarthestStep);
+    state_.pane_scroll = std::clamp(state_.pane_scroll + step, 0, kFarthestStep);
   } else {
-    state_.page = TopState::Page::kList;
+    state_.pane = TopState::Pane::kList;
   }
 }
 
@@ -232,7 +232,7 @@ void TopModel::open_row() {
   const wire::Grouping by = level().view->by();
   if (by == wire::BY_STACK) {
     state_.opened_stack = *row;
-    return show(TopState::Page::kStack);
+    return show(TopState::Pane::kStack);
   }
   TopLevel opened{.query = level().query};
   opened.query.clear_filter();
@@ -270,9 +270,9 @@ void TopModel::go_back() {
   changed_ = true;
 }
 
-void TopModel::show(TopState::Page page) {
-  state_.page = page;
-  state_.page_scroll = 0;
+void TopModel::show(TopState::Pane pane) {
+  state_.pane = pane;
+  state_.pane_scroll = 0;
 }
 
 void TopModel::ask_for_export() {

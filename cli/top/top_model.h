@@ -47,13 +47,13 @@ struct TopLevel {
 };
 
 struct TopState {
-  enum class Page { kList, kHelp, kCaveats, kStack };
+  enum class Pane { kList, kHelp, kCaveats, kStack };
   enum class Prompt { kNone, kFilter, kExport };
 
   std::string file;  // Empty for a daemon.
   std::vector<TopLevel> levels;
-  Page page = Page::kList;
-  int page_scroll = 0;
+  Pane pane = Pane::kList;
+  int pane_scroll = 0;
   wire::Row opened_stack;
   Prompt prompt = Prompt::kNone;
   std::string input;
@@ -97,7 +97,7 @@ class TopModel {
  private:
   TopLevel& level() { return state_.levels.back(); }
   void press_in_list(char32_t key);
-  void press_in_page(char32_t key);
+  void press_in_pane(char32_t key);
   void press_in_prompt(char32_t key);
   int step_for(char32_t key) const;
   void move_cursor(int step);
@@ -105,7 +105,7 @@ class TopModel {
   void regroup(wire::Grouping by);
   void open_row();
   void go_back();
-  void show(TopState::Page page);
+  void show(TopState::Pane pane);
   void ask_for_export();
 
   TopState state_;

@@ -28,7 +28,7 @@ constexpr Glossary kColumnHelp = {
     {"SHARED", "Also held since a fork, but counted under another process"},
     {"COST COVER", "Probes' share of a core, and the share of time under probes"}};
 
-TextLines help_page(int width) {
+TextLines help_pane(int width) {
   TextLines lines;
   for (const auto& [title, glossary] : {std::pair{"Keys", kKeyHelp}, {"Columns", kColumnHelp}}) {
     lines.emplace_back(title, Style::kBold);
@@ -43,7 +43,7 @@ TextLines help_page(int width) {
   return lines;
 }
 
-TextLines caveats_page(const TopState& state, int width) {
+TextLines caveats_pane(const TopState& state, int width) {
   TextLines lines;
   if (state.fault) append(lines, wrap("error: ", state.fault->message, Style::kBad, width));
   if (const auto& view = state.levels.back().view) append(lines, caveat_lines(view->summary(), width));
@@ -51,7 +51,7 @@ TextLines caveats_page(const TopState& state, int width) {
   return lines;
 }
 
-TextLines stack_page(const wire::Row& row, int width) {
+TextLines stack_pane(const wire::Row& row, int width) {
   TextLines lines;
   lines.emplace_back("live       ", Style::kDim).add(figure_text(row.live()));
   lines.emplace_back("allocated  ", Style::kDim).add(figure_text(row.allocated()));
@@ -69,10 +69,10 @@ TextLines stack_page(const wire::Row& row, int width) {
 
 }  // namespace
 
-TextLines page_lines(const TopState& state, int width) {
-  if (state.page == TopState::Page::kHelp) return help_page(width);
-  return state.page == TopState::Page::kStack ? stack_page(state.opened_stack, width)
-                                              : caveats_page(state, width);
+TextLines pane_lines(const TopState& state, int width) {
+  if (state.pane == TopState::Pane::kHelp) return help_pane(width);
+  return state.pane == TopState::Pane::kStack ? stack_pane(state.opened_stack, width)
+                                              : caveats_pane(state, width);
 }
 
 }  // namespace allocprof::cli

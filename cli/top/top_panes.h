@@ -6,7 +6,7 @@
 
 namespace allocprof::cli {
 
-// All of the page that `state` is on.
-TextLines page_lines(const TopState& state, int width);
+// All of the pane that `state` is on.
+TextLines pane_lines(const TopState& state, int width);
 
 }  // namespace allocprof::cli

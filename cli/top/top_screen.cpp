@@ -47,12 +47,12 @@ class TopPainter {
 
   TextLines paint() {
     TextLines lines{title_line()};
-    if (state_.page == TopState::Page::kList) {
+    if (state_.pane == TopState::Pane::kList) {
       append(lines, header());
       append(lines, list(size_.height - height_of(lines) - 1));
     } else {
       lines.emplace_back();
-      append(lines, page(size_.height - 3));
+      append(lines, full_pane(size_.height - 3));
     }
     lines.resize(size_.height - 1);
     lines.push_back(footer());
@@ -248,11 +248,11 @@ class TopPainter {
     return lines;
   }
 
-  TextLines page(int height) {
-    TextLines lines = page_lines(state_, size_.width);
+  TextLines full_pane(int height) {
+    TextLines lines = pane_lines(state_, size_.width);
     state_.page_rows = height;
-    state_.page_scroll = std::min(state_.page_scroll, std::max(height_of(lines) - height, 0));
-    lines.erase(lines.begin(), lines.begin() + state_.page_scroll);
+    state_.pane_scroll = std::min(state_.pane_scroll, std::max(height_of(lines) - height, 0));
+    lines.erase(lines.begin(), lines.begin() + state_.pane_scroll);
     more_below_ = height_of(lines) > height;
     return lines;
   }
@@ -271,7 +271,7 @@ class TopPainter {
       more.add(fmt::format(" {}  ", action), Style::kDim);
       if (line.width() + more.width() + reserved <= size_.width) line.add(more);
     };
-    if (state_.page != TopState::Page::kList) {
+    if (state_.pane != TopState::Pane::kList) {
       hint("Esc", "back", 0);
       if (more_below_) hint("Down", "more", 0);
       return line;

@@ -73,7 +73,7 @@ class ConfigReader {
 
     Settings settings{std::move(*options)};
     settings.as_flags = flags_line("settings", flags, command_line.size());
-    if (proto::names_any_target(settings.options.attach.targets()))
+    if (flags::names_any_target(settings.options.attach.targets()))
       settings.rules.push_back(settings.options.attach);
     for (const Setting& setting : *top) {
       if (setting.kind.is_target || setting.kind.is_capture || setting.name == "log-level") continue;
@@ -121,7 +121,7 @@ class ConfigReader {
     const Flags flags = beneath(beneath({}, *own), inherited.keys);
     auto options = parse_flags(flags);
     if (!options) return fail(options.error());
-    if (!proto::names_any_target(options->attach.targets())) {
+    if (!flags::names_any_target(options->attach.targets())) {
       return fail(fmt::format("{}: line {}: override: say whom it is for, with pid, name, cgroup or unit",
                               path_, table.source().begin.line));
     }

@@ -114,8 +114,8 @@ Result<> write_profile(Recorder& recorder, OutputFile& output, spdlog::logger& l
     log.warn("{} events were lost; try a larger --ring-size", profile->health.lost_events());
   wire::ExportRequest request;
   request.mutable_selection()->set_with_ended(true);
-  request.set_format(proto::format_for(output.path()));
-  return proto::export_profile(*profile, request)
+  request.set_format(profile::format_for(output.path()));
+  return profile::export_profile(*profile, request)
       .and_then([&](const wire::ExportReply& file) { return output.commit(file.contents()); })
       .map([&] { log.info("wrote {}", output.path()); });
 }
@@ -143,7 +143,7 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
   // away before it probes anything.
   std::unique_ptr<Recorder> recorder;
   Result<std::unique_ptr<serve::History>> history;
-  const std::string socket = proto::socket_path(options.socket);
+  const std::string socket = flags::socket_path(options.socket);
   const auto server = serve::SocketServer::listen(socket);
   if (!server) return fail(server.error());
   const auto http = options.http.address.host.empty() ? nullptr : serve::HttpServer::listen(options.http);

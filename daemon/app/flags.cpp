@@ -133,8 +133,8 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
       ->description("Profiles the allocations of running processes, and answers `allocprof`.");
   app.footer(kExamples);
   app.set_version_flag("-V,--version", "allocprofd " ALLOCPROF_VERSION, "Print the version and exit");
-  proto::add_target_flags(app, *options.attach.mutable_targets());
-  proto::add_capture_flags(app, *options.attach.mutable_capture());
+  flags::add_target_flags(app, *options.attach.mutable_targets());
+  flags::add_capture_flags(app, *options.attach.mutable_capture());
   add_http_flags(app, options.http);
   add_daemon_flags(app, options);
   add_history_flags(app, options.history);
@@ -159,7 +159,7 @@ std::optional<int> check_command_line(int argc, char** argv) {
   DaemonOptions options;
   CLI::App app;
   describe_program(app, options);
-  return proto::parse_command_line(app, argc, argv);
+  return flags::parse_command_line(app, argc, argv);
 }
 
 Result<DaemonOptions> parse_flags(const std::vector<std::string>& flags) {

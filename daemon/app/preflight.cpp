@@ -85,7 +85,7 @@ Result<> check_rules(const std::vector<wire::AttachRequest>& rules) {
 Result<> preflight(const Settings& settings) {
   const DaemonOptions& options = settings.options;
   return refuse_path("--output", options.output, output_error(options.output))
-      .and_then([&] { return check_socket_path(proto::socket_path(options.socket)); })
+      .and_then([&] { return check_socket_path(flags::socket_path(options.socket)); })
       .and_then([&] { return check_token_file(options.http); })
       .and_then([&] { return check_state_folder(options.history.folder); })
       .and_then([&] { return check_rules(settings.rules); });

@@ -117,7 +117,7 @@ class Ledger {
   // The block keeps its site and its age.
   void move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to);
 
-  // Allocations inside a window count once it closes, each standing for `scale` like it.
+  // Allocations inside a window count once it closes, each ranking for `scale` like it.
   void open_window(ImageId image);
   void close_window(ImageId image, double scale);
   // Frees are about to be missed: what the image holds becomes unknown.

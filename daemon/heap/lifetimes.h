@@ -10,7 +10,7 @@
 namespace allocprof::heap {
 
 // What events said of one site.
-struct Trace {
+struct SiteLifetimes {
   SiteId site = 0;
   uint64_t longest_life = 0;
   double short_lived_bytes = 0;
@@ -27,15 +27,15 @@ struct Survivors {
 };
 
 // Of the blocks that one image allocated itself. Copies are cheap, and later changes do not reach them.
-struct Biography {
-  using Census = absl::flat_hash_map<SiteId, Survivors>;
+struct ImageLifetimes {
+  using SurvivorsBySite = absl::flat_hash_map<SiteId, Survivors>;
   static constexpr uint64_t kFirstWindowNanos = uint64_t{1} << 26;
 
   size_t window_of(uint64_t time) const { return (std::max(time, start) - start) / window_nanos; }
-  Trace& writable(size_t place);
+  SiteLifetimes& writable(size_t place);
   // Windows merge in pairs until they reach `time`.
   void extend_to(uint64_t time);
-  Census take_census(const BlockTable& blocks, uint64_t thinning_bytes) const;
+  SurvivorsBySite count_survivors(const BlockTable& blocks, uint64_t thinning_bytes) const;
 
   ImageId image = 0;
   uint64_t start = 0;
@@ -44,8 +44,9 @@ struct Biography {
   double inherited_frees = 0;
   uint64_t unmatched_frees = 0;
   bool was_sampled = false;  // Then most unmatched frees are of blocks that sampling passed over.
-  std::vector<std::shared_ptr<std::vector<Trace>>> traces;  // In pieces, so that a change copies little.
-  std::shared_ptr<const Census> census_at_end;
+  std::vector<std::shared_ptr<std::vector<SiteLifetimes>>>
+      sites;  // In pieces, so that a change copies little.
+  std::shared_ptr<const SurvivorsBySite> survivors_at_end;
 };
 
 class Lifetimes {
@@ -57,20 +58,20 @@ class Lifetimes {
   void end(ImageId image, const BlockTable& blocks, uint64_t thinning_bytes, uint64_t time);
   void erase(ImageId image);
 
-  std::vector<Biography> snapshot() const;
+  std::vector<ImageLifetimes> snapshot() const;
 
  private:
-  struct Subject {
-    Biography biography;
+  struct Entry {
+    ImageLifetimes lifetimes;
     absl::flat_hash_map<SiteId, uint32_t> places;  // Empty once it has ended.
-    size_t traces = 0;
+    size_t sites = 0;
   };
-  Subject* running(ImageId image);
-  static Trace& trace_of(Subject& subject, SiteId site, uint64_t time);
+  Entry* running(ImageId image);
+  static SiteLifetimes& find_or_add(Entry& entry, SiteId site, uint64_t time);
 
-  absl::flat_hash_map<ImageId, Subject> subjects_;
+  absl::flat_hash_map<ImageId, Entry> entries_;
   std::deque<ImageId> ended_;
-  size_t ended_traces_ = 0;
+  size_t ended_sites_ = 0;
 };
 
 }  // namespace allocprof::heap

@@ -47,7 +47,7 @@ Collectors::ImageRuntimes& Collectors::runtimes_of(const Target& target) {
       image.runtimes.push_back(std::move(runtime));
       wire::Collections none;
       none.set_allocator(collector.name);
-      proto::add_collections(*target.image->mutable_collections(), none);
+      profile::add_collections(*target.image->mutable_collections(), none);
     }
   }
   return image;
@@ -199,7 +199,7 @@ void Collectors::on_pause(Target& target, const ap_pause_time& pause) {
   more.set_count(pause.collections);
   more.set_pause_nanos(pause.nanos);
   more.set_longest_pause_nanos(pause.nanos);
-  proto::add_collections(*target.image->mutable_collections(), more);
+  profile::add_collections(*target.image->mutable_collections(), more);
 }
 
 void Collectors::on_fork(Target& parent, const Target& child) {

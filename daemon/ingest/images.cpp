@@ -121,7 +121,7 @@ void Images::fold_into(uint32_t id, wire::Image& heir) {
   heir.set_was_sampled(heir.was_sampled() || image.was_sampled());
   heir.set_lost_events(heir.lost_events() + image.lost_events());
   for (const wire::Collections& more : image.collections())
-    proto::add_collections(*heir.mutable_collections(), more);
+    profile::add_collections(*heir.mutable_collections(), more);
   if (image.gaps_size() > 0 || image.coverage() < 1) add_gap(heir, "Some of its ended descendants had gaps.");
 
   ended_tallies_ -= ended_tallies_of(image) + ended_tallies_of(heir);

@@ -42,18 +42,18 @@ void drop_pages(heap::RangeLedger& ledger, heap::ImageId image, const std::vecto
   }
 }
 
-class RecordedPages final : public proto::PageProfiles {
+class RecordedPages final : public profile::PageProfiles {
  public:
   RecordedPages(heap::PageLedger ledger, std::string why_not_mapped, std::string why_not_resident)
       : ledger_(std::move(ledger)),
         why_not_mapped_(std::move(why_not_mapped)),
         why_not_resident_(std::move(why_not_resident)) {}
 
-  Result<proto::Profile> get(const proto::Profile& heap, proto::Kind kind) const override {
-    const bool is_resident = kind == proto::Kind::kResident;
+  Result<profile::Profile> get(const profile::Profile& heap, profile::Kind kind) const override {
+    const bool is_resident = kind == profile::Kind::kResident;
     if (const std::string& why_not = is_resident ? why_not_resident_ : why_not_mapped_; !why_not.empty())
       return fail(fmt::format("the {} profile is not recorded: {}", name_of(kind), why_not));
-    proto::Profile profile{.symbols = heap.symbols, .stacks = heap.stacks, .images = heap.images};
+    profile::Profile profile{.symbols = heap.symbols, .stacks = heap.stacks, .images = heap.images};
     profile.kind = kind;
     profile.labels = {"", "fault", "brk", "mmap"};
     profile.health = heap.health;
@@ -74,8 +74,8 @@ class RecordedPages final : public proto::PageProfiles {
 
  private:
   // What an image says of its allocators and their probes is not true of this profile.
-  static void describe(wire::Image& image, const proto::Profile& profile) {
-    const bool is_resident = profile.kind == proto::Kind::kResident;
+  static void describe(wire::Image& image, const profile::Profile& profile) {
+    const bool is_resident = profile.kind == profile::Kind::kResident;
     // Room for a placed gate is mapped before it can be known as the gate's.
     const bool has_placed_gate = std::ranges::any_of(
         image.notes(), [](const std::string& note) { return note.starts_with("Placing the gate"); });
@@ -94,12 +94,12 @@ class RecordedPages final : public proto::PageProfiles {
     image.add_notes("What it mapped before the attach is not shown.");
   }
 
-  static void add_samples(heap::RangeLedger::Sums sums, proto::Profile& profile) {
+  static void add_samples(heap::RangeLedger::Sums sums, profile::Profile& profile) {
     profile.holder_sets = std::move(sums.totals.holder_sets);
     const auto exported = [&](const heap::Amount& amount) {
-      const bool counts_pages = profile.kind == proto::Kind::kResident;
-      return proto::Amount{counts_pages ? amount.bytes / kPageSize : amount.objects, amount.bytes,
-                           amount.variance};
+      const bool counts_pages = profile.kind == profile::Kind::kResident;
+      return profile::Amount{counts_pages ? amount.bytes / kPageSize : amount.objects, amount.bytes,
+                             amount.variance};
     };
     for (const heap::Row& row : sums.totals.rows) {
       const bool is_listed = std::ranges::binary_search(profile.images, row.origin, {}, &wire::Image::id);
@@ -207,7 +207,7 @@ void PageRecorder::tick(uint64_t now) {
   }
 }
 
-std::shared_ptr<const proto::PageProfiles> PageRecorder::snapshot() const {
+std::shared_ptr<const profile::PageProfiles> PageRecorder::snapshot() const {
   return std::make_shared<RecordedPages>(targets_.pages(), why_not_mapped_, why_not_resident_);
 }
 

@@ -25,7 +25,7 @@ class PageRecorder {
   // Drops the pages that madvise or swapping took away, which no event reports.
   void tick(uint64_t now);
   // Cheap: the work is done if, and on the thread where, a profile is asked for.
-  std::shared_ptr<const proto::PageProfiles> snapshot() const;
+  std::shared_ptr<const profile::PageProfiles> snapshot() const;
 
  private:
   Targets& targets_;

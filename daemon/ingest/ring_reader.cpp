@@ -137,7 +137,7 @@ void Tracker::on_allocation(Target& target, const ap_allocation& event,
                               .chance = chance_of(block),
                               .time = event.header.time};
   if (collectors_.describe(target, event.header, stack.get(), allocation)) {
-    if (real_size.is_estimate) allocation.site.type = collectors_.intern_type(proto::kEstimatedSizeType);
+    if (real_size.is_estimate) allocation.site.type = collectors_.intern_type(profile::kEstimatedSizeType);
     ledger_.allocate(target.heap, allocation);
   }
   target.image->set_sample_bytes(block.interval);

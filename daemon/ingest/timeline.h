@@ -12,10 +12,10 @@ class Timeline {
   // Reading RSS costs a little for each process, so many of them make points rarer.
   bool is_due(uint64_t now, size_t processes) const;
   void add(uint64_t now, double live_bytes, const std::vector<uint32_t>& pids);
-  const std::vector<proto::TimelinePoint>& points() const { return points_; }
+  const std::vector<profile::TimelinePoint>& points() const { return points_; }
 
  private:
-  std::vector<proto::TimelinePoint> points_;
+  std::vector<profile::TimelinePoint> points_;
   uint64_t interval_ = 200'000'000;
   uint64_t last_ = 0;
 };

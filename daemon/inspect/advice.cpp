@@ -39,7 +39,7 @@ std::string advice_for(const wire::Explanation& explanation, bool heap_is_glibcs
           "The heap is fragmented: keep {} apart from short-lived ones, as in a pool, to free {}{}.",
           explanation.pinning().empty()
               ? "long-lived blocks"
-              : fmt::format("the blocks of {}", proto::qualified_name(explanation.pinning(0).function())),
+              : fmt::format("the blocks of {}", profile::qualified_name(explanation.pinning(0).function())),
           size(largest),
           bytes(Part::RETURNABLE) * 10 > bytes(largest)
               ? fmt::format("; {} would give back {} now", purge, size(Part::RETURNABLE))

@@ -19,7 +19,7 @@ bool is_collector(std::string_view allocator) {
   return allocator == "d" || allocator == "ocaml" || allocator == "ruby" || allocator == "python";
 }
 
-std::vector<LiveBlock> live_blocks(const Records& records, const proto::Profile& names) {
+std::vector<LiveBlock> live_blocks(const Records& records, const profile::Profile& names) {
   std::vector<LiveBlock> blocks;
   for (const auto& [image, account] : records.blocks.accounts) {
     if (image != records.image) continue;
@@ -54,7 +54,7 @@ Result<RangeSet> resident_pages(const std::vector<process::Area>& areas, const p
 
 class Explainer {
  public:
-  Explainer(const proto::Profile& names, heap::ImageId image) : sites_(names) {
+  Explainer(const profile::Profile& names, heap::ImageId image) : sites_(names) {
     const auto found = std::ranges::find(names.images, image, &wire::Image::id);
     if (found == names.images.end()) return;
     image_ = &*found;
@@ -224,7 +224,7 @@ class Explainer {
 
   static constexpr double kWorthANote = 1 << 20;
 
-  proto::SiteFinder sites_;
+  profile::SiteFinder sites_;
   const wire::Image* image_ = nullptr;
   double older_bytes_ = HUGE_VAL;  // How much more can be from before the attach.
   bool saw_every_call_ = false;
@@ -242,7 +242,7 @@ class Explainer {
 
 }  // namespace
 
-Result<wire::Explanation> explain(uint32_t pid, const proto::Profile& names, const Records& records) {
+Result<wire::Explanation> explain(uint32_t pid, const profile::Profile& names, const Records& records) {
   const auto unreadable = [pid](const Error& error) {
     return fail(fmt::format("cannot read the memory of process {}: {}", pid, error.message), error.code);
   };

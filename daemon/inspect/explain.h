@@ -16,9 +16,9 @@ struct Records {
 };
 
 // `names` gives the images, the stacks and their names; its samples are not read.
-Result<wire::Explanation> explain(uint32_t pid, const proto::Profile& names, const Records& records);
+Result<wire::Explanation> explain(uint32_t pid, const profile::Profile& names, const Records& records);
 
 // Adds a note to each running process whose heap accounts for little of what it has grown by.
-void note_other_growth(proto::Profile& profile);
+void note_other_growth(profile::Profile& profile);
 
 }  // namespace allocprof::explain

@@ -6,7 +6,7 @@
 
 namespace allocprof::explain {
 
-void note_other_growth(proto::Profile& profile) {
+void note_other_growth(profile::Profile& profile) {
   constexpr uint64_t kWorthSaying = uint64_t{16} << 20;
   constexpr double kLittle = 0.5;
   absl::flat_hash_map<uint32_t, double> held;
@@ -20,7 +20,7 @@ void note_other_growth(proto::Profile& profile) {
   const auto add = [&](uint32_t image, double bytes) {
     if (const auto found = held.find(image); found != held.end()) found->second += bytes;
   };
-  for (const proto::Sample& sample : profile.samples) {
+  for (const profile::Sample& sample : profile.samples) {
     const double bytes = sample.ended ? 0 : sample.live.bytes + sample.unknown.bytes;
     if (sample.holders == 0) add(sample.image, bytes);
     by_set[sample.holders] += bytes;

@@ -15,7 +15,7 @@ bool mentions(std::string_view text, std::initializer_list<std::string_view> par
 }
 
 // What a mapping is for, by the frames from the system call up to the program's own code.
-Use use_of_stack(uint32_t stack, proto::SiteFinder& sites) {
+Use use_of_stack(uint32_t stack, profile::SiteFinder& sites) {
   google::protobuf::RepeatedPtrField<wire::Frame> frames;
   sites.append_frames(stack, frames);
   for (const wire::Frame& frame : frames) {
@@ -27,7 +27,7 @@ Use use_of_stack(uint32_t stack, proto::SiteFinder& sites) {
     for (const char* family : {"je_", "_rjem_", "mi_", "_mi_", "tcmalloc::"}) {
       if (name.starts_with(family)) return Use::kHeap;
     }
-    if (!frame.wrapper() && !proto::is_system_library(frame.module())) break;
+    if (!frame.wrapper() && !profile::is_system_library(frame.module())) break;
     if (mentions(name, {"pthread_create"})) return Use::kStack;
     if (frame.module().starts_with("ld-")) return Use::kStaticData;
     if (mentions(frame.module(), {"malloc"}) ||
@@ -39,7 +39,7 @@ Use use_of_stack(uint32_t stack, proto::SiteFinder& sites) {
 }
 
 // The code that called mmap. In a stripped file its name is an offset, which serves as well.
-std::string mapper_of(uint32_t stack, proto::SiteFinder& sites) {
+std::string mapper_of(uint32_t stack, profile::SiteFinder& sites) {
   google::protobuf::RepeatedPtrField<wire::Frame> frames;
   sites.append_frames(stack, frames);
   const auto caller = std::ranges::find_if(frames, [](const wire::Frame& frame) {
@@ -49,7 +49,7 @@ std::string mapper_of(uint32_t stack, proto::SiteFinder& sites) {
 }
 
 // Code that has mapped a collected block is a collector's, also where no block happened to be sampled.
-std::set<std::string> collectors_mappers(const Survey& survey, proto::SiteFinder& sites) {
+std::set<std::string> collectors_mappers(const Survey& survey, profile::SiteFinder& sites) {
   std::set<uint32_t> stacks;
   for (const auto& [start, extent] : survey.mapped) {
     const auto blocks = blocks_between(survey.blocks, start, extent.end);
@@ -62,7 +62,7 @@ std::set<std::string> collectors_mappers(const Survey& survey, proto::SiteFinder
 
 class RegionFinder {
  public:
-  RegionFinder(const Survey& survey, proto::SiteFinder& sites)
+  RegionFinder(const Survey& survey, profile::SiteFinder& sites)
       : survey_(survey),
         sites_(sites),
         glibc_(survey.memory, survey.resident),
@@ -135,7 +135,7 @@ class RegionFinder {
   }
 
   const Survey& survey_;
-  proto::SiteFinder& sites_;
+  profile::SiteFinder& sites_;
   GlibcHeapReader glibc_;
   std::set<std::string> collectors_mappers_;
   std::vector<Region> regions_;
@@ -150,7 +150,7 @@ std::span<const LiveBlock> blocks_between(std::span<const LiveBlock> blocks, uin
           std::ranges::lower_bound(blocks, end, {}, &LiveBlock::start)};
 }
 
-std::vector<Region> find_regions(const Survey& survey, proto::SiteFinder& sites) {
+std::vector<Region> find_regions(const Survey& survey, profile::SiteFinder& sites) {
   return RegionFinder(survey, sites).find();
 }
 

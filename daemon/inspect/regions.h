@@ -42,6 +42,6 @@ struct Survey {
   std::span<const LiveBlock> blocks;
 };
 
-std::vector<Region> find_regions(const Survey& survey, proto::SiteFinder& sites);
+std::vector<Region> find_regions(const Survey& survey, profile::SiteFinder& sites);
 
 }  // namespace allocprof::explain

@@ -20,8 +20,8 @@ class Backend {
   virtual ~Backend() = default;
 
   // Everything up to now, symbolized, ended images included.
-  virtual Result<proto::Profile> profile() = 0;
-  virtual Result<proto::Profile> detailed_profile(Detail) { return profile(); }
+  virtual Result<profile::Profile> profile() = 0;
+  virtual Result<profile::Profile> detailed_profile(Detail) { return profile(); }
   // Null if no past is kept.
   virtual History* history() { return nullptr; }
   virtual Result<wire::Status> status() = 0;

@@ -55,8 +55,8 @@ void History::take_snapshot() {
   const auto status = backend_.status();
   // An image that has run since the last snapshot either still does, or has ended since.
   if (!status || (status->processes().empty() && status->ended_images() == saved_ends_)) return;
-  const auto saved = backend_.detailed_profile({}).and_then([&](const proto::Profile& profile) {
-    return proto::encode_pprof(profile).and_then(
+  const auto saved = backend_.detailed_profile({}).and_then([&](const profile::Profile& profile) {
+    return profile::encode_pprof(profile).and_then(
         [&](const std::string& contents) { return folder_->save({profile.time_unix_nanos}, contents); });
   });
   if (saved) saved_ends_ = status->ended_images();
@@ -79,12 +79,12 @@ void History::save_oom_kills() {
   saved_kills_ = std::move(killed);
 }
 
-void History::save_oom_kill(const proto::Profile& profile, const wire::Image& image) {
+void History::save_oom_kill(const profile::Profile& profile, const wire::Image& image) {
   wire::Selection selection;
   selection.add_images(image.id());
-  const proto::Scope scope = *proto::Scope::create(profile, selection);
-  proto::SiteFinder sites(profile);
-  const proto::Tally sums = proto::tally(scope, {}, sites);
+  const profile::Scope scope = *profile::Scope::create(profile, selection);
+  profile::SiteFinder sites(profile);
+  const profile::Tally sums = profile::tally(scope, {}, sites);
   std::string text = fmt::format("{} ({}) was OOM-killed holding {}", image.comm(), image.pid(),
                                  format_size(sums.total.live.bytes));
   if (sums.total.live.bytes > 0) {
@@ -94,7 +94,7 @@ void History::save_oom_kill(const proto::Profile& profile, const wire::Image& im
                         sites.site(most.sample->stack).function());
   }
   if (!can_be_asked_) return warn_(text);
-  auto contents = proto::encode_pprof(scope);
+  auto contents = profile::encode_pprof(scope);
   if (!contents) return warn_(text + "; " + contents.error().message);
   const SavedProfile saved{image.end_unix_nanos(), image.pid()};
   const auto written = folder_ ? folder_->save(saved, *contents) : fail("there is no --state-dir");
@@ -110,9 +110,9 @@ void History::save_oom_kill(const proto::Profile& profile, const wire::Image& im
 Result<History::SharedProfile> History::load(const SavedProfile& saved) {
   const std::scoped_lock lock(loaded_mutex_);
   if (SharedProfile known = loaded_.lock(); known && loaded_name_ == saved.name()) return known;
-  auto profile = proto::read_profile(folder_->path_of(saved));
+  auto profile = profile::read_profile(folder_->path_of(saved));
   if (!profile) return fail(profile.error());
-  auto shared = std::make_shared<const proto::Profile>(std::move(*profile));
+  auto shared = std::make_shared<const profile::Profile>(std::move(*profile));
   loaded_name_ = saved.name();
   loaded_ = shared;
   return shared;
@@ -132,8 +132,8 @@ Result<History::SharedProfile> History::snapshot_at(int64_t unix_nanos) {
   if (trouble) return fail(*trouble);
   if (saved.empty()) return fail("no snapshot has been saved yet; one comes with each --snapshot-interval");
   return fail(fmt::format("history begins at {}, after {}; give a later time",
-                          proto::format_clock_time(saved[0].unix_nanos),
-                          proto::format_clock_time(unix_nanos)));
+                          profile::format_clock_time(saved[0].unix_nanos),
+                          profile::format_clock_time(unix_nanos)));
 }
 
 Result<History::SharedProfile> History::oom_kill_of(const wire::Selection& subject, const Caller& caller) {
@@ -158,11 +158,11 @@ Result<History::SharedProfile> History::oom_kill_of(const wire::Selection& subje
     }
   }
   std::ranges::sort(kills, std::greater(), [](const auto& kill) { return kill.first.unix_nanos; });
-  const auto share = [](proto::Profile profile) {
-    return std::make_shared<const proto::Profile>(std::move(profile));
+  const auto share = [](profile::Profile profile) {
+    return std::make_shared<const profile::Profile>(std::move(profile));
   };
   for (const auto& [saved, contents] : kills) {
-    auto profile = contents.empty() ? load(saved) : proto::decode_pprof(contents).map(share);
+    auto profile = contents.empty() ? load(saved) : profile::decode_pprof(contents).map(share);
     if (caller.sees_all ||
         (profile && std::ranges::count((*profile)->images, caller.uid, &wire::Image::owner) > 0))
       return profile;

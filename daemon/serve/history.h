@@ -25,7 +25,7 @@ struct HistoryOptions {
 class History {
  public:
   using Warn = std::function<void(const std::string&)>;
-  using SharedProfile = std::shared_ptr<const proto::Profile>;
+  using SharedProfile = std::shared_ptr<const profile::Profile>;
 
   // `oom_kills` is an eventfd that counts up when the backend has seen one.
   static Result<std::unique_ptr<History>> start(const HistoryOptions& options, Backend& backend,
@@ -42,7 +42,7 @@ class History {
   void run(double interval_seconds);
   void take_snapshot();
   void save_oom_kills();
-  void save_oom_kill(const proto::Profile& profile, const wire::Image& image);
+  void save_oom_kill(const profile::Profile& profile, const wire::Image& image);
   Result<SharedProfile> snapshot_at(int64_t unix_nanos);
   Result<SharedProfile> oom_kill_of(const wire::Selection& subject, const Caller& caller);
   Result<SharedProfile> load(const SavedProfile& saved);
@@ -62,7 +62,7 @@ class History {
 
   std::mutex loaded_mutex_;
   std::string loaded_name_;
-  std::weak_ptr<const proto::Profile> loaded_;
+  std::weak_ptr<const profile::Profile> loaded_;
   std::thread thread_;
 };
 

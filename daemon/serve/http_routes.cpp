@@ -43,12 +43,12 @@ Result<wire::Selection> selection_in(const HttpQuestion& question) {
   return selection;
 }
 
-Result<std::string> encode_whole(const proto::Profile& profile, std::string_view type,
+Result<std::string> encode_whole(const profile::Profile& profile, std::string_view type,
                                  int64_t duration_nanos) {
   wire::Selection everything;
   everything.set_with_ended(true);
-  return proto::Scope::create(profile, everything).and_then([&](const proto::Scope& scope) {
-    return proto::encode_pprof(scope, type, duration_nanos);
+  return profile::Scope::create(profile, everything).and_then([&](const profile::Scope& scope) {
+    return profile::encode_pprof(scope, type, duration_nanos);
   });
 }
 
@@ -79,7 +79,7 @@ Result<HttpAnswer> HttpRoutes::answer(const HttpQuestion& question) {
   }
   if (path == kHeapPath || path == kAllocsPath)
     return typed("application/octet-stream", pprof(question, *selection));
-  const auto encode = path == "/" ? proto::encode_page : proto::encode_page_data;
+  const auto encode = path == "/" ? profile::encode_html : profile::encode_html_data;
   return typed(path == "/" ? "text/html; charset=utf-8" : "application/json",
                encode_now(*selection, [&](const auto& scope) { return encode(scope, {.is_served = true}); }));
 }
@@ -88,16 +88,16 @@ Result<std::string> HttpRoutes::encode_now(const wire::Selection& selection, con
   const auto profile = profiles_.fresh();
   if (!profile) return fail(profile.error());
   const std::lock_guard lock(encoding_);
-  return proto::Scope::create(**profile, selection).and_then(encode);
+  return profile::Scope::create(**profile, selection).and_then(encode);
 }
 
 Result<std::string> HttpRoutes::pprof(const HttpQuestion& question, const wire::Selection& selection) {
   const std::string_view type = question.path == kAllocsPath ? "alloc_space" : "";
   const auto window = question.parameters.find("seconds");
   if (window == question.parameters.end()) {
-    return encode_now(selection, [&](const proto::Scope& scope) {
-      return type.empty() ? proto::encode_pprof(scope)
-                          : encode_whole(proto::with_steady_counters(scope), type, 0);
+    return encode_now(selection, [&](const profile::Scope& scope) {
+      return type.empty() ? profile::encode_pprof(scope)
+                          : encode_whole(profile::with_steady_counters(scope), type, 0);
     });
   }
 
@@ -105,11 +105,11 @@ Result<std::string> HttpRoutes::pprof(const HttpQuestion& question, const wire::
   if (!seconds) return fail(seconds.error());
   const auto first = profiles_.fresh();
   if (!first) return fail(first.error());
-  const auto earlier = proto::Scope::create(**first, selection);
+  const auto earlier = profile::Scope::create(**first, selection);
   if (!earlier) return fail(earlier.error());
   if (!question.wait(std::chrono::seconds(*seconds))) return fail("the wait was cut short", ECANCELED);
-  return encode_now(selection, [&](const proto::Scope& later) {
-    const proto::Profile change = proto::change_between(*earlier, later);
+  return encode_now(selection, [&](const profile::Scope& later) {
+    const profile::Profile change = profile::change_between(*earlier, later);
     return encode_whole(change, type, change.time_unix_nanos - change.start_unix_nanos);
   });
 }

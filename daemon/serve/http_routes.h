@@ -32,7 +32,7 @@ class HttpRoutes {
   Result<HttpAnswer> answer(const HttpQuestion& question);
 
  private:
-  using Encode = std::function<Result<std::string>(const proto::Scope&)>;
+  using Encode = std::function<Result<std::string>(const profile::Scope&)>;
 
   Result<std::string> encode_now(const wire::Selection& selection, const Encode& encode);
   Result<std::string> pprof(const HttpQuestion& question, const wire::Selection& selection);

@@ -26,14 +26,14 @@ wire::Health own_health(const wire::Health& whole, const std::vector<std::string
   return health;
 }
 
-std::vector<std::string_view> files_in_stacks(const proto::Profile& profile) {
+std::vector<std::string_view> files_in_stacks(const profile::Profile& profile) {
   std::vector<bool> seen_nodes(profile.stacks.size()), seen_mappings(profile.symbols->mappings.size());
   std::vector<std::string_view> files;
-  for (const proto::Sample& sample : profile.samples) {
+  for (const profile::Sample& sample : profile.samples) {
     for (uint32_t node = sample.stack; node != 0 && !seen_nodes[node]; node = profile.stacks[node].caller) {
       seen_nodes[node] = true;
       const uint32_t mapping = profile.symbols->locations[profile.stacks[node].location].mapping;
-      if (mapping == proto::Location::kNoMapping || seen_mappings[mapping]) continue;
+      if (mapping == profile::Location::kNoMapping || seen_mappings[mapping]) continue;
       seen_mappings[mapping] = true;
       files.emplace_back(profile.symbols->mappings[mapping].path);
     }
@@ -43,7 +43,7 @@ std::vector<std::string_view> files_in_stacks(const proto::Profile& profile) {
 
 class OwnerSieve {
  public:
-  OwnerSieve(const proto::Profile& whole, uid_t uid) : whole_(whole) {
+  OwnerSieve(const profile::Profile& whole, uid_t uid) : whole_(whole) {
     for (const wire::Image& image : whole.images) {
       parents_[image.id()] = image.parent();
       if (image.owner() == uid) own_.insert(image.id());
@@ -51,8 +51,8 @@ class OwnerSieve {
   }
 
   // Stacks and symbols stay whole: views and files name only those that a sample uses.
-  proto::Profile sift() const {
-    proto::Profile part{.symbols = whole_.symbols, .stacks = whole_.stacks, .labels = whole_.labels};
+  profile::Profile sift() const {
+    profile::Profile part{.symbols = whole_.symbols, .stacks = whole_.stacks, .labels = whole_.labels};
     part.time_unix_nanos = whole_.time_unix_nanos;
     part.start_unix_nanos = whole_.start_unix_nanos;
     part.kind = whole_.kind;
@@ -62,7 +62,7 @@ class OwnerSieve {
       part.sample_bytes = std::max(part.sample_bytes, image.sample_bytes());
     }
     sift_samples(part);
-    if (whole_.evidence) part.evidence = sift_evidence(*whole_.evidence);
+    if (whole_.stats) part.stats = sift_heap_stats(*whole_.stats);
     part.health =
         whole_.health.warnings().empty() ? whole_.health : own_health(whole_.health, files_in_stacks(part));
     return part;
@@ -85,11 +85,11 @@ class OwnerSieve {
     return 0;
   }
 
-  void sift_samples(proto::Profile& part) const {
+  void sift_samples(profile::Profile& part) const {
     part.holder_sets = whole_.holder_sets;
     for (std::vector<uint32_t>& holders : part.holder_sets)
       std::erase_if(holders, [this](uint32_t image) { return !owns(image); });
-    for (proto::Sample sample : whole_.samples) {
+    for (profile::Sample sample : whole_.samples) {
       const std::vector<uint32_t>& holders = part.holder_sets[sample.holders];
       if (!owns(sample.image)) {
         // What the user's process inherited is in its own memory.
@@ -115,14 +115,14 @@ class OwnerSieve {
     return mixed;
   }
 
-  std::shared_ptr<const wire::Evidence> sift_evidence(const wire::Evidence& whole) const {
-    using Peak = wire::Evidence::Peak;
-    auto part = std::make_shared<wire::Evidence>();
-    for (const auto& watch : whole.watches()) {
-      if (owns(watch.image())) *part->add_watches() = watch;
+  std::shared_ptr<const wire::HeapStats> sift_heap_stats(const wire::HeapStats& whole) const {
+    using Peak = wire::HeapStats::Peak;
+    auto part = std::make_shared<wire::HeapStats>();
+    for (const auto& watch : whole.image_stats()) {
+      if (owns(watch.image())) *part->add_image_stats() = watch;
     }
-    for (const auto& record : whole.records()) {
-      if (owns(record.image())) *part->add_records() = record;
+    for (const auto& record : whole.stack_stats()) {
+      if (owns(record.image())) *part->add_stack_stats() = record;
     }
     const auto mixed = mixed_trees();
     for (const Peak& peak : whole.peaks()) {
@@ -134,31 +134,31 @@ class OwnerSieve {
     return part;
   }
 
-  const proto::Profile& whole_;
+  const profile::Profile& whole_;
   absl::flat_hash_map<uint32_t, uint32_t> parents_;
   absl::flat_hash_set<uint32_t> own_;
 };
 
 // Built from the whole heap profile, without which others' pages would count under the user's images.
-class OwnPages final : public proto::PageProfiles {
+class OwnPages final : public profile::PageProfiles {
  public:
-  OwnPages(std::shared_ptr<const proto::Profile> whole, uid_t uid) : whole_(std::move(whole)), uid_(uid) {}
+  OwnPages(std::shared_ptr<const profile::Profile> whole, uid_t uid) : whole_(std::move(whole)), uid_(uid) {}
 
-  Result<proto::Profile> get(const proto::Profile&, proto::Kind kind) const override {
-    return whole_->pages->get(*whole_, kind).map([this](const proto::Profile& pages) {
+  Result<profile::Profile> get(const profile::Profile&, profile::Kind kind) const override {
+    return whole_->pages->get(*whole_, kind).map([this](const profile::Profile& pages) {
       return OwnerSieve(pages, uid_).sift();
     });
   }
 
  private:
-  std::shared_ptr<const proto::Profile> whole_;
+  std::shared_ptr<const profile::Profile> whole_;
   uid_t uid_;
 };
 
 }  // namespace
 
-proto::Profile own_part(const std::shared_ptr<const proto::Profile>& whole, uid_t uid) {
-  proto::Profile part = OwnerSieve(*whole, uid).sift();
+profile::Profile own_part(const std::shared_ptr<const profile::Profile>& whole, uid_t uid) {
+  profile::Profile part = OwnerSieve(*whole, uid).sift();
   if (whole->pages) part.pages = std::make_shared<OwnPages>(whole, uid);
   return part;
 }

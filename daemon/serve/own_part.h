@@ -9,7 +9,7 @@
 namespace allocprof::serve {
 
 // `uid` is not 0.
-proto::Profile own_part(const std::shared_ptr<const proto::Profile>& whole, uid_t uid);
+profile::Profile own_part(const std::shared_ptr<const profile::Profile>& whole, uid_t uid);
 wire::Status own_part(const wire::Status& whole, uid_t uid);
 
 }  // namespace allocprof::serve

@@ -39,16 +39,16 @@ class Exposition {
   std::string text_;
 };
 
-void add_heap_metrics(const proto::Scope& scope, Exposition& metrics) {
-  proto::Amount allocated, live, unknown;
-  for (const proto::Sample& sample : scope.profile().samples) {
+void add_heap_metrics(const profile::Scope& scope, Exposition& metrics) {
+  profile::Amount allocated, live, unknown;
+  for (const profile::Sample& sample : scope.profile().samples) {
     const auto [allocator, holder] = scope.share(sample);
     if (allocator) allocated += sample.allocated;
     if (holder) live += sample.live;
     if (holder) unknown += sample.unknown;
   }
   metrics.add("live_bytes", std::round(live.bytes), "Allocated and not yet freed.");
-  metrics.add("live_error_bytes", std::round(proto::to_figure(live, false).error_bytes()),
+  metrics.add("live_error_bytes", std::round(profile::to_figure(live, false).error_bytes()),
               "Half the width of the 95% interval of the live bytes.");
   metrics.add("live_objects", std::round(live.objects), "Blocks allocated and not yet freed.");
   metrics.add("unknown_bytes", std::round(unknown.bytes), "In blocks whose free may have been missed.");
@@ -66,19 +66,19 @@ std::string target_json(const wire::Image& image, std::string_view host) {
       {"container", image.container()},
       {"__meta_allocprof_cgroup", image.cgroup()}};
   std::string json =
-      fmt::format(R"({{"targets":[{}],"labels":{{"__param_pid":"{}")", proto::json_string(host), pid);
+      fmt::format(R"({{"targets":[{}],"labels":{{"__param_pid":"{}")", profile::json_string(host), pid);
   for (const auto& [name, value] : labels) {
-    if (!value.empty()) json += fmt::format(",\"{}\":{}", name, proto::json_string(value));
+    if (!value.empty()) json += fmt::format(",\"{}\":{}", name, profile::json_string(value));
   }
   return json + "}}";
 }
 
 }  // namespace
 
-std::string metrics_text(const proto::Scope& scope, const wire::Status& status) {
+std::string metrics_text(const profile::Scope& scope, const wire::Status& status) {
   Exposition metrics;
   add_heap_metrics(scope, metrics);
-  const wire::Summary summary = proto::summarize(scope);
+  const wire::Summary summary = profile::summarize(scope);
   metrics.add("resident_bytes", summary.rss_bytes(),
               "The sum of the resident sizes of the running processes.");
   metrics.add("processes", summary.running(), "Running processes that are profiled.");
@@ -107,7 +107,7 @@ std::string targets_json(const wire::Status& status, std::string_view host) {
   for (const wire::Image& image : status.processes()) {
     if (!image.allocators().empty()) covered.push_back(&image);
   }
-  return proto::json_list(covered, [&](const wire::Image* image) { return target_json(*image, host); }) +
+  return profile::json_list(covered, [&](const wire::Image* image) { return target_json(*image, host); }) +
          "\n";
 }
 

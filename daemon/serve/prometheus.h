@@ -5,7 +5,7 @@
 
 namespace allocprof::serve {
 
-std::string metrics_text(const proto::Scope& scope, const wire::Status& status);
+std::string metrics_text(const profile::Scope& scope, const wire::Status& status);
 // One target for each running process that is covered, all at `host`.
 std::string targets_json(const wire::Status& status, std::string_view host);
 

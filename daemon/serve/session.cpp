@@ -51,8 +51,8 @@ Result<wire::Reply> Session::answer_from_present(const wire::Request& request) {
   auto profile = backend_.detailed_profile(detail_for(request));
   if (!profile) return fail(profile.error());
   if (!caller_.sees_all)
-    profile = own_part(std::make_shared<const proto::Profile>(std::move(*profile)), caller_.uid);
-  return proto::answer_from(*profile, request, viewer_);
+    profile = own_part(std::make_shared<const profile::Profile>(std::move(*profile)), caller_.uid);
+  return profile::answer_from(*profile, request, viewer_);
 }
 
 Result<wire::Reply> Session::answer_from_history(const wire::Request& request) {
@@ -62,28 +62,28 @@ Result<wire::Reply> Session::answer_from_history(const wire::Request& request) {
   if (!past) return fail(past.error());
   past_ = *past;
   const auto shown =
-      caller_.sees_all ? past_ : std::make_shared<const proto::Profile>(own_part(past_, caller_.uid));
-  if (request.at().kind() == wire::Moment::OOM) return proto::answer_from(*shown, request, viewer_);
-  return proto::answer_with_note(
-      *shown, request, "this is the snapshot of " + proto::format_clock_time(shown->time_unix_nanos));
+      caller_.sees_all ? past_ : std::make_shared<const profile::Profile>(own_part(past_, caller_.uid));
+  if (request.at().kind() == wire::Moment::OOM) return profile::answer_from(*shown, request, viewer_);
+  return profile::answer_with_note(
+      *shown, request, "this is the snapshot of " + profile::format_clock_time(shown->time_unix_nanos));
 }
 
 Result<wire::Reply> Session::answer(const wire::Request& request) {
-  using proto::to_reply;
+  using profile::to_reply;
   if ((request.has_attach() || request.has_detach()) && !caller_.controls)
     return fail("only root may attach and detach; use sudo", EACCES);
   if (request.has_status()) return to_reply(status(), &wire::Reply::mutable_status);
   if (request.has_attach()) return to_reply(backend_.attach(request.attach()), &wire::Reply::mutable_attach);
   if (request.has_detach()) return to_reply(backend_.detach(request.detach()), &wire::Reply::mutable_detach);
   if (request.has_explain()) return to_reply(explain(request.explain().pid()), &wire::Reply::mutable_explain);
-  if (!proto::asks_about_profile(request)) {
+  if (!profile::asks_about_profile(request)) {
     return fail("this allocprofd does not know that request; restart it from the same release as allocprof");
   }
   const bool is_past = request.at().kind() == wire::Moment::OOM || request.at().kind() == wire::Moment::TIME;
   auto reply = is_past ? answer_from_history(request) : answer_from_present(request);
   if (caller_.sees_all) return reply;
   if (reply) {
-    proto::add_note(*reply, only_own_note());
+    profile::add_note(*reply, only_own_note());
   } else if (reply.error().code == ESRCH) {
     return fail(fmt::format("{} ({})", reply.error().message, only_own_note()), ESRCH);
   }

@@ -20,8 +20,8 @@ class Session {
 
   Backend& backend_;
   Caller caller_;
-  std::shared_ptr<const proto::Profile> past_;  // Held, so that browsing it reads its file once.
-  proto::Viewer viewer_;
+  std::shared_ptr<const profile::Profile> past_;  // Held, so that browsing it reads its file once.
+  profile::Viewer viewer_;
 };
 
 }  // namespace allocprof::serve

@@ -14,8 +14,9 @@ SharedProfiles::Shared SharedProfiles::fresh() {
   if (begun_ <= asked) {
     std::this_thread::sleep_until(rested_);
     const auto begun = Clock::now();
-    latest_ = backend_.profile().map(
-        [](proto::Profile&& profile) { return std::make_shared<const proto::Profile>(std::move(profile)); });
+    latest_ = backend_.profile().map([](profile::Profile&& profile) {
+      return std::make_shared<const profile::Profile>(std::move(profile));
+    });
     const auto done = Clock::now();
     begun_ = begun;
     rested_ = done + std::clamp(3 * (done - begun), kShortestRest, kLongestRest);

@@ -11,7 +11,7 @@ namespace allocprof::serve {
 
 class SharedProfiles {
  public:
-  using Shared = Result<std::shared_ptr<const proto::Profile>>;
+  using Shared = Result<std::shared_ptr<const profile::Profile>>;
 
   explicit SharedProfiles(Backend& backend) : backend_(backend) {}
 

@@ -25,36 +25,36 @@ void put_rounded(const heap::SparseSums<N>& sums, google::protobuf::RepeatedFiel
   for (int at = 0; at < used; at++) list.Add(std::llround(values[at]));
 }
 
-void describe_watch(const heap::Biography& biography, const wire::Image& image,
-                    wire::Evidence::Watch& watch) {
+void describe_watch(const heap::ImageLifetimes& lifetimes, const wire::Image& image,
+                    wire::HeapStats::ImageStats& watch) {
   watch.set_image(image.id());
-  watch.set_nanos(biography.last - biography.start);
-  watch.set_window_nanos(biography.window_nanos);
+  watch.set_nanos(lifetimes.last - lifetimes.start);
+  watch.set_window_nanos(lifetimes.window_nanos);
   watch.set_late(image.before_attach_bytes() > 0);
-  const bool sees_all = !biography.was_sampled && image.sample_bytes() == 0 && image.mode() != "gate";
+  const bool sees_all = !lifetimes.was_sampled && image.sample_bytes() == 0 && image.mode() != "gate";
   watch.set_sees_unmatched_frees(sees_all);
-  watch.set_unmatched_frees(std::llround(biography.inherited_frees) +
-                            (sees_all && watch.late() ? biography.unmatched_frees : 0));
-  const bool just_left = image.end() == wire::Image::DETACHED && monotonic_nanos() - biography.last < kSecond;
+  watch.set_unmatched_frees(std::llround(lifetimes.inherited_frees) +
+                            (sees_all && watch.late() ? lifetimes.unmatched_frees : 0));
+  const bool just_left = image.end() == wire::Image::DETACHED && monotonic_nanos() - lifetimes.last < kSecond;
   if (!watch.late() || (image.end() != wire::Image::RUNNING && !just_left)) return;
   if (const auto status = process::read_status(image.pid()))
     watch.set_rss_growth_bytes(static_cast<int64_t>(status->anonymous_bytes - image.before_attach_bytes()));
 }
 
-void add_records(const heap::Biography& biography, const heap::Biography::Census& census,
-                 const heap::Snapshot& ledger, wire::Evidence& evidence) {
-  for (const auto& piece : biography.traces) {
-    for (const heap::Trace& trace : *piece) census.prefetch(trace.site);
-    for (const heap::Trace& trace : *piece) {
-      wire::Evidence::Record& record = *evidence.add_records();
-      record.set_image(biography.image);
-      record.set_stack(ledger.sites[trace.site].stack);
-      record.set_longest_life_nanos(trace.longest_life);
-      record.set_short_lived_bytes(std::llround(trace.short_lived_bytes));
-      put_rounded(trace.changes, *record.mutable_changes());
-      put_rounded(trace.lifetimes, *record.mutable_lifetimes());
-      const auto survivors = census.find(trace.site);
-      if (survivors == census.end()) continue;
+void add_records(const heap::ImageLifetimes& lifetimes, const heap::ImageLifetimes::SurvivorsBySite& by_site,
+                 const heap::Snapshot& ledger, wire::HeapStats& stats) {
+  for (const auto& piece : lifetimes.sites) {
+    for (const heap::SiteLifetimes& at_site : *piece) by_site.prefetch(at_site.site);
+    for (const heap::SiteLifetimes& at_site : *piece) {
+      wire::HeapStats::StackStats& record = *stats.add_stack_stats();
+      record.set_image(lifetimes.image);
+      record.set_stack(ledger.sites[at_site.site].stack);
+      record.set_longest_life_nanos(at_site.longest_life);
+      record.set_short_lived_bytes(std::llround(at_site.short_lived_bytes));
+      put_rounded(at_site.changes, *record.mutable_changes());
+      put_rounded(at_site.lifetimes, *record.mutable_lifetimes());
+      const auto survivors = by_site.find(at_site.site);
+      if (survivors == by_site.end()) continue;
       record.set_live_samples(survivors->second.samples);
       put_rounded(survivors->second.bytes_by_birth, *record.mutable_survivors());
       put_rounded(survivors->second.sizes, *record.mutable_sizes());
@@ -63,45 +63,45 @@ void add_records(const heap::Biography& biography, const heap::Biography::Census
   }
 }
 
-void add_peak(const heap::Peak& peak, const RecorderSnapshot& recorded, wire::Evidence& evidence) {
-  using Written = wire::Evidence::Peak;
-  Written& written = *evidence.add_peaks();
+void add_peak(const heap::Peak& peak, const RecorderSnapshot& recorded, wire::HeapStats& stats) {
+  using Written = wire::HeapStats::Peak;
+  Written& written = *stats.add_peaks();
   written.set_of(peak.image == 0 ? Written::ALL : peak.of_tree ? Written::TREE : Written::PROCESS);
   written.set_image(peak.image);
   written.set_unix_nanos(peak.time == 0 ? 0 : to_unix_nanos(peak.time));
   for (const auto& [site, origin, share] : heap::add_up(peak)) {
-    const proto::Amount amount = recorded.exported(site, share);
+    const profile::Amount amount = recorded.exported(site, share);
     written.add_stacks(recorded.ledger.sites[site].stack);
     const bool is_listed = image_with_id(recorded.images, origin) != nullptr;
     if (peak.of_tree && !is_listed) written.set_has_unlisted_images(true);
     written.add_images(peak.of_tree && is_listed ? origin : peak.image);
     written.add_objects(amount.objects);
     written.add_bytes(std::max(amount.bytes, 0.0));
-    written.add_variances(proto::narrow_variance(amount.variance));
+    written.add_variances(profile::narrow_variance(amount.variance));
     written.add_wastes(std::max(amount.waste, 0.0));
   }
 }
 
 }  // namespace
 
-std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot,
-                                                     const RecorderSnapshot& recorded) {
+std::shared_ptr<const wire::HeapStats> build_heap_stats(HeapStatsSnapshot snapshot,
+                                                        const RecorderSnapshot& recorded) {
   const heap::Snapshot& ledger = recorded.ledger;
   const std::vector<wire::Image>& images = recorded.images;
-  const std::shared_ptr<wire::Evidence> evidence = proto::new_evidence();
-  for (heap::Biography& biography : snapshot.biographies) {
-    const wire::Image* image = image_with_id(images, biography.image);
-    if (image == nullptr || biography.traces.empty()) continue;
-    if (biography.census_at_end) {
-      add_records(biography, *biography.census_at_end, ledger, *evidence);
+  const std::shared_ptr<wire::HeapStats> stats = profile::new_heap_stats();
+  for (heap::ImageLifetimes& lifetimes : snapshot.lifetimes) {
+    const wire::Image* image = image_with_id(images, lifetimes.image);
+    if (image == nullptr || lifetimes.sites.empty()) continue;
+    if (lifetimes.survivors_at_end) {
+      add_records(lifetimes, *lifetimes.survivors_at_end, ledger, *stats);
     } else {
-      biography.extend_to(snapshot.time);
+      lifetimes.extend_to(snapshot.time);
       const auto account =
-          std::ranges::lower_bound(ledger.accounts, biography.image, {}, [](auto& one) { return one.first; });
-      add_records(biography, biography.take_census(account->second.blocks, ledger.thinning_bytes), ledger,
-                  *evidence);
+          std::ranges::lower_bound(ledger.accounts, lifetimes.image, {}, [](auto& one) { return one.first; });
+      add_records(lifetimes, lifetimes.count_survivors(account->second.blocks, ledger.thinning_bytes), ledger,
+                  *stats);
     }
-    describe_watch(biography, *image, *evidence->add_watches());
+    describe_watch(lifetimes, *image, *stats->add_image_stats());
   }
 
   // Thousands of forks of one large heap would each list all of it, so the smallest peaks may be left out.
@@ -110,10 +110,10 @@ std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot,
   size_t shares = 0;
   for (const heap::Peak& peak : snapshot.peaks) {
     if (shares > kMaxShares || (peak.image != 0 && image_with_id(images, peak.image) == nullptr)) continue;
-    add_peak(peak, recorded, *evidence);
-    shares += evidence->peaks().rbegin()->stacks_size();
+    add_peak(peak, recorded, *stats);
+    shares += stats->peaks().rbegin()->stacks_size();
   }
-  return evidence;
+  return stats;
 }
 
 }  // namespace allocprof

@@ -7,13 +7,13 @@
 
 namespace allocprof {
 
-struct EvidenceSnapshot {
+struct HeapStatsSnapshot {
   std::vector<heap::Peak> peaks;
-  std::vector<heap::Biography> biographies;
+  std::vector<heap::ImageLifetimes> lifetimes;
   uint64_t time = 0;  // On the monotonic clock.
 };
 
-std::shared_ptr<const wire::Evidence> build_evidence(EvidenceSnapshot snapshot,
-                                                     const RecorderSnapshot& recorded);
+std::shared_ptr<const wire::HeapStats> build_heap_stats(HeapStatsSnapshot snapshot,
+                                                        const RecorderSnapshot& recorded);
 
 }  // namespace allocprof

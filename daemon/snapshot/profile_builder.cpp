@@ -14,8 +14,8 @@ constexpr unsigned kModuleAddressBits = 36;
 
 }  // namespace
 
-proto::Amount RecorderSnapshot::exported(heap::SiteId site, const heap::Amount& amount) const {
-  proto::Amount result{amount.objects, amount.bytes, amount.variance, amount.waste};
+profile::Amount RecorderSnapshot::exported(heap::SiteId site, const heap::Amount& amount) const {
+  profile::Amount result{amount.objects, amount.bytes, amount.variance, amount.waste};
   const uint32_t type = ledger.sites[site].type;
   // As if each block had fallen to its stack by chance.
   if (type != 0 && amount.objects > 0 && types[type].ends_with(runtimes::kApproximateTypeSuffix))
@@ -23,9 +23,9 @@ proto::Amount RecorderSnapshot::exported(heap::SiteId site, const heap::Amount& 
   return result;
 }
 
-proto::Location ProfileBuilder::locate(const stacks::NamedFrame& frame, size_t number,
-                                       proto::Symbols& symbols) {
-  proto::Location location{.address = number + 1};
+profile::Location ProfileBuilder::locate(const stacks::NamedFrame& frame, size_t number,
+                                         profile::Symbols& symbols) {
+  profile::Location location{.address = number + 1};
   if (const auto& module = frame.module) {
     const auto [mapping, is_new] = mapping_of_module_.try_emplace(module->id, symbols.mappings.size());
     const uint64_t start = uint64_t{module->id} << kModuleAddressBits,
@@ -47,11 +47,11 @@ proto::Location ProfileBuilder::locate(const stacks::NamedFrame& frame, size_t n
   return location;
 }
 
-std::shared_ptr<const proto::Symbols> ProfileBuilder::symbols_for(const stacks::Names& names) {
+std::shared_ptr<const profile::Symbols> ProfileBuilder::symbols_for(const stacks::Names& names) {
   const std::lock_guard lock(mutex_);
   for (size_t number = 0; number < names.frames.size(); number++) {
     if (number < frames_.size() && frames_[number] == names.frames[number]) continue;
-    if (symbols_.use_count() > 1) symbols_ = std::make_shared<proto::Symbols>(*symbols_);
+    if (symbols_.use_count() > 1) symbols_ = std::make_shared<profile::Symbols>(*symbols_);
     frames_.resize(std::max(frames_.size(), names.frames.size()));
     symbols_->locations.resize(frames_.size());
     frames_[number] = names.frames[number];
@@ -60,12 +60,13 @@ std::shared_ptr<const proto::Symbols> ProfileBuilder::symbols_for(const stacks::
   return symbols_;
 }
 
-proto::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Names& names) {
-  proto::Profile profile;
+profile::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Names& names) {
+  profile::Profile profile;
   profile.symbols = symbols_for(names);
   profile.stacks.resize(std::max<size_t>(snapshot.stacks.size(), 1));
-  std::ranges::transform(snapshot.stacks, profile.stacks.begin(),
-                         [](const stacks::Node& node) { return proto::StackNode{node.frame, node.caller}; });
+  std::ranges::transform(snapshot.stacks, profile.stacks.begin(), [](const stacks::Node& node) {
+    return profile::StackNode{node.frame, node.caller};
+  });
   profile.labels = std::move(snapshot.allocators);
   const auto first_type = static_cast<uint32_t>(profile.labels.size());
   profile.labels.insert(profile.labels.end(), snapshot.types.begin(), snapshot.types.end());

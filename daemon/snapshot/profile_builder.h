@@ -20,24 +20,24 @@ struct RecorderSnapshot {
   wire::Health health;
   int64_t start_unix_nanos = 0;
   int64_t time_unix_nanos = 0;
-  std::shared_ptr<const proto::PageProfiles> pages;
+  std::shared_ptr<const profile::PageProfiles> pages;
 
-  proto::Amount exported(heap::SiteId site, const heap::Amount& amount) const;
+  profile::Amount exported(heap::SiteId site, const heap::Amount& amount) const;
 };
 
 class ProfileBuilder {
  public:
   // Any thread may call.
-  proto::Profile build(RecorderSnapshot snapshot, const stacks::Names& names);
+  profile::Profile build(RecorderSnapshot snapshot, const stacks::Names& names);
 
  private:
-  std::shared_ptr<const proto::Symbols> symbols_for(const stacks::Names& names);
-  proto::Location locate(const stacks::NamedFrame& frame, size_t number, proto::Symbols& symbols);
+  std::shared_ptr<const profile::Symbols> symbols_for(const stacks::Names& names);
+  profile::Location locate(const stacks::NamedFrame& frame, size_t number, profile::Symbols& symbols);
 
   std::mutex mutex_;
   // The frames behind `symbols_`, which is rebuilt only where they change.
   std::vector<std::shared_ptr<const stacks::NamedFrame>> frames_;
-  std::shared_ptr<proto::Symbols> symbols_ = std::make_shared<proto::Symbols>();
+  std::shared_ptr<profile::Symbols> symbols_ = std::make_shared<profile::Symbols>();
   absl::flat_hash_map<uint32_t, uint32_t> mapping_of_module_;
   absl::flat_hash_map<std::string, uint32_t> function_of_key_;
 };

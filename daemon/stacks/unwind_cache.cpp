@@ -14,7 +14,7 @@ constexpr size_t kMaxGeneralRules = 1 << 14;
 // Start-up code is written in assembly, often without the rule that marks it as outermost.
 constexpr uint64_t kStartUpCodeBytes = 96;
 
-bool pack_simple(const UnwindRule& rule, Site& site) {
+bool pack_simple(const UnwindRule& rule, UnwindEntry& entry) {
   using enum binary::RegisterRule::Kind;
   const binary::RegisterRule& return_address = rule.registers[binary::kRip];
   if (rule.is_signal_frame || !rule.cfa_expression.empty() || rule.cfa_register >= binary::kRip ||
@@ -29,76 +29,76 @@ bool pack_simple(const UnwindRule& rule, Site& site) {
         std::ranges::count(binary::kCalleeSaved, number) == 0) {
       return false;
     }
-    site.saved[site.saved_count++] = {number, static_cast<int8_t>(saved.operand / 8)};
+    entry.saved[entry.saved_count++] = {number, static_cast<int8_t>(saved.operand / 8)};
   }
-  site.cfa_register = static_cast<uint8_t>(rule.cfa_register);
-  site.operand = static_cast<int32_t>(rule.cfa_offset);
+  entry.cfa_register = static_cast<uint8_t>(rule.cfa_register);
+  entry.operand = static_cast<int32_t>(rule.cfa_offset);
   return true;
 }
 
 }  // namespace
 
-ModuleSites::ModuleSites(const std::shared_ptr<const process::Module>& module) : module_(module) {}
+UnwindCache::UnwindCache(const std::shared_ptr<const process::Module>& module) : module_(module) {}
 
-const Site& ModuleSites::add_site(uint64_t offset, bool is_return_address, FrameTable& frames) {
-  static constexpr Site kNoRoom;
+const UnwindEntry& UnwindCache::add_entry(uint64_t offset, bool is_return_address, FrameTable& frames) {
+  static constexpr UnwindEntry kNoRoom;
   const auto module = module_.lock();
   if (!module || frames.is_full()) return kNoRoom;
 
-  Site site;
+  UnwindEntry entry;
   uint64_t frame_offset = offset;
   if (module->file) {
-    site = study(*module->file, frame_offset, is_return_address);
-    if (module->file->was_overwritten()) site = {};
+    entry = study(*module->file, frame_offset, is_return_address);
+    if (module->file->was_overwritten()) entry = {};
   } else {
     // Compilers that run in the process keep frame pointers. Nothing says that an unreadable file does.
-    if (holds_generated_code(*module) && is_return_address) site.step = Site::Step::kFramePointer;
-    site.can_be_returned_to = true;
+    if (holds_generated_code(*module) && is_return_address) entry.step = UnwindEntry::Step::kFramePointer;
+    entry.can_be_returned_to = true;
   }
-  site.is_hidden = module->is_profiler_code;
-  if (!site.is_hidden) site.frame = frames.intern_native(module, frame_offset);
-  return sites_[offset] = site;
+  entry.is_hidden = module->is_profiler_code;
+  if (!entry.is_hidden) entry.frame = frames.intern_native(module, frame_offset);
+  return entries_[offset] = entry;
 }
 
-Site ModuleSites::study(const binary::ElfFile& file, uint64_t& offset, bool is_return_address) {
-  Site site;
+UnwindEntry UnwindCache::study(const binary::ElfFile& file, uint64_t& offset, bool is_return_address) {
+  UnwindEntry entry;
   const auto address = file.address_of_code_offset(offset);
-  if (!address) return site;
+  if (!address) return entry;
   const uint64_t resumes_at = *address + (is_return_address ? 1 : 0);
-  site.can_be_returned_to = binary::follows_call(file, resumes_at);
+  entry.can_be_returned_to = binary::follows_call(file, resumes_at);
 
   if (auto rule = binary::signal_return_rule(file, resumes_at)) {
     offset += resumes_at - *address;
-    site.can_be_returned_to = site.is_from_table = true;
-    adopt(std::move(*rule), site);
-    return site;
+    entry.can_be_returned_to = entry.is_from_table = true;
+    adopt(std::move(*rule), entry);
+    return entry;
   }
-  if (is_return_address && !site.can_be_returned_to) {
+  if (is_return_address && !entry.can_be_returned_to) {
     // A coroutine's stack starts with a function's entry, planted as a return address.
     if (const auto next = find_in_tables(file, resumes_at); next && next->function_start == resumes_at) {
       ++offset;
-      site.step = Site::Step::kOutermost;
-      return site;
+      entry.step = UnwindEntry::Step::kOutermost;
+      return entry;
     }
   }
 
   auto rule = find_in_tables(file, *address);
-  site.is_from_table = rule.has_value();
+  entry.is_from_table = rule.has_value();
   if (!rule && *is_go_ && is_return_address) {
-    site.step = Site::Step::kGoFramePointer;
-    site.can_be_returned_to = true;  // Go plants the return address of each goroutine.
-    return site;
+    entry.step = UnwindEntry::Step::kGoFramePointer;
+    entry.can_be_returned_to = true;  // Go plants the return address of each goroutine.
+    return entry;
   }
   if (!rule) rule = binary::rule_from_epilogue(file, resumes_at, is_return_address);
   if (rule) {
-    adopt(std::move(*rule), site);
+    adopt(std::move(*rule), entry);
   } else if (*address - file.entry_address() < kStartUpCodeBytes) {
-    site.step = Site::Step::kOutermost;
+    entry.step = UnwindEntry::Step::kOutermost;
   }
-  return site;
+  return entry;
 }
 
-std::optional<UnwindRule> ModuleSites::find_in_tables(const binary::ElfFile& file, uint64_t address) {
+std::optional<UnwindRule> UnwindCache::find_in_tables(const binary::ElfFile& file, uint64_t address) {
   using Format = binary::UnwindTable::Format;
   if (!eh_frame_) eh_frame_.emplace(file, Format::kEhFrame);
   if (auto rule = eh_frame_->find(address)) return rule;
@@ -110,14 +110,14 @@ std::optional<UnwindRule> ModuleSites::find_in_tables(const binary::ElfFile& fil
   return debug_frame_ ? debug_frame_->find(address) : std::nullopt;
 }
 
-void ModuleSites::adopt(UnwindRule rule, Site& site) {
+void UnwindCache::adopt(UnwindRule rule, UnwindEntry& entry) {
   if (rule.is_outermost()) {
-    site.step = Site::Step::kOutermost;
-  } else if (pack_simple(rule, site)) {
-    site.step = Site::Step::kSimple;
+    entry.step = UnwindEntry::Step::kOutermost;
+  } else if (pack_simple(rule, entry)) {
+    entry.step = UnwindEntry::Step::kSimple;
   } else if (general_rules_.size() < kMaxGeneralRules) {
-    site.step = Site::Step::kGeneral;
-    site.operand = static_cast<int32_t>(general_rules_.size());
+    entry.step = UnwindEntry::Step::kGeneral;
+    entry.operand = static_cast<int32_t>(general_rules_.size());
     general_rules_.push_back(std::move(rule));
   }
 }

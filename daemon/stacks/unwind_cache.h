@@ -14,7 +14,7 @@
 namespace allocprof::stacks {
 
 // A frame and the way to its caller, packed so that a look-up touches one cache line.
-struct Site {
+struct UnwindEntry {
   enum class Step : uint8_t {
     kDeadEnd,
     kOutermost,
@@ -39,27 +39,29 @@ struct Site {
   std::array<SavedRegister, binary::kCalleeSaved.size()> saved{};
 };
 
-class ModuleSites {
+class UnwindCache {
  public:
-  explicit ModuleSites(const std::shared_ptr<const process::Module>& module);
+  explicit UnwindCache(const std::shared_ptr<const process::Module>& module);
 
   bool module_is_gone() const { return module_.expired(); }
   // `offset` points into the call if it comes from a return address. The result lasts until the next call.
-  const Site& site(uint64_t offset, bool is_return_address, FrameTable& frames) {
-    const auto found = sites_.find(offset);
-    return found != sites_.end() ? found->second : add_site(offset, is_return_address, frames);
+  const UnwindEntry& entry(uint64_t offset, bool is_return_address, FrameTable& frames) {
+    const auto found = entries_.find(offset);
+    return found != entries_.end() ? found->second : add_entry(offset, is_return_address, frames);
   }
-  const binary::UnwindRule& general_rule(const Site& site) const { return general_rules_[site.operand]; }
+  const binary::UnwindRule& general_rule(const UnwindEntry& entry) const {
+    return general_rules_[entry.operand];
+  }
 
  private:
-  const Site& add_site(uint64_t offset, bool is_return_address, FrameTable& frames);
+  const UnwindEntry& add_entry(uint64_t offset, bool is_return_address, FrameTable& frames);
   // Also moves `offset` on where the instruction before a return address is not part of the frame.
-  Site study(const binary::ElfFile& file, uint64_t& offset, bool is_return_address);
+  UnwindEntry study(const binary::ElfFile& file, uint64_t& offset, bool is_return_address);
   std::optional<binary::UnwindRule> find_in_tables(const binary::ElfFile& file, uint64_t address);
-  void adopt(binary::UnwindRule rule, Site& site);
+  void adopt(binary::UnwindRule rule, UnwindEntry& entry);
 
   std::weak_ptr<const process::Module> module_;
-  absl::flat_hash_map<uint64_t, Site> sites_;
+  absl::flat_hash_map<uint64_t, UnwindEntry> entries_;
   std::vector<binary::UnwindRule> general_rules_;
   std::optional<binary::UnwindTable> eh_frame_;
   std::optional<binary::UnwindTable> debug_frame_;

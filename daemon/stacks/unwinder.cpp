@@ -40,14 +40,14 @@ class Cursor {
     return mapping;
   }
 
-  bool step_simply(const Site& site) {
-    const uint64_t cfa = registers_.values[site.cfa_register] + site.operand;
-    if (!registers_.get(site.cfa_register) || cfa <= stack_pointer() ||
+  bool step_simply(const UnwindEntry& entry) {
+    const uint64_t cfa = registers_.values[entry.cfa_register] + entry.operand;
+    if (!registers_.get(entry.cfa_register) || cfa <= stack_pointer() ||
         !read(cfa - 8, registers_.values[kRip])) {
       return false;
     }
     uint32_t known = registers_.known & Registers::kKeptByCalls;
-    for (const auto& [number, words] : std::span(site.saved).first(site.saved_count)) {
+    for (const auto& [number, words] : std::span(entry.saved).first(entry.saved_count)) {
       known =
           read(cfa + words * 8, registers_.values[number]) ? known | 1U << number : known & ~(1U << number);
     }
@@ -100,23 +100,23 @@ class Cursor {
 
 }  // namespace
 
-inline const Site& Unwinder::site_at(const process::Mapping& mapping, uint64_t address,
-                                     bool is_return_address) {
+inline const UnwindEntry& Unwinder::entry_at(const process::Mapping& mapping, uint64_t address,
+                                             bool is_return_address) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const uint64_t offset = address + (mapping.file_offset - mapping.start);
-  RecentSite& recent = recent_[offset * kGoldenRatio >> (64 - kRecentSiteBits)];
+  RecentEntry& recent = recent_[offset * kGoldenRatio >> (64 - kRecentEntryBits)];
   if (recent.offset != offset || recent.module_id != mapping.module->id) [[unlikely]] {
-    const Site& site = sites_of(mapping.module).site(offset, is_return_address, frames_);
+    const UnwindEntry& entry = cache_of(mapping.module).entry(offset, is_return_address, frames_);
     // Its rule goes when the file is closed, and `recent_` outlasts that.
-    if (site.step == Site::Step::kGeneral) return site;
-    recent = {offset, mapping.module->id, site};
+    if (entry.step == UnwindEntry::Step::kGeneral) return entry;
+    recent = {offset, mapping.module->id, entry};
   }
-  return recent.site;
+  return recent.entry;
 }
 
 std::span<const UnwoundFrame> Unwinder::unwind(const CapturedStack& stack,
                                                const process::AddressSpace& space) {
-  using enum Site::Step;
+  using enum UnwindEntry::Step;
   Cursor cursor(stack);
   const process::Mapping* mapping = nullptr;
   bool came_by_table = true;
@@ -127,21 +127,22 @@ std::span<const UnwoundFrame> Unwinder::unwind(const CapturedStack& stack,
       mapping = cursor.find_mapping(space);
       if (!mapping) break;
     }
-    const Site& site = site_at(*mapping, cursor.address(), cursor.is_return_address());
-    if (!came_by_table && !site.can_be_returned_to) break;
-    came_by_table = site.is_from_table;
-    if (!site.is_hidden) {
-      if (site.frame == kTruncatedFrame) break;
-      unwound_[count++] = {site.frame, cursor.address(), cursor.stack_pointer()};
+    const UnwindEntry& entry = entry_at(*mapping, cursor.address(), cursor.is_return_address());
+    if (!came_by_table && !entry.can_be_returned_to) break;
+    came_by_table = entry.is_from_table;
+    if (!entry.is_hidden) {
+      if (entry.frame == kTruncatedFrame) break;
+      unwound_[count++] = {entry.frame, cursor.address(), cursor.stack_pointer()};
     }
 
-    if (site.step == kSimple) [[likely]] {
-      if (!cursor.step_simply(site)) break;
-    } else if (site.step == kOutermost || (site.step == kGoFramePointer && cursor.frame_pointer_is_zero())) {
+    if (entry.step == kSimple) [[likely]] {
+      if (!cursor.step_simply(entry)) break;
+    } else if (entry.step == kOutermost ||
+               (entry.step == kGoFramePointer && cursor.frame_pointer_is_zero())) {
       return {unwound_.data(), count};
-    } else if (site.step == kGeneral) {
-      if (!cursor.step_by_rule(sites_of(mapping->module).general_rule(site))) break;
-    } else if (site.step == kDeadEnd || !cursor.step_by_frame_pointer()) {
+    } else if (entry.step == kGeneral) {
+      if (!cursor.step_by_rule(cache_of(mapping->module).general_rule(entry))) break;
+    } else if (entry.step == kDeadEnd || !cursor.step_by_frame_pointer()) {
       break;
     }
   }
@@ -149,10 +150,10 @@ std::span<const UnwoundFrame> Unwinder::unwind(const CapturedStack& stack,
   return {unwound_.data(), count};
 }
 
-ModuleSites& Unwinder::sites_of(const std::shared_ptr<const process::Module>& module) {
-  auto& sites = modules_[module->id];
-  if (!sites || sites->module_is_gone()) sites = std::make_unique<ModuleSites>(module);
-  return *sites;
+UnwindCache& Unwinder::cache_of(const std::shared_ptr<const process::Module>& module) {
+  auto& cache = modules_[module->id];
+  if (!cache || cache->module_is_gone()) cache = std::make_unique<UnwindCache>(module);
+  return *cache;
 }
 
 void Unwinder::forget_unused_modules() {

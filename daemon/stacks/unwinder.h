@@ -20,20 +20,20 @@ class Unwinder {
   void forget_unused_modules();
 
  private:
-  struct RecentSite {
+  struct RecentEntry {
     uint64_t offset = 0;
     uint32_t module_id = 0;
-    Site site;
+    UnwindEntry entry;
   };
-  static constexpr int kRecentSiteBits = 11;
+  static constexpr int kRecentEntryBits = 11;
 
-  const Site& site_at(const process::Mapping& mapping, uint64_t address, bool is_return_address);
-  ModuleSites& sites_of(const std::shared_ptr<const process::Module>& module);
+  const UnwindEntry& entry_at(const process::Mapping& mapping, uint64_t address, bool is_return_address);
+  UnwindCache& cache_of(const std::shared_ptr<const process::Module>& module);
 
   FrameTable& frames_;
-  absl::flat_hash_map<uint32_t, std::unique_ptr<ModuleSites>> modules_;
+  absl::flat_hash_map<uint32_t, std::unique_ptr<UnwindCache>> modules_;
   // Each frame waits for the look-up before it, and one slot is found sooner than a place in two maps.
-  std::vector<RecentSite> recent_{size_t{1} << kRecentSiteBits};
+  std::vector<RecentEntry> recent_{size_t{1} << kRecentEntryBits};
   std::vector<UnwoundFrame> unwound_{kMaxStackDepth + 1};
 };
 

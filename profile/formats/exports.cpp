@@ -12,7 +12,7 @@
 #include "profile/views/tally.h"
 #include "proto/channel.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 struct Measure {
@@ -62,7 +62,7 @@ Result<std::string> encode_folded(const Scope& scope, const Measure& measure) {
     }
     text.back() = ' ';
     text.append(std::to_string(value)).push_back('\n');
-    if (text.size() > kMaxReplyBytes)
+    if (text.size() > proto::kMaxReplyBytes)
       return fail("the folded stacks pass 1 GiB; export pprof, or fewer processes");
   }
   return text;
@@ -79,7 +79,7 @@ Result<std::string> encode_as(const wire::ExportRequest& request, const Scope& s
     case wire::ExportRequest::SPEEDSCOPE:
       return encode_speedscope(scope, measure.sample_type, measure.amount, measure.figure);
     case wire::ExportRequest::HTML:
-      return encode_page(scope, {.metric = chosen, .base = base});
+      return encode_html(scope, {.metric = chosen, .base = base});
     default:
       return encode_pprof(scope, chosen);
   }
@@ -121,4 +121,4 @@ Result<wire::ExportReply> export_profile(const Profile& profile, const wire::Exp
   return reply;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -5,7 +5,7 @@
 #include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 class Scope;
 
@@ -20,4 +20,4 @@ Result<wire::ExportReply> export_profile(const Profile& profile, const wire::Exp
 // stay as they are, and a counter that only grows never falls between two exports.
 int64_t round_unbiased(double value, uint64_t key);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -3,7 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 bool for_each_field(std::string_view message, const std::function<bool(const RawField&)>& visit) {
   using Format = google::protobuf::internal::WireFormatLite;
@@ -26,4 +26,4 @@ bool for_each_field(std::string_view message, const std::function<bool(const Raw
   return true;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -5,7 +5,7 @@
 #include <functional>
 #include <string_view>
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 struct RawField {
   uint32_t number = 0;
@@ -16,4 +16,4 @@ struct RawField {
 // False if `message` is not whole fields, or once `visit` returns false.
 bool for_each_field(std::string_view message, const std::function<bool(const RawField&)>& visit);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -12,7 +12,7 @@
 
 #include "base/units.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 constexpr int kGzipWindowBits = 15 + 16;
@@ -99,4 +99,4 @@ Result<std::string> gunzip(std::string_view bytes, size_t max_bytes) {
   return unpack(bytes, max_bytes, /*keep=*/true);
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

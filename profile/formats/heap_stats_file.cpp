@@ -8,14 +8,14 @@
 #include "profile/formats/fields.h"
 #include "proto/heap_stats.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
-bool is_sound(const wire::Evidence::Watch& watch) {
+bool is_sound(const wire::HeapStats::ImageStats& watch) {
   return watch.window_nanos() > 0 && watch.nanos() / watch.window_nanos() < kWindows;
 }
 
-bool is_sound(const wire::Evidence::Peak& peak) {
+bool is_sound(const wire::HeapStats::Peak& peak) {
   const auto fits = [&](const auto& column) {
     return column.size() == peak.stacks_size() &&
            std::ranges::all_of(column, [](double value) { return std::isfinite(value) && value >= 0; });
@@ -26,16 +26,16 @@ bool is_sound(const wire::Evidence::Peak& peak) {
 
 }  // namespace
 
-std::shared_ptr<wire::Evidence> new_evidence() {
+std::shared_ptr<wire::HeapStats> new_heap_stats() {
   // Millions of small blocks would stay with malloc once freed; large ones go back to the kernel.
   google::protobuf::ArenaOptions blocks;
   blocks.max_block_size = kLargeBlockBytes;
   const auto arena = std::make_shared<google::protobuf::Arena>(blocks);
-  return {arena, google::protobuf::Arena::CreateMessage<wire::Evidence>(arena.get())};
+  return {arena, google::protobuf::Arena::CreateMessage<wire::HeapStats>(arena.get())};
 }
 
-std::string pack_evidence(const Scope& scope,
-                          const absl::flat_hash_map<uint32_t, uint32_t>& sample_of_stack) {
+std::string pack_heap_stats(const Scope& scope,
+                            const absl::flat_hash_map<uint32_t, uint32_t>& sample_of_stack) {
   const Profile& profile = scope.profile();
   const auto renumber = [&](uint32_t& stack) {
     const auto found = sample_of_stack.find(stack);
@@ -44,21 +44,21 @@ std::string pack_evidence(const Scope& scope,
   };
   // Serialized messages add up, so each record can go out alone.
   std::string bytes;
-  wire::Evidence part;
-  for (const auto& record : profile.evidence->records()) {
+  wire::HeapStats part;
+  for (const auto& record : profile.stats->stack_stats()) {
     uint32_t stack = record.stack();
     if (!scope.member(record.image()).holds || !renumber(stack)) continue;
-    (*part.add_records() = record).set_stack(stack);
+    (*part.add_stack_stats() = record).set_stack(stack);
     part.AppendToString(&bytes);
     part.Clear();
   }
-  for (const auto& watch : profile.evidence->watches()) {
-    if (scope.member(watch.image()).holds) *part.add_watches() = watch;
+  for (const auto& watch : profile.stats->image_stats()) {
+    if (scope.member(watch.image()).holds) *part.add_image_stats() = watch;
   }
   const auto is_selected = [&](uint32_t image) { return scope.member(image).selected; };
   const bool has_all = scope.images().size() == profile.images.size();
-  for (wire::Evidence::Peak peak : profile.evidence->peaks()) {
-    const bool belongs = has_all || (peak.of() != wire::Evidence::Peak::ALL && is_selected(peak.image()) &&
+  for (wire::HeapStats::Peak peak : profile.stats->peaks()) {
+    const bool belongs = has_all || (peak.of() != wire::HeapStats::Peak::ALL && is_selected(peak.image()) &&
                                      std::ranges::all_of(peak.images(), is_selected));
     if (belongs && std::ranges::all_of(*peak.mutable_stacks(), renumber)) *part.add_peaks() = std::move(peak);
   }
@@ -66,13 +66,12 @@ std::string pack_evidence(const Scope& scope,
   return bytes;
 }
 
-bool unpack_evidence(std::string_view bytes, Profile& profile) {
+bool unpack_heap_stats(std::string_view bytes, Profile& profile) {
   // An empty entry is two bytes in the file, and far more in memory.
   size_t room = 3 * (profile.samples.size() + profile.images.size()) + 1;
-  const std::shared_ptr<wire::Evidence> evidence = new_evidence();
+  const std::shared_ptr<wire::HeapStats> stats = new_heap_stats();
   const auto fits = [&room](const RawField&) { return room-- > 0; };
-  if (!for_each_field(bytes, fits) ||
-      !evidence->ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+  if (!for_each_field(bytes, fits) || !stats->ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return false;
   }
   const auto renumber = [&](uint32_t& stack) {
@@ -80,16 +79,16 @@ bool unpack_evidence(std::string_view bytes, Profile& profile) {
     stack = profile.samples[stack].stack;
     return true;
   };
-  for (auto& record : *evidence->mutable_records()) {
+  for (auto& record : *stats->mutable_stack_stats()) {
     uint32_t stack = record.stack();
     if (!renumber(stack)) return false;
     record.set_stack(stack);
   }
-  for (auto& peak : *evidence->mutable_peaks()) {
+  for (auto& peak : *stats->mutable_peaks()) {
     if (!is_sound(peak) || !std::ranges::all_of(*peak.mutable_stacks(), renumber)) return false;
   }
-  profile.evidence = evidence;
-  return std::ranges::all_of(evidence->watches(), [](const auto& watch) { return is_sound(watch); });
+  profile.stats = stats;
+  return std::ranges::all_of(stats->image_stats(), [](const auto& watch) { return is_sound(watch); });
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

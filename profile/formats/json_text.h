@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // Quoted, printable, and safe inside an HTML script element.
 inline std::string json_string(std::string_view text) {
@@ -26,4 +26,4 @@ std::string json_list(const Items& items, Write write) {
   return list + ']';
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -10,14 +10,14 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "profile/formats/heap_stats_file.h"
 #include "profile/formats/fields.h"
 #include "profile/formats/gzip.h"
+#include "profile/formats/heap_stats_file.h"
 #include "profile/formats/profile_file.h"
 #include "profile/model/page_profiles.h"
 #include "proto/pprof.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 // An empty entry takes two bytes in a file and a hundred in memory, so size alone is no bound.
@@ -68,8 +68,8 @@ class PprofReader {
       if (profile_.stacks.size() > kMaxStackNodes)
         return fail("it has more than the limit of 64 million frames");
     }
-    const std::string& evidence = file_.extras().evidence();
-    damaged_ = damaged_ || (!evidence.empty() && !unpack_evidence(evidence, profile_));
+    const std::string& stats = file_.extras().stats();
+    damaged_ = damaged_ || (!stats.empty() && !unpack_heap_stats(stats, profile_));
     damaged_ |= file_.kind() >= kKindNames.size();
     if (damaged_) return fail("it is damaged: its tables do not agree");
     profile_.kind = static_cast<Kind>(file_.kind());
@@ -321,4 +321,4 @@ Result<Profile> read_profile(const std::string& path) {
                           printable(path), profile.error().message));
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

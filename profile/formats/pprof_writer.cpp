@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/text.h"
-#include "profile/formats/heap_stats_file.h"
 #include "profile/formats/exports.h"
 #include "profile/formats/gzip.h"
+#include "profile/formats/heap_stats_file.h"
 #include "profile/formats/profile_file.h"
 #include "profile/model/page_profiles.h"
 #include "profile/model/sites.h"
@@ -15,7 +15,7 @@
 #include "profile/model/variance.h"
 #include "proto/pprof.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 // The samples' numbers, depth first by stack. Neighbours then share their callers, so the file is smaller and
@@ -137,7 +137,7 @@ class PprofWriter {
     pieces_.back().append(reinterpret_cast<const char*>(header.data()), end - header.data());
     sample_.AppendToString(&pieces_.back());
 
-    if (profile_.evidence) sample_of_stack_.try_emplace(sample.stack, extras_.image_size());
+    if (profile_.stats) sample_of_stack_.try_emplace(sample.stack, extras_.image_size());
     extras_.add_image(sample.image);
     extras_.add_holders(with_held ? holder_set(sample.holders) : 0);
     extras_.add_ended(with_held && sample.ended);
@@ -241,7 +241,7 @@ class PprofWriter {
     extras_.set_real_sizes(scope_.has_real_sizes());
     *extras_.mutable_health() = profile_.health;
     extras_.set_start_unix_nanos(profile_.start_unix_nanos);
-    if (profile_.evidence) extras_.set_evidence(pack_evidence(scope_, sample_of_stack_));
+    if (profile_.stats) extras_.set_stats(pack_heap_stats(scope_, sample_of_stack_));
     // The timeline is of all processes, and would mislead beside a part of them.
     if (scope_.images().size() != profile_.images.size()) return;
     for (const TimelinePoint& point : profile_.timeline) {
@@ -280,4 +280,4 @@ Result<std::string> encode_pprof(const Profile& profile) {
   return Scope::create(profile, everything).and_then([](const Scope& scope) { return encode_pprof(scope); });
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

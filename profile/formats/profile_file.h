@@ -7,7 +7,7 @@
 #include "base/result.h"
 #include "profile/model/profile.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 class Scope;
 
@@ -25,4 +25,4 @@ Result<Profile> decode_pprof(std::string_view bytes);
 // "-" is stdin.
 Result<Profile> read_profile(const std::string& path);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

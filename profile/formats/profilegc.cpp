@@ -9,7 +9,7 @@
 #include "profile/formats/exports.h"
 #include "profile/model/sites.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 std::string_view without_parameters(std::string_view function) {
@@ -55,4 +55,4 @@ Result<std::string> encode_profilegc(const Scope& scope) {
   return text;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

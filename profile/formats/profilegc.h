@@ -5,9 +5,9 @@
 
 #include "profile/model/scope.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // One row for each site and type, of the D heap alone.
 Result<std::string> encode_profilegc(const Scope& scope);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

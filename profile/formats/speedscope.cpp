@@ -7,7 +7,7 @@
 #include "profile/model/stack_walk.h"
 #include "proto/channel.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 Result<std::string> encode_speedscope(const Scope& scope, std::string_view title, Amount Group::* amount,
                                       double Amount::* figure) {
@@ -37,7 +37,7 @@ Result<std::string> encode_speedscope(const Scope& scope, std::string_view title
     }
     if (stack.empty()) stack.push_back(0);
     samples += fmt::format("{}[{}]", weights.empty() ? "" : ",", fmt::join(stack, ","));
-    if (samples.size() > kMaxReplyBytes)
+    if (samples.size() > proto::kMaxReplyBytes)
       return fail("the stacks pass 1 GiB; export pprof, or fewer processes");
     weights.push_back(weight);
     total += static_cast<double>(weight);
@@ -56,4 +56,4 @@ Result<std::string> encode_speedscope(const Scope& scope, std::string_view title
       samples, fmt::join(weights, ","));
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

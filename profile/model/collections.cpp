@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 void add_collections(google::protobuf::RepeatedPtrField<wire::Collections>& totals,
                      const wire::Collections& more) {
@@ -25,4 +25,4 @@ std::string collections_text(const wire::Collections& collections) {
                      static_cast<double>(collections.longest_pause_nanos()) / 1e6);
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -5,7 +5,7 @@
 
 #include "proto/control.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // Adds to the entry of the same allocator.
 void add_collections(google::protobuf::RepeatedPtrField<wire::Collections>& totals,
@@ -13,4 +13,4 @@ void add_collections(google::protobuf::RepeatedPtrField<wire::Collections>& tota
 
 std::string collections_text(const wire::Collections& collections);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -6,7 +6,7 @@
 #include "profile/model/scope.h"
 #include "proto/pprof.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 Failure not_held(Kind kind) {
@@ -65,4 +65,4 @@ std::shared_ptr<const PageProfiles> saved_page_profiles(std::string mapped, std:
   return std::make_shared<SavedPages>(std::move(mapped), std::move(resident));
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -10,7 +10,7 @@
 #include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 constexpr std::array<std::string_view, 3> kKindNames{"heap", "mapped", "resident"};
 constexpr std::string_view name_of(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }
@@ -32,4 +32,4 @@ std::string encode_page_profiles(const Profile& heap, const wire::Selection& sel
 // Each is decoded when it is asked for; either may be empty.
 std::shared_ptr<const PageProfiles> saved_page_profiles(std::string mapped, std::string resident);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -10,10 +10,10 @@
 #include "proto/control.pb.h"
 
 namespace allocprof::wire {
-class Evidence;
+class HeapStats;
 }
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 struct Mapping {
   std::string path;
@@ -113,7 +113,7 @@ struct Profile {
   std::vector<std::vector<uint32_t>> holder_sets{{}};  // Sorted image ids.
   std::vector<wire::Image> images;                     // By id.
   std::vector<TimelinePoint> timeline;                 // Oldest first; sparser as the capture goes on.
-  std::shared_ptr<const wire::Evidence> evidence;      // Peaks and ages; null unless asked for.
+  std::shared_ptr<const wire::HeapStats> stats;        // Peaks and ages; null unless asked for.
   wire::Health health;
   int64_t time_unix_nanos = 0;
   int64_t start_unix_nanos = 0;  // When capture began.
@@ -123,4 +123,4 @@ struct Profile {
   std::shared_ptr<const PageProfiles> pages;  // The other kinds, beside a heap; may be null.
 };
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

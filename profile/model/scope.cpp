@@ -6,7 +6,7 @@
 
 #include "profile/model/page_profiles.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 // For each distinct pid, the last image of the newest process that had it.
@@ -151,4 +151,4 @@ Scope::Share Scope::share(const Sample& sample) const {
   return share;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -9,7 +9,7 @@
 #include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // A parent allocates a block, forks, and frees it. Its sample has image = parent and holders = {child}.
 // The allocation shows only if the parent is selected; the live block only if the child is, and under the
@@ -64,4 +64,4 @@ class Scope {
   bool real_sizes_ = false;
 };
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

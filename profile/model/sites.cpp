@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "profile/model/wrappers.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 uint64_t combine_keys(uint64_t first, uint64_t second) {
   uint64_t key = (first ^ first >> 31) * 0xbf58476d1ce4e5b9 + second + 0x9e3779b97f4a7c15;
@@ -184,4 +184,4 @@ void SiteFinder::append_frame_numbers(uint32_t stack, google::protobuf::Repeated
   });
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

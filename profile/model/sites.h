@@ -8,7 +8,7 @@
 #include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 uint64_t combine_keys(uint64_t first, uint64_t second);
 uint64_t text_key(std::string_view text);
@@ -76,4 +76,4 @@ class SiteFinder {
   std::vector<TableEntry> table_entries_;
 };
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -5,7 +5,7 @@
 
 #include "profile/model/profile.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // Replaces `functions` with those of `stack`, root first, inlined ones included.
 inline void list_functions(const Profile& profile, uint32_t stack, std::vector<uint32_t>& functions) {
@@ -18,4 +18,4 @@ inline void list_functions(const Profile& profile, uint32_t stack, std::vector<u
   std::ranges::reverse(functions);
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

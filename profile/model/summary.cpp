@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "profile/model/collections.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 // Says each sentence once, however many processes it is true of.
@@ -190,4 +190,4 @@ wire::Figure to_figure(const Amount& amount, bool windowed) {
   return figure;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

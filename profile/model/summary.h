@@ -3,11 +3,11 @@
 
 #include "profile/model/scope.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 wire::Summary summarize(const Scope& scope);
 
 // An amount with its 95% error bar.
 wire::Figure to_figure(const Amount& amount, bool windowed);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

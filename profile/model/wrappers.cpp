@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 using Words = std::initializer_list<std::string_view>;
@@ -146,4 +146,4 @@ bool is_script_file(std::string_view file) {
 
 bool is_system_library(std::string_view path) { return has_prefix(base_name(path), kSystemLibraries); }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -5,7 +5,7 @@
 
 #include "profile/model/profile.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 bool is_wrapper(const Function& function);
 // The C and C++ libraries, the loader and the allocators: all of their code is a wrapper.
@@ -18,4 +18,4 @@ bool is_script_file(std::string_view file);
 // "ns::f<int>" from "void ns::f<int>(int) const".
 std::string_view qualified_name(std::string_view signature);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

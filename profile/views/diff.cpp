@@ -6,7 +6,7 @@
 #include "profile/model/sites.h"
 #include "profile/model/summary.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 Amount signed_amount(const Amount& amount, double sign) {
@@ -154,4 +154,4 @@ Profile change_since(const Profile& baseline, Profile now) {
   return now;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -3,7 +3,7 @@
 
 #include "profile/model/scope.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // A function's name without what differs from build to build: an offset, or a compiler's suffix.
 std::string_view stable_name(std::string_view function);
@@ -23,4 +23,4 @@ Result<wire::View> diff(const wire::View& before, const wire::View& after, wire:
 // a stack may have several samples, which add up to its change.
 Profile change_since(const Profile& baseline, Profile now);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

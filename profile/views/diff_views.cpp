@@ -6,7 +6,7 @@
 #include "profile/model/sites.h"
 #include "profile/views/diff.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 // A row of either view. Those that one change stands for are chained.
@@ -253,4 +253,4 @@ Result<wire::View> diff(const wire::View& before, const wire::View& after, wire:
   return view;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

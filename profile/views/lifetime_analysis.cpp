@@ -2,27 +2,27 @@
 
 #include <algorithm>
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
-void write_shape(const Conduct& conduct, wire::Shape& shape) {
-  shape.mutable_sizes()->Add(conduct.sizes.begin(), conduct.sizes.end());
-  shape.mutable_ages()->Add(conduct.ages.begin(), conduct.ages.end());
-  shape.mutable_lifetimes()->Add(conduct.lifetimes.begin(), conduct.lifetimes.end());
-  shape.set_short_lived_bytes(conduct.short_lived_bytes);
+void write_shape(const LifetimeSums& sums, wire::Shape& shape) {
+  shape.mutable_sizes()->Add(sums.sizes.begin(), sums.sizes.end());
+  shape.mutable_ages()->Add(sums.ages.begin(), sums.ages.end());
+  shape.mutable_lifetimes()->Add(sums.lifetimes.begin(), sums.lifetimes.end());
+  shape.set_short_lived_bytes(sums.short_lived_bytes);
 }
 
 }  // namespace
 
-Inquiry::Inquiry(const Scope& scope, const wire::Query& query, SiteFinder& sites)
+LifetimeAnalysis::LifetimeAnalysis(const Scope& scope, const wire::Query& query, SiteFinder& sites)
     : scope_(scope), question_(query.question()) {
-  const auto& evidence = scope.profile().evidence;
+  const auto& stats = scope.profile().stats;
   const auto is_by_type = [](wire::Grouping by) { return by == wire::BY_TYPE; };
-  if (!evidence || is_by_type(query.by()) || (query.has_within() && is_by_type(query.within().by()))) return;
-  for (const auto& watch : evidence->watches()) {
+  if (!stats || is_by_type(query.by()) || (query.has_within() && is_by_type(query.within().by()))) return;
+  for (const auto& watch : stats->image_stats()) {
     if (scope.member(watch.image()).holds) watches_[watch.image()] = &watch;
   }
-  for (const auto& record : evidence->records()) {
+  for (const auto& record : stats->stack_stats()) {
     const auto key = [&](wire::Grouping by) {
       return by == wire::BY_PROCESS ? record.image() : sites.key(record.stack(), by);
     };
@@ -33,7 +33,7 @@ Inquiry::Inquiry(const Scope& scope, const wire::Query& query, SiteFinder& sites
   if (question_ != wire::Query::SHAPE) open_cases();
 }
 
-void Inquiry::open_cases() {
+void LifetimeAnalysis::open_cases() {
   std::ranges::sort(entries_, {}, [](const Entry& entry) { return std::pair(entry.key, entry.image); });
   const bool lost_frees = std::ranges::any_of(scope_.profile().health.losses(), [](const auto& loss) {
     return loss.first.starts_with("frees") && loss.second > 0;
@@ -45,10 +45,10 @@ void Inquiry::open_cases() {
     const Entry& entry = entries_[first];
     while (end < entries_.size() && entries_[end].key == entry.key && entries_[end].image == entry.image)
       ++end;
-    const Conduct conduct = conduct_of(first, end);
+    const LifetimeSums sums = sums_of(first, end);
     const auto number = static_cast<uint32_t>(cases_.size());
     Case& opened = cases_.emplace_back(
-        Case{entry.image, first, end, conduct.lifetimes[0], judge(conduct, *watches_[entry.image])});
+        Case{entry.image, first, end, sums.lifetimes[0], judge(sums, *watches_[entry.image])});
     const Scope::Member& member = scope_.member(entry.image);
     const bool is_leak = verdict_of(opened.judgement.reason) == wire::Finding::LEAK;
     if (member.windowed() || (is_leak && lost_frees && member.image && member.image->lost_events() > 0))
@@ -64,53 +64,53 @@ void Inquiry::open_cases() {
   }
 }
 
-Conduct Inquiry::conduct_of(uint32_t first_entry, uint32_t end_entry) const {
-  Conduct conduct;
-  for (uint32_t at = first_entry; at < end_entry; ++at) conduct.add(*entries_[at].record);
-  return conduct;
+LifetimeSums LifetimeAnalysis::sums_of(uint32_t first_entry, uint32_t end_entry) const {
+  LifetimeSums sums;
+  for (uint32_t at = first_entry; at < end_entry; ++at) sums.add(*entries_[at].record);
+  return sums;
 }
 
-std::span<const Inquiry::Case> Inquiry::cases_of(uint64_t key) const {
+std::span<const LifetimeAnalysis::Case> LifetimeAnalysis::cases_of(uint64_t key) const {
   const auto found = case_ranges_.find(key);
   if (found == case_ranges_.end()) return {};
   return std::span(cases_).subspan(found->second.first, found->second.second - found->second.first);
 }
 
-Reason Inquiry::reason_without_case(const Sample* sample) const {
-  if (sample == nullptr || !scope_.profile().evidence) return Reason::kNoEvidence;
+Reason LifetimeAnalysis::reason_without_case(const Sample* sample) const {
+  if (sample == nullptr || !scope_.profile().stats) return Reason::kNoAges;
   const Scope::Member* holder = scope_.share(*sample).holder;
   if (holder == nullptr && !scope_.member(sample->image).running()) return Reason::kEnded;
   if (holder == nullptr || sample->live.empty()) return Reason::kKeepsNothing;
-  return holder->image && holder->image->id() != sample->image ? Reason::kOnlyInherited : Reason::kNoEvidence;
+  return holder->image && holder->image->id() != sample->image ? Reason::kOnlyInherited : Reason::kNoAges;
 }
 
-Inquiry::Standing Inquiry::standing(uint64_t key, const Sample* sample) const {
+LifetimeAnalysis::Ranking LifetimeAnalysis::ranking(uint64_t key, const Sample* sample) const {
   const std::span<const Case> cases = cases_of(key);
   const auto verdict = verdict_of(cases.empty() ? reason_without_case(sample) : cases[0].judgement.reason);
-  Standing standing{question_ == wire::Query::LEAKS ? static_cast<double>(verdict) : 0};
+  Ranking ranking{question_ == wire::Query::LEAKS ? static_cast<double>(verdict) : 0};
   for (const Case& one : cases) {
-    if (question_ == wire::Query::CHURN) standing.rank -= one.short_lived;
-    if (verdict_of(one.judgement.reason) == verdict) standing.growth += one.judgement.growth;
+    if (question_ == wire::Query::CHURN) ranking.rank -= one.short_lived;
+    if (verdict_of(one.judgement.reason) == verdict) ranking.growth += one.judgement.growth;
   }
-  return standing;
+  return ranking;
 }
 
-void Inquiry::write_finding(std::span<const Case> cases, wire::Finding& finding) const {
+void LifetimeAnalysis::write_finding(std::span<const Case> cases, wire::Finding& finding) const {
   const Case& first = cases[0];
-  const Conduct conduct = conduct_of(first.first_entry, first.end_entry);
-  const wire::Evidence::Watch& watch = *watches_.at(first.image);
+  const LifetimeSums sums = sums_of(first.first_entry, first.end_entry);
+  const wire::HeapStats::ImageStats& watch = *watches_.at(first.image);
   finding.set_verdict(verdict_of(first.judgement.reason));
-  finding.set_reason(reason_text(first.judgement, conduct, watch));
+  finding.set_reason(reason_text(first.judgement, sums, watch));
   finding.set_processes(static_cast<uint32_t>(cases.size()));
   finding.set_window_seconds(static_cast<double>(watch.window_nanos()) / 1e9);
-  for (const double bytes : live_series(conduct, watch)) finding.add_live_bytes(bytes);
+  for (const double bytes : live_series(sums, watch)) finding.add_live_bytes(bytes);
   for (const Case& one : cases) {
     const wire::Image* image = scope_.member(one.image).image;
     if (image && verdict_of(one.judgement.reason) == finding.verdict()) finding.add_pids(image->pid());
   }
 }
 
-void Inquiry::describe(const Sample* sample, wire::Row& row) const {
+void LifetimeAnalysis::describe(const Sample* sample, wire::Row& row) const {
   if (question_ == wire::Query::SHAPE) return;
   const std::span<const Case> cases = cases_of(row.key());
   wire::Finding& finding = *row.mutable_finding();
@@ -121,14 +121,14 @@ void Inquiry::describe(const Sample* sample, wire::Row& row) const {
     return;
   }
   write_finding(cases, finding);
-  write_shape(conduct_of(std::ranges::min(cases, {}, &Case::first_entry).first_entry,
-                         std::ranges::max(cases, {}, &Case::end_entry).end_entry),
+  write_shape(sums_of(std::ranges::min(cases, {}, &Case::first_entry).first_entry,
+                      std::ranges::max(cases, {}, &Case::end_entry).end_entry),
               *row.mutable_shape());
 }
 
-void Inquiry::describe_total(wire::Row& total) const {
+void LifetimeAnalysis::describe_total(wire::Row& total) const {
   if (!entries_.empty())
-    write_shape(conduct_of(0, static_cast<uint32_t>(entries_.size())), *total.mutable_shape());
+    write_shape(sums_of(0, static_cast<uint32_t>(entries_.size())), *total.mutable_shape());
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

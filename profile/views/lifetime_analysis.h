@@ -7,19 +7,19 @@
 #include "profile/model/sites.h"
 #include "profile/views/verdict.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
-class Inquiry {
+class LifetimeAnalysis {
  public:
-  struct Standing {
+  struct Ranking {
     double rank = 0;  // Lowest first.
     double growth = 0;
   };
 
-  Inquiry(const Scope& scope, const wire::Query& query, SiteFinder& sites);
+  LifetimeAnalysis(const Scope& scope, const wire::Query& query, SiteFinder& sites);
 
   // `key` is a row's, and `sample` one that the row counts.
-  Standing standing(uint64_t key, const Sample* sample) const;
+  Ranking ranking(uint64_t key, const Sample* sample) const;
   void describe(const Sample* sample, wire::Row& row) const;
   void describe_total(wire::Row& total) const;
 
@@ -27,7 +27,7 @@ class Inquiry {
   struct Entry {
     uint64_t key = 0;
     uint32_t image = 0;
-    const wire::Evidence::Record* record = nullptr;
+    const wire::HeapStats::StackStats* record = nullptr;
   };
   // One row in one process.
   struct Case {
@@ -39,17 +39,17 @@ class Inquiry {
   };
 
   void open_cases();
-  Conduct conduct_of(uint32_t first_entry, uint32_t end_entry) const;
+  LifetimeSums sums_of(uint32_t first_entry, uint32_t end_entry) const;
   std::span<const Case> cases_of(uint64_t key) const;
   Reason reason_without_case(const Sample* sample) const;
   void write_finding(std::span<const Case> cases, wire::Finding& finding) const;
 
   const Scope& scope_;
   wire::Query::Question question_;
-  absl::flat_hash_map<uint32_t, const wire::Evidence::Watch*> watches_;
+  absl::flat_hash_map<uint32_t, const wire::HeapStats::ImageStats*> watches_;
   std::vector<Entry> entries_;  // By key, then image.
   std::vector<Case> cases_;     // By key, the likeliest leak first.
   absl::flat_hash_map<uint64_t, std::pair<uint32_t, uint32_t>> case_ranges_;
 };
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -3,7 +3,7 @@
 #include "profile/model/summary.h"
 #include "profile/views/tally.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 struct Descendant {
@@ -74,4 +74,4 @@ Result<wire::Lineage> lineage(const Profile& profile, wire::Selection selection)
   return result;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

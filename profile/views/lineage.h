@@ -5,9 +5,9 @@
 #include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // Ended images always show, with what they held at their end.
 Result<wire::Lineage> lineage(const Profile& profile, wire::Selection selection);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -10,10 +10,10 @@
 #include "profile/model/summary.h"
 #include "proto/heap_stats.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
-using Peak = wire::Evidence::Peak;
+using Peak = wire::HeapStats::Peak;
 constexpr int64_t kNanosInSecond = 1'000'000'000;
 
 std::optional<time_t> parse_clock_time(std::string text, time_t now) {
@@ -48,7 +48,7 @@ double bytes_of(const Peak& peak) {
 }
 
 Result<const Peak*> find_peak(const Scope& scope, const wire::Selection& subject) {
-  const auto& peaks = scope.profile().evidence->peaks();
+  const auto& peaks = scope.profile().stats->peaks();
   uint32_t pid = subject.pids().empty() ? 0 : subject.pids(0);
   if (!subject.trees().empty()) pid = subject.trees(0);
   if (!subject.images().empty()) pid = scope.images()[0]->pid();
@@ -114,7 +114,7 @@ std::string format_clock_time(int64_t unix_nanos) {
 }
 
 Result<Profile> at_peak(const Profile& profile, const wire::Selection& subject) {
-  if (!profile.evidence || profile.evidence->peaks().empty())
+  if (!profile.stats || profile.stats->peaks().empty())
     return fail("this profile keeps no peaks; heap profiles that allocprof saves without --at do");
   if (subject.pids_size() + subject.trees_size() + subject.images_size() > 1)
     return fail("a peak is of one process, one tree or everything; give --pid or --tree once");
@@ -125,7 +125,7 @@ Result<Profile> at_peak(const Profile& profile, const wire::Selection& subject) 
   const Peak& peak = **found;
 
   Profile then = profile;
-  then.evidence = nullptr;
+  then.stats = nullptr;
   then.start_unix_nanos = 0;  // With the totals of a later moment, there is no rate.
   if (peak.unix_nanos() != 0) then.time_unix_nanos = peak.unix_nanos();
   for (wire::Image& image : then.images) {
@@ -164,4 +164,4 @@ Result<const wire::Image*> last_oom_kill(const Profile& profile, const wire::Sel
   return last;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -3,7 +3,7 @@
 
 #include "profile/model/scope.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // "now", "peak", "oom", a time ago such as "10m", the latest "14:05[:30]", or "2025-03-01 14:05[:30][Z]".
 Result<wire::Moment> parse_moment(std::string_view text, int64_t now_unix_nanos);
@@ -15,4 +15,4 @@ Result<Profile> at_peak(const Profile& profile, const wire::Selection& subject);
 // The latest image in `subject` that the OOM killer ended.
 Result<const wire::Image*> last_oom_kill(const Profile& profile, const wire::Selection& subject);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -4,7 +4,7 @@
 
 #include "profile/model/summary.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 // Builds a profile whose sums belong to no process.
@@ -80,4 +80,4 @@ Profile change_between(const Scope& earlier, const Scope& later) {
   return std::move(sums.profile());
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

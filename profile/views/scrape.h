@@ -3,7 +3,7 @@
 
 #include "profile/model/scope.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // What `scope` shows, with allocations summed over its processes. Such a system knows a counter by its stack
 // and labels, and would count it again if its labels changed, as they do when a process ends or is folded
@@ -13,4 +13,4 @@ Profile with_steady_counters(const Scope& scope);
 // `later` less `earlier` in every column, summed over processes. Both are from one daemon.
 Profile change_between(const Scope& earlier, const Scope& later);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

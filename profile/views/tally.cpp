@@ -1,6 +1,6 @@
 #include "profile/views/tally.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
   const Profile& profile = scope.profile();
@@ -64,4 +64,4 @@ absl::flat_hash_map<uint32_t, Amount> holdings(const Scope& scope) {
   return by_image;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -8,7 +8,7 @@
 #include "profile/model/scope.h"
 #include "profile/model/sites.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 struct Group {
   uint64_t key = 0;                // By process, the image's id.
@@ -30,4 +30,4 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites);
 // What each image holds, by id. Here a shared block counts once for every holder.
 absl::flat_hash_map<uint32_t, Amount> holdings(const Scope& scope);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

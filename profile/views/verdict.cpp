@@ -8,10 +8,10 @@
 
 #include "base/units.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
-using Watch = wire::Evidence::Watch;
+using ImageStats = wire::HeapStats::ImageStats;
 
 constexpr uint64_t kShortestWatchNanos = 5'000'000'000;
 constexpr size_t kFewestWindows = 4;
@@ -28,15 +28,15 @@ void add_list(std::array<double, N>& sums, const google::protobuf::RepeatedField
 }
 
 // The age past which the site all but never frees.
-uint64_t horizon_of(const Conduct& conduct, double live_objects) {
+uint64_t horizon_of(const LifetimeSums& sums, double live_objects) {
   double older = 0;
   for (size_t bucket = kAgeBuckets - 1; bucket > 0; --bucket) {
-    older += conduct.lifetimes[bucket];
+    older += sums.lifetimes[bucket];
     if (older <= live_objects / 50) continue;
-    return std::min(conduct.longest_life_nanos,
+    return std::min(sums.longest_life_nanos,
                     bucket < kAgeEdgesNanos.size() ? kAgeEdgesNanos[bucket] : UINT64_MAX);
   }
-  return std::min(conduct.longest_life_nanos, kShortLifeNanos);
+  return std::min(sums.longest_life_nanos, kShortLifeNanos);
 }
 
 // `old` are the survivors of the windows that lie past the horizon.
@@ -59,9 +59,9 @@ Reason judge_survivors(std::span<const double> old, Judgement& judgement) {
   return keeps_pace ? Reason::kLeavesBlocksBehind : Reason::kSlowing;
 }
 
-Reason judge_turnover(const Conduct& conduct, const Watch& watch, const Judgement& judgement,
+Reason judge_turnover(const LifetimeSums& sums, const ImageStats& watch, const Judgement& judgement,
                       size_t windows) {
-  const auto changes = std::span(conduct.changes).first(windows);
+  const auto changes = std::span(sums.changes).first(windows);
   const double early = sum_of(changes.first(windows / 2));
   const double late = sum_of(changes.subspan(windows / 2));
   const auto rises =
@@ -69,39 +69,39 @@ Reason judge_turnover(const Conduct& conduct, const Watch& watch, const Judgemen
   const bool falls = std::ranges::min(changes) < -judgement.live_bytes / 50;
   if (falls || rises < kFewestWindows || late < kSteadyShare * early) return Reason::kFreesOldBlocks;
   constexpr double kFewBlocks = 16;
-  const bool is_sampled = judgement.live_objects > static_cast<double>(conduct.live_samples);
+  const bool is_sampled = judgement.live_objects > static_cast<double>(sums.live_samples);
   if (!is_sampled && judgement.live_objects <= kFewBlocks &&
-      sum_of(conduct.lifetimes) >= 3 * judgement.live_objects)
+      sum_of(sums.lifetimes) >= 3 * judgement.live_objects)
     return Reason::kBlockKeepsGrowing;
   const bool replaces_unseen = (watch.late() && !watch.sees_unmatched_frees()) ||
                                static_cast<double>(watch.unmatched_frees()) >= judgement.live_objects / 2;
   return replaces_unseen ? Reason::kFreesOldBlocks : Reason::kGrowsAndFrees;
 }
 
-Reason find_reason(const Conduct& conduct, const Watch& watch, Judgement& judgement) {
+Reason find_reason(const LifetimeSums& sums, const ImageStats& watch, Judgement& judgement) {
   const size_t windows = watch.nanos() / watch.window_nanos() + 1;
-  const double kept_a_while = sum_of(std::span(conduct.lifetimes).subspan(2));
+  const double kept_a_while = sum_of(std::span(sums.lifetimes).subspan(2));
   const bool frees_old =
-      kept_a_while > judgement.live_objects / 50 && kept_a_while > sum_of(conduct.lifetimes) / 100;
+      kept_a_while > judgement.live_objects / 50 && kept_a_while > sum_of(sums.lifetimes) / 100;
   if (judgement.live_objects == 0) return frees_old ? Reason::kFreesOldBlocks : Reason::kKeepsNothing;
   if (watch.nanos() < kShortestWatchNanos || windows < 2 * kFewestWindows) return Reason::kTooShort;
 
-  const uint64_t horizon = std::min(horizon_of(conduct, judgement.live_objects), watch.nanos());
-  const auto old = std::span(conduct.survivors).first((watch.nanos() - horizon) / watch.window_nanos());
+  const uint64_t horizon = std::min(horizon_of(sums, judgement.live_objects), watch.nanos());
+  const auto old = std::span(sums.survivors).first((watch.nanos() - horizon) / watch.window_nanos());
   const Reason reason = old.size() >= windows / 2 ? judge_survivors(old, judgement) : Reason::kTooFewWindows;
-  const bool is_thin = conduct.live_samples < kFewestSamples &&
-                       judgement.live_objects > 1.5 * static_cast<double>(conduct.live_samples);
+  const bool is_thin = sums.live_samples < kFewestSamples &&
+                       judgement.live_objects > 1.5 * static_cast<double>(sums.live_samples);
   if (reason == Reason::kLeavesBlocksBehind) return is_thin ? Reason::kTooFewSamples : reason;
-  const bool has_young = sum_of(std::span(conduct.survivors).subspan(windows * 2 / 3)) > 0;
+  const bool has_young = sum_of(std::span(sums.survivors).subspan(windows * 2 / 3)) > 0;
   if (frees_old && (has_young || is_thin || old.size() < windows / 2))
-    return judge_turnover(conduct, watch, judgement, windows);
+    return judge_turnover(sums, watch, judgement, windows);
   if (is_thin) return Reason::kTooFewSamples;
   // A buffer that doubles rests for as long again as it has grown.
-  if (frees_old && judge_turnover(conduct, watch, judgement, windows) == Reason::kBlockKeepsGrowing)
+  if (frees_old && judge_turnover(sums, watch, judgement, windows) == Reason::kBlockKeepsGrowing)
     return Reason::kTooFewWindows;
   if (!has_young) return Reason::kStoppedGrowing;
   // What a busy site has just allocated, and is about to free.
-  const bool in_flight = sum_of(old) == 0 && sum_of(conduct.lifetimes) > 10 * judgement.live_objects;
+  const bool in_flight = sum_of(old) == 0 && sum_of(sums.lifetimes) > 10 * judgement.live_objects;
   return in_flight ? Reason::kKeepsNothing : reason;
 }
 
@@ -109,7 +109,7 @@ bool is_about(double value, double expected) { return std::abs(value - expected)
 
 }  // namespace
 
-void Conduct::add(const wire::Evidence::Record& record) {
+void LifetimeSums::add(const wire::HeapStats::StackStats& record) {
   add_list(changes, record.changes());
   add_list(survivors, record.survivors());
   add_list(sizes, record.sizes());
@@ -120,16 +120,16 @@ void Conduct::add(const wire::Evidence::Record& record) {
   live_samples += record.live_samples();
 }
 
-Judgement judge(const Conduct& conduct, const Watch& watch) {
-  Judgement judgement{.live_bytes = sum_of(conduct.survivors), .live_objects = sum_of(conduct.sizes)};
-  judgement.reason = find_reason(conduct, watch, judgement);
+Judgement judge(const LifetimeSums& sums, const ImageStats& watch) {
+  Judgement judgement{.live_bytes = sum_of(sums.survivors), .live_objects = sum_of(sums.sizes)};
+  judgement.reason = find_reason(sums, watch, judgement);
   const size_t middle = watch.nanos() / watch.window_nanos() / 2;
   const double seconds = in_seconds(watch.nanos() - middle * watch.window_nanos());
-  if (seconds > 0) judgement.growth = sum_of(std::span(conduct.changes).subspan(middle)) / seconds;
+  if (seconds > 0) judgement.growth = sum_of(std::span(sums.changes).subspan(middle)) / seconds;
   return judgement;
 }
 
-void weigh_together(const std::vector<Judgement*>& judgements, const Watch& watch) {
+void weigh_together(const std::vector<Judgement*>& judgements, const ImageStats& watch) {
   auto unexplained = static_cast<double>(watch.unmatched_frees());
   double suspect_objects = 0;
   std::vector<Judgement*> suspects;
@@ -157,25 +157,24 @@ void weigh_together(const std::vector<Judgement*>& judgements, const Watch& watc
 }
 
 wire::Finding::Verdict verdict_of(Reason reason) {
-  return reason < Reason::kNoEvidence       ? wire::Finding::LEAK
+  return reason < Reason::kNoAges           ? wire::Finding::LEAK
          : reason < Reason::kFreesOldBlocks ? wire::Finding::UNDECIDED
          : reason < Reason::kKeepsNothing   ? wire::Finding::TURNOVER
                                             : wire::Finding::STEADY;
 }
 
-std::string reason_text(const Judgement& judgement, const Conduct& conduct, const Watch& watch) {
+std::string reason_text(const Judgement& judgement, const LifetimeSums& sums, const ImageStats& watch) {
   const std::string watched = format_seconds(in_seconds(watch.nanos()));
-  const std::string longest =
-      format_seconds(in_seconds(std::max(conduct.longest_life_nanos, kShortLifeNanos)));
+  const std::string longest = format_seconds(in_seconds(std::max(sums.longest_life_nanos, kShortLifeNanos)));
   switch (judgement.reason) {
     case Reason::kLeavesBlocksBehind:
-      return fmt::format("blocks from {} of {} windows in {} are still live; {}", judgement.windows,
-                         judgement.old_windows, watched,
-                         sum_of(conduct.lifetimes) == 0 ? "none was ever freed"
-                                                        : "those freed lived " + longest + " at most");
+      return fmt::format(
+          "blocks from {} of {} windows in {} are still live; {}", judgement.windows, judgement.old_windows,
+          watched,
+          sum_of(sums.lifetimes) == 0 ? "none was ever freed" : "those freed lived " + longest + " at most");
     case Reason::kBlockKeepsGrowing:
       return fmt::format("its few blocks were replaced by ever larger ones for {}", watched);
-    case Reason::kNoEvidence:
+    case Reason::kNoAges:
       return "the profile does not say how old these blocks are";
     case Reason::kFreesWereMissed:
       return "frees may have been missed, as when probing is part-time; use --fast";
@@ -183,7 +182,7 @@ std::string reason_text(const Judgement& judgement, const Conduct& conduct, cons
       return fmt::format("watched for only {}; it takes 5s", watched);
     case Reason::kTooFewSamples:
       return fmt::format("only {} of its live blocks were sampled; wait, or use a smaller --sample",
-                         conduct.live_samples);
+                         sums.live_samples);
     case Reason::kTooFewWindows:
       return fmt::format("it grew lately, but too seldom in {} to tell; watch for longer", watched);
     case Reason::kSlowing:
@@ -212,10 +211,10 @@ std::string reason_text(const Judgement& judgement, const Conduct& conduct, cons
   return {};
 }
 
-std::vector<double> live_series(const Conduct& conduct, const Watch& watch) {
+std::vector<double> live_series(const LifetimeSums& sums, const ImageStats& watch) {
   std::vector<double> series(watch.nanos() / watch.window_nanos() + 1);
-  std::partial_sum(conduct.changes.begin(), conduct.changes.begin() + std::ssize(series), series.begin());
+  std::partial_sum(sums.changes.begin(), sums.changes.begin() + std::ssize(series), series.begin());
   return series;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -10,11 +10,11 @@
 #include "proto/heap_stats.pb.h"
 #include "proto/requests.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // The sum of some records of one image.
-struct Conduct {
-  void add(const wire::Evidence::Record& record);
+struct LifetimeSums {
+  void add(const wire::HeapStats::StackStats& record);
 
   std::array<double, kWindows> changes{};
   std::array<double, kWindows> survivors{};
@@ -29,7 +29,7 @@ struct Conduct {
 enum class Reason : uint8_t {
   kLeavesBlocksBehind,
   kBlockKeepsGrowing,
-  kNoEvidence,
+  kNoAges,
   kFreesWereMissed,
   kTooShort,
   kTooFewSamples,
@@ -47,7 +47,7 @@ enum class Reason : uint8_t {
 };
 
 struct Judgement {
-  Reason reason = Reason::kNoEvidence;
+  Reason reason = Reason::kNoAges;
   double growth = 0;  // Bytes a second.
   double live_bytes = 0;
   double live_objects = 0;
@@ -55,14 +55,14 @@ struct Judgement {
   int old_windows = 0;
 };
 
-Judgement judge(const Conduct& conduct, const wire::Evidence::Watch& watch);
+Judgement judge(const LifetimeSums& sums, const wire::HeapStats::ImageStats& watch);
 // Weighs all the judgements of one process against its frees of blocks that it never saw allocated.
-void weigh_together(const std::vector<Judgement*>& judgements, const wire::Evidence::Watch& watch);
+void weigh_together(const std::vector<Judgement*>& judgements, const wire::HeapStats::ImageStats& watch);
 
 wire::Finding::Verdict verdict_of(Reason reason);
-std::string reason_text(const Judgement& judgement, const Conduct& conduct,
-                        const wire::Evidence::Watch& watch);
+std::string reason_text(const Judgement& judgement, const LifetimeSums& sums,
+                        const wire::HeapStats::ImageStats& watch);
 // At the end of each window.
-std::vector<double> live_series(const Conduct& conduct, const wire::Evidence::Watch& watch);
+std::vector<double> live_series(const LifetimeSums& sums, const wire::HeapStats::ImageStats& watch);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

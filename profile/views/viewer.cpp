@@ -11,7 +11,7 @@
 #include "profile/views/lifetime_analysis.h"
 #include "profile/views/tally.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 constexpr int64_t kHalfWindowNanos = 5'000'000'000;
@@ -123,7 +123,7 @@ Result<wire::ViewReply> Viewer::view(const Profile& profile, const wire::ViewReq
   if (std::exchange(baseline_number_, request.baseline()) != request.baseline()) {
     memories_.clear();
     baseline_ = request.baseline() == 0 ? Profile() : profile;
-    baseline_.evidence = nullptr;
+    baseline_.stats = nullptr;
   }
   if (request.baseline() == 0) return view_all(profile, request);
   auto reply = view_all(change_since(baseline_, profile), request);
@@ -189,9 +189,9 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   const Moment& before = only_newer ? memory.newer : memory.older;
   const int64_t since = before.unix_nanos != 0 ? before.unix_nanos : profile.start_unix_nanos;
   const double window = since > 0 && now > since ? static_cast<double>(now - since) / 1e9 : 0;
-  std::optional<Inquiry> inquiry;
-  if (query.question() != wire::Query::TOTALS) inquiry.emplace(*scope, query, sites);
-  const bool is_ranked = inquiry && query.question() != wire::Query::SHAPE;
+  std::optional<LifetimeAnalysis> analysis;
+  if (query.question() != wire::Query::TOTALS) analysis.emplace(*scope, query, sites);
+  const bool is_ranked = analysis && query.question() != wire::Query::SHAPE;
   if (window == 0 && !is_ranked && !sums.groups.empty() &&
       (query.order() == wire::GROWTH || query.order() == wire::RATE)) {
     return fail(
@@ -209,9 +209,9 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
     const auto then = before.rows.find(group.key);
     rows.push_back(compare(group, then == before.rows.end() ? Moment::Totals{} : then->second));
     if (!is_ranked) continue;
-    const Inquiry::Standing standing = inquiry->standing(group.key, group.sample);
-    rows.back().rank = standing.rank;
-    rows.back().growth = standing.growth;
+    const LifetimeAnalysis::Ranking ranking = analysis->ranking(group.key, group.sample);
+    rows.back().rank = ranking.rank;
+    rows.back().growth = ranking.growth;
   }
   if (!query.filter().empty()) keep_matches(rows, query, *scope, sites);
 
@@ -221,11 +221,11 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   view.set_window_seconds(window);
   *view.mutable_total() = figures_of(compare(sums.total, before.total));
   *view.mutable_summary() = summarize(*scope);
-  if (inquiry) inquiry->describe_total(*view.mutable_total());
+  if (analysis) analysis->describe_total(*view.mutable_total());
   if (query.limit() != 0 || !query.share_frames()) keep_first(rows, query);
   for (const Ranked& ranked : rows) {
     wire::Row& row = *view.add_rows() = figures_of(ranked);
-    if (inquiry) inquiry->describe(ranked.group->sample, row);
+    if (analysis) analysis->describe(ranked.group->sample, row);
     if (query.by() == wire::BY_STACK && query.share_frames() && ranked.group->sample->stack != 0) {
       sites.append_frame_numbers(ranked.group->sample->stack, *row.mutable_frame_numbers(),
                                  *view.mutable_frames());
@@ -238,4 +238,4 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   return view;
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -9,7 +9,7 @@
 #include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 class SiteFinder;
 
@@ -47,4 +47,4 @@ class Viewer {
   std::list<Memory> memories_;  // The latest used first.
 };
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

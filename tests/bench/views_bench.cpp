@@ -10,7 +10,7 @@
 #include "profile/views/viewer.h"
 #include "tests/system/support/web.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 constexpr uint32_t kFrames = 24;
@@ -108,13 +108,13 @@ void measure(uint32_t stacks, bool page) {
 }
 
 }  // namespace
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile
 
 int main(int argc, char** argv) try {
   std::vector<std::string> counts(argv + 1, argv + argc);
   const bool page = std::erase(counts, "--page") > 0;
   if (counts.empty()) counts = {"100000", "1000000"};
-  for (const std::string& count : counts) allocprof::proto::measure(std::stoi(count), page);
+  for (const std::string& count : counts) allocprof::profile::measure(std::stoi(count), page);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "views_bench: %s\n", error.what());
   return 1;

@@ -45,16 +45,16 @@ void show_view(const wire::View& view, const wire::Query& query) {
   cli::view_json(view, query.order());
   cli::view_report(view, query.order(), kReportWidth);
   if (query.question() >= wire::Query::LEAKS) cli::leak_report(view, query.question(), kReportWidth);
-  (void)proto::diff(view, view, query.order(), 0);
+  (void)profile::diff(view, view, query.order(), 0);
   for (const wire::Row& row : view.rows())
     require(printable(row.site().function()) == row.site().function(), "names are printable");
 }
 
 Seeds profile_seeds() {
-  const auto unpacked = [](const proto::Profile& profile) {
-    return proto::gunzip(proto::encode_pprof(profile).value(), proto::kMaxProfileBytes).value();
+  const auto unpacked = [](const profile::Profile& profile) {
+    return profile::gunzip(profile::encode_pprof(profile).value(), profile::kMaxProfileBytes).value();
   };
-  Seeds seeds{packed(uint16_t{0}) + proto::encode_pprof(test::shop_profile()).value()};
+  Seeds seeds{packed(uint16_t{0}) + profile::encode_pprof(test::shop_profile()).value()};
   const std::string shop = unpacked(test::shop_profile()), recorded = unpacked(recorded_profile());
   for (uint8_t kind = 0; kind < 16; kind++)
     seeds.push_back(packed(kind, uint8_t{1}) + (kind % 2 ? shop : recorded));
@@ -64,20 +64,20 @@ Seeds profile_seeds() {
 
 bool run_profile(Bytes input) {
   if (input.size() < 2) return false;
-  const auto profile = proto::decode_pprof(text_of(input.subspan(2)));
+  const auto profile = profile::decode_pprof(text_of(input.subspan(2)));
   if (!profile) return false;
   const wire::Request request = request_numbered(input[0], input[1]);
-  proto::Viewer viewer;
-  const auto reply = proto::answer_from(*profile, request, viewer);
+  profile::Viewer viewer;
+  const auto reply = profile::answer_from(*profile, request, viewer);
   if (!reply) return request.view().queries_size() > 0 && request.view().queries(0).question() != 0;
   require(wire::Reply().ParseFromString(reply->SerializeAsString()), "a reply can be parsed");
   if (reply->has_view()) show_view(reply->view().views(0), request.view().queries(0));
   if (reply->has_lineage()) {
     cli::lineage_json(reply->lineage());
     cli::lineage_report(reply->lineage(), kReportWidth);
-    const auto scope = proto::Scope::create(*profile, {});
-    const proto::Profile other = test::shop_profile();
-    proto::diff(*proto::Scope::create(other, {}), *scope);
+    const auto scope = profile::Scope::create(*profile, {});
+    const profile::Profile other = test::shop_profile();
+    profile::diff(*profile::Scope::create(other, {}), *scope);
   }
   return true;
 }

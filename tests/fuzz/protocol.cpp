@@ -17,8 +17,8 @@ namespace {
 
 class RecordedBackend : public test::FakeBackend {
  public:
-  Result<proto::Profile> profile() override {
-    static const proto::Profile recorded = recorded_profile();
+  Result<profile::Profile> profile() override {
+    static const profile::Profile recorded = recorded_profile();
     return recorded;
   }
 };

@@ -47,7 +47,7 @@ class Replay {
     }
   }
 
-  proto::Profile profile() {
+  profile::Profile profile() {
     stacks_.flush();
     targets_.pages().mapped.add_up();
     targets_.pages().resident.add_up();
@@ -60,11 +60,11 @@ class Replay {
       image.set_start_unix_nanos(1);
       image.set_end_unix_nanos(2);
     }
-    auto evidence = std::make_shared<wire::Evidence>(
-        *build_evidence({ledger_.peaks().snapshot(), ledger_.lifetimes().snapshot(), now_}, snapshot));
-    for (auto& peak : *evidence->mutable_peaks()) peak.set_unix_nanos(1);
-    proto::Profile profile = ProfileBuilder().build(std::move(snapshot), stacks_.names());
-    profile.evidence = evidence;
+    auto stats = std::make_shared<wire::HeapStats>(
+        *build_heap_stats({ledger_.peaks().snapshot(), ledger_.lifetimes().snapshot(), now_}, snapshot));
+    for (auto& peak : *stats->mutable_peaks()) peak.set_unix_nanos(1);
+    profile::Profile profile = ProfileBuilder().build(std::move(snapshot), stacks_.names());
+    profile.stats = stats;
     return profile;
   }
 
@@ -172,19 +172,19 @@ Seeds ring_seeds() {
 }
 
 bool run_ring(Bytes input) {
-  const proto::Profile profile = Replay(input).profile();
-  for (const proto::Sample& one : profile.samples) {
-    for (const proto::Amount& amount : {one.allocated, one.live, one.unknown})
+  const profile::Profile profile = Replay(input).profile();
+  for (const profile::Sample& one : profile.samples) {
+    for (const profile::Amount& amount : {one.allocated, one.live, one.unknown})
       require(std::isfinite(amount.objects + amount.bytes + amount.variance), "figures are finite");
   }
-  const auto saved = proto::encode_pprof(profile).and_then(proto::decode_pprof);
+  const auto saved = profile::encode_pprof(profile).and_then(profile::decode_pprof);
   require(saved.has_value(), saved ? "" : "what is recorded can be read back: " + saved.error().message);
   return profile.stacks.size() > 3;
 }
 
 }  // namespace
 
-proto::Profile recorded_profile() { return Replay(bytes_of(ring_seeds()[0])).profile(); }
+profile::Profile recorded_profile() { return Replay(bytes_of(ring_seeds()[0])).profile(); }
 
 const FuzzTarget kRing{"ring", ring_seeds, run_ring};
 

@@ -73,6 +73,6 @@ std::shared_ptr<const process::Module> load_module(const std::string& path, uint
                                                    process::AddressSpace& space);
 
 // What the recorder makes of the ring's first seed: forks, peaks, lifetimes and estimates.
-proto::Profile recorded_profile();
+profile::Profile recorded_profile();
 
 }  // namespace allocprof::fuzz

@@ -41,8 +41,8 @@ bool run_figure(Bytes input) {
 
 bool run_moment(Bytes input) {
   constexpr int64_t kNow = 1'750'000'000'000'000'000;
-  return is_accepted(proto::parse_moment(text_of(input), kNow).map([](const wire::Moment& moment) {
-    proto::format_clock_time(moment.unix_nanos());
+  return is_accepted(profile::parse_moment(text_of(input), kNow).map([](const wire::Moment& moment) {
+    profile::format_clock_time(moment.unix_nanos());
   }));
 }
 

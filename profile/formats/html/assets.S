@@ -8,8 +8,8 @@
 .endm
 
 .section .rodata
-.globl allocprof_page_template
-allocprof_page_template:
+.globl allocprof_html_template
+allocprof_html_template:
   .incbin "profile/formats/html/index.html"
   .ascii "<style>\n"
   .incbin "profile/formats/html/style.css"

@@ -9,19 +9,19 @@
 #include "profile/model/summary.h"
 #include "profile/views/lineage.h"
 
-extern "C" const char allocprof_page_template[];
+extern "C" const char allocprof_html_template[];
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
-std::string page_subject(const wire::Summary& summary) {
+std::string subject_text(const wire::Summary& summary) {
   if (!summary.has_subject())
     return summary.processes() > 1 ? fmt::format("{} processes", summary.processes()) : "";
   return fmt::format("{} ({}){}", summary.subject().comm(), summary.subject().pid(),
                      summary.processes() > 1 ? fmt::format(" and {} more", summary.processes() - 1) : "");
 }
 
-std::string page_state(const wire::Image& image) {
+std::string state_text(const wire::Image& image) {
   if (image.oom_killed()) return "OOM-killed";
   if (image.end() == wire::Image::RUNNING) return "running";
   if (image.end() == wire::Image::EXECUTED) return "exec";
@@ -32,11 +32,11 @@ std::string page_state(const wire::Image& image) {
                              : fmt::format("exit {}", WEXITSTATUS(status));
 }
 
-std::string page_size(const wire::Figure& figure) {
+std::string size_text(const wire::Figure& figure) {
   return (figure.estimated() ? "~" : "") + format_size(figure.bytes());
 }
 
-Result<std::string> page_processes(const Scope& scope) {
+Result<std::string> processes_json(const Scope& scope) {
   wire::Selection selection;
   selection.set_profile(scope.selection().profile());
   selection.set_real_sizes(scope.has_real_sizes());
@@ -47,13 +47,13 @@ Result<std::string> page_processes(const Scope& scope) {
       return fmt::format(
           R"({{"id":{},"depth":{},"pid":{},"command":{},"state":"{}","live":"{}","allocated":"{}"}})",
           image.id(), node.depth(), image.pid(),
-          json_string(image.command_line().empty() ? image.comm() : image.command_line()), page_state(image),
-          scope.member(image.id()).holds ? page_size(node.live()) : "", page_size(node.allocated()));
+          json_string(image.command_line().empty() ? image.comm() : image.command_line()), state_text(image),
+          scope.member(image.id()).holds ? size_text(node.live()) : "", size_text(node.allocated()));
     });
   });
 }
 
-std::string page_timeline(const Profile& profile) {
+std::string timeline_json(const Profile& profile) {
   return json_list(profile.timeline, [&](const TimelinePoint& point) {
     const double nanos =
         static_cast<double>(point.unix_nanos) - static_cast<double>(profile.start_unix_nanos);
@@ -70,10 +70,10 @@ std::string_view opening_metric(const Scope& scope) {
 
 }  // namespace
 
-Result<std::string> encode_page_data(const Scope& scope, const PageOptions& options) {
+Result<std::string> encode_html_data(const Scope& scope, const HtmlOptions& options) {
   const auto stacks = pack_stacks(scope, options.base);
   if (!stacks) return fail(stacks.error());
-  const auto processes = page_processes(scope);
+  const auto processes = processes_json(scope);
   if (!processes) return fail(processes.error());
   wire::Summary summary = summarize(scope);
   bool is_windowed = summary.coverage() < 1;
@@ -88,18 +88,18 @@ Result<std::string> encode_page_data(const Scope& scope, const PageOptions& opti
   return fmt::format(
       R"({{"subject":{},"exact":{},"is_windowed":{},"sample_bytes":{},"elapsed_seconds":{},"time_unix_millis":{},)"
       R"("warnings":{},"notes":{},"metric":{},"has_base":{},"is_served":{},"timeline":{},"processes":{},"stacks":{}}})",
-      json_string(page_subject(summary)), summary.exact(), is_windowed, summary.sample_bytes(),
+      json_string(subject_text(summary)), summary.exact(), is_windowed, summary.sample_bytes(),
       summary.elapsed_seconds(), summary.time_unix_nanos() / 1'000'000,
       json_list(summary.warnings(), json_string), json_list(summary.notes(), json_string),
       json_string(picks_metric ? opening_metric(scope) : metric), options.base != nullptr, options.is_served,
-      page_timeline(scope.profile()), *processes, *stacks);
+      timeline_json(scope.profile()), *processes, *stacks);
 }
 
-Result<std::string> encode_page(const Scope& scope, const PageOptions& options) {
-  return encode_page_data(scope, options).map([](const std::string& data) {
+Result<std::string> encode_html(const Scope& scope, const HtmlOptions& options) {
+  return encode_html_data(scope, options).map([](const std::string& data) {
     return fmt::format("{}<script id=\"data\" type=\"application/json\">{}</script>\n",
-                       static_cast<const char*>(allocprof_page_template), data);
+                       static_cast<const char*>(allocprof_html_template), data);
   });
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -12,7 +12,7 @@
 #include "profile/model/sites.h"
 #include "profile/model/stack_walk.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 class StackPacker {
@@ -33,7 +33,7 @@ class StackPacker {
       }
       if (frames.empty()) frames.push_back(kNoStack);
       put_stack(frames, {first, last});
-      if (frame_count_ > kMaxPageFrames) {
+      if (frame_count_ > kMaxHtmlFrames) {
         return fail(
             "the stacks pass 100 million frames, too many for a page; choose a process, or export pprof",
             EFBIG);
@@ -136,4 +136,4 @@ Result<std::string> pack_stacks(const Scope& scope, const Scope* base) {
       .map([&] { return packer.json(); });
 }
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -3,10 +3,10 @@
 
 #include "profile/model/scope.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 
 // What a browser can still hold, counting every frame of every stack.
-constexpr size_t kMaxPageFrames = 100'000'000;
+constexpr size_t kMaxHtmlFrames = 100'000'000;
 
 // A JSON object. `names` has each function's name once, which is what matches a stack with its baseline.
 // `groups` are sets of image ids. `bytes` is the base64 of varints; for each stack:
@@ -15,4 +15,4 @@ constexpr size_t kMaxPageFrames = 100'000'000;
 //   allocated or holds it, objects, bytes, and the standard deviation of the bytes.
 Result<std::string> pack_stacks(const Scope& scope, const Scope* base);
 
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

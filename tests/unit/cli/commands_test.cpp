@@ -21,7 +21,7 @@ class Commands : public testing::Test {
  protected:
   Commands() {
     isolate_environment();
-    write_file(file_, proto::encode_pprof(shop_profile()).value());
+    write_file(file_, profile::encode_pprof(shop_profile()).value());
     serve(backend_);
   }
   void serve(serve::Backend& backend) {

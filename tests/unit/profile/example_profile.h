@@ -9,7 +9,7 @@ namespace allocprof::test {
 
 constexpr int64_t kSecond = 1'000'000'000;
 
-inline proto::Amount blocks(double count, double size) { return {count, count * size}; }
+inline profile::Amount blocks(double count, double size) { return {count, count * size}; }
 
 class ProfileBuilder {
  public:
@@ -38,8 +38,9 @@ class ProfileBuilder {
   }
 
   // `frames` are leaf first. The Nth function to be named is at line 10 N of shop.c.
-  proto::Sample& sample(uint32_t image_id, const std::vector<std::string>& frames, proto::Amount allocated,
-                        proto::Amount live, const std::vector<uint32_t>& holders = {}) {
+  profile::Sample& sample(uint32_t image_id, const std::vector<std::string>& frames,
+                          profile::Amount allocated, profile::Amount live,
+                          const std::vector<uint32_t>& holders = {}) {
     std::vector<uint32_t> locations;
     locations.reserve(frames.size());
     for (const std::string& name : frames) locations.push_back(location(name));
@@ -50,17 +51,17 @@ class ProfileBuilder {
     }
     if (!holders.empty()) profile.holder_sets.push_back(holders);
     const auto set = static_cast<uint32_t>(holders.empty() ? 0 : profile.holder_sets.size() - 1);
-    return profile.samples.emplace_back(proto::Sample{.stack = node,
-                                                      .image = image_id,
-                                                      .holders = set,
-                                                      .allocator = 1,
-                                                      .allocated = allocated,
-                                                      .live = live});
+    return profile.samples.emplace_back(profile::Sample{.stack = node,
+                                                        .image = image_id,
+                                                        .holders = set,
+                                                        .allocator = 1,
+                                                        .allocated = allocated,
+                                                        .live = live});
   }
 
-  proto::Symbols& symbols() { return *symbols_; }
+  profile::Symbols& symbols() { return *symbols_; }
 
-  proto::Profile profile;
+  profile::Profile profile;
 
  private:
   uint32_t location(const std::string& name) {
@@ -73,7 +74,7 @@ class ProfileBuilder {
     return index;
   }
 
-  std::shared_ptr<proto::Symbols> symbols_ = std::make_shared<proto::Symbols>();
+  std::shared_ptr<profile::Symbols> symbols_ = std::make_shared<profile::Symbols>();
   std::map<std::string, uint32_t> locations_;
 };
 
@@ -84,7 +85,7 @@ class ProfileBuilder {
 //   parse_request  100               64,320         320   101
 //   cache_insert   101            1,228,800   1,048,576   101
 //   deflate_init   102              262,144     262,144   102, at its exit
-inline proto::Profile shop_profile() {
+inline profile::Profile shop_profile() {
   ProfileBuilder shop;
   shop.image(0, 100, "shop", wire::Image::ATTACH).set_rss_bytes(8 << 20);
   shop.image(1, 101, "worker", wire::Image::FORK).set_rss_bytes(4 << 20);

@@ -55,8 +55,8 @@ class TopScreen : public testing::Test {
     EXPECT_EQ(screen(size), test::contents(path)) << name;
   }
 
-  proto::Profile profile_ = test::shop_profile();
-  proto::Viewer viewer_;
+  profile::Profile profile_ = test::shop_profile();
+  profile::Viewer viewer_;
   TopModel model_{"", {}};
 };
 

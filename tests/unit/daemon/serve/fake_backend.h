@@ -12,7 +12,7 @@ class FakeBackend : public serve::Backend {
  public:
   explicit FakeBackend(bool whole_machine = false) : whole_machine_(whole_machine) {}
 
-  Result<proto::Profile> profile() override { return profile_; }
+  Result<profile::Profile> profile() override { return profile_; }
 
   Result<wire::Status> status() override {
     wire::Status status;
@@ -40,7 +40,7 @@ class FakeBackend : public serve::Backend {
   }
 
  private:
-  const proto::Profile profile_ = shop_profile();
+  const profile::Profile profile_ = shop_profile();
   const bool whole_machine_;
   std::mutex mutex_;
   wire::AttachRequest attached_;

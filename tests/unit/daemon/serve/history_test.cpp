@@ -17,7 +17,7 @@ constexpr int64_t kNoon = 1740830400 * kGiga;  // date -ud '2025-03-01 12:00' +%
 
 TEST(Moments, AreReadInEveryUsualForm) {
   const auto seconds_ago = [](const char* text) {
-    return kNoon / kGiga - proto::parse_moment(text, kNoon).value().unix_nanos() / kGiga;
+    return kNoon / kGiga - profile::parse_moment(text, kNoon).value().unix_nanos() / kGiga;
   };
   setenv("TZ", "CET-1", 1);
   tzset();
@@ -28,10 +28,10 @@ TEST(Moments, AreReadInEveryUsualForm) {
   EXPECT_EQ(seconds_ago("14:00"), 23 * 3600);
   EXPECT_EQ(seconds_ago("2025-02-28 13:00"), 86400);
   EXPECT_EQ(seconds_ago("2025-03-01T11:00:00Z"), 3600);
-  EXPECT_EQ(proto::parse_moment("Peak", kNoon)->kind(), wire::Moment::PEAK);
+  EXPECT_EQ(profile::parse_moment("Peak", kNoon)->kind(), wire::Moment::PEAK);
   for (const char* bad : {"", "yesterday", "25:00", "2025-02-30 10:00", "-5m", "99999d"})
-    EXPECT_THAT(proto::parse_moment(bad, kNoon).error().message, HasSubstr("is not a moment")) << bad;
-  EXPECT_THAT(proto::parse_moment("9999-01-01", kNoon).error().message, HasSubstr("in the future"));
+    EXPECT_THAT(profile::parse_moment(bad, kNoon).error().message, HasSubstr("is not a moment")) << bad;
+  EXPECT_THAT(profile::parse_moment("9999-01-01", kNoon).error().message, HasSubstr("in the future"));
   unsetenv("TZ");
   tzset();
 }

@@ -18,10 +18,10 @@ using testing::StartsWith;
 
 // Serves `first` once, and `later` from then on.
 struct ChangingBackend : FakeBackend {
-  Result<proto::Profile> profile() override { return calls++ == 0 ? first : later; }
+  Result<profile::Profile> profile() override { return calls++ == 0 ? first : later; }
 
-  proto::Profile first = shop_profile();
-  proto::Profile later = shop_profile();
+  profile::Profile first = shop_profile();
+  profile::Profile later = shop_profile();
   std::atomic<int> calls = 0;
 };
 
@@ -36,7 +36,7 @@ class Http : public testing::Test {
 
   pprof::Profile header_of(const std::string& path) {
     pprof::Profile file;
-    EXPECT_TRUE(file.ParseFromString(proto::gunzip(site_.get(path).body, 1 << 20).value()));
+    EXPECT_TRUE(file.ParseFromString(profile::gunzip(site_.get(path).body, 1 << 20).value()));
     return file;
   }
 
@@ -47,7 +47,7 @@ class Http : public testing::Test {
 
   // Ten seconds on, the worker has allocated 100 more blocks and ended, and counts under the server.
   void let_the_worker_end() {
-    proto::Profile& later = backend_.later;
+    profile::Profile& later = backend_.later;
     later.time_unix_nanos += 10 * kSecond;
     later.images.erase(later.images.begin() + 1);
     later.holder_sets = {{}, {1, 3}, {}};
@@ -240,7 +240,7 @@ TEST_F(Http, TheServedPageDrawsTheTimelineAndRefreshesItself) {
 
 TEST(SharedProfiles, CallersWhoWaitTogetherShareOneButNeverAnOlderOne) {
   struct CountingBackend : FakeBackend {
-    Result<proto::Profile> profile() override { return proto::Profile{.time_unix_nanos = ++calls}; }
+    Result<profile::Profile> profile() override { return profile::Profile{.time_unix_nanos = ++calls}; }
     std::atomic<int64_t> calls = 0;
   } backend;
   serve::SharedProfiles profiles(backend);

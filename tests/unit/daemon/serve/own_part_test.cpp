@@ -13,16 +13,16 @@ namespace {
 
 constexpr uid_t kShopUser = 1000;
 
-proto::Profile part_of_shop(const std::vector<uint32_t>& own_images,
-                            proto::Profile shop = test::shop_profile()) {
+profile::Profile part_of_shop(const std::vector<uint32_t>& own_images,
+                              profile::Profile shop = test::shop_profile()) {
   for (const uint32_t id : own_images) shop.images[id - 1].set_owner(kShopUser);
-  return own_part(std::make_shared<const proto::Profile>(std::move(shop)), kShopUser);
+  return own_part(std::make_shared<const profile::Profile>(std::move(shop)), kShopUser);
 }
 
-wire::Row total_of(const proto::Profile& profile) {
+wire::Row total_of(const profile::Profile& profile) {
   wire::ViewRequest request;
   request.add_queries();
-  return proto::Viewer().view(profile, request)->views(0).total();
+  return profile::Viewer().view(profile, request)->views(0).total();
 }
 
 TEST(OwnPart, AChildKeepsWhatItInheritedButNotWhatItsParentAllocated) {
@@ -38,19 +38,19 @@ TEST(OwnPart, AParentIsNotToldWhatAHiddenChildStillHolds) {
 }
 
 TEST(OwnPart, LineageStepsOverHiddenImages) {
-  const proto::Profile part = part_of_shop({1, 4});
+  const profile::Profile part = part_of_shop({1, 4});
   ASSERT_EQ(part.images.size(), 2U);
   EXPECT_EQ(part.images[1].parent(), 1U);
 }
 
 TEST(OwnPart, LossesStayButOthersFilesAndTheTimelineGo) {
-  proto::Profile shop = test::shop_profile();
+  profile::Profile shop = test::shop_profile();
   shop.timeline = {{1, 2, 3}};
   shop.health.set_lost_events(3);
   for (const char* warning :
        {"no names for /srv/shop: damaged", "no names for /srv/shop2: damaged", "a table is full"})
     shop.health.add_warnings(warning);
-  const proto::Profile part = part_of_shop({2}, shop);
+  const profile::Profile part = part_of_shop({2}, shop);
   EXPECT_THAT(part.health.warnings(),
               testing::ElementsAre("no names for /srv/shop: damaged", "a table is full"));
   EXPECT_EQ(part.health.lost_events(), 3U);
@@ -60,8 +60,8 @@ TEST(OwnPart, LossesStayButOthersFilesAndTheTimelineGo) {
 
 TEST(OwnPart, EachUserGetsTheLatestOomKillOfTheirOwn) {
   struct : test::FakeBackend {
-    Result<proto::Profile> profile() override {
-      proto::Profile shop = test::shop_profile();
+    Result<profile::Profile> profile() override {
+      profile::Profile shop = test::shop_profile();
       for (wire::Image& image : shop.images) {
         image.set_oom_killed(image.id() <= 2);
         image.set_owner(kShopUser + image.id());

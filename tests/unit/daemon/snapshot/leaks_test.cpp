@@ -32,7 +32,7 @@ class Leaks : public testing::TestWithParam<int> {
     wire::ViewRequest request;
     request.add_queries()->set_question(question);
     request.mutable_queries(0)->set_order(wire::GROWTH);
-    return proto::Viewer().view(world_.saved(), request).value().views(0);
+    return profile::Viewer().view(world_.saved(), request).value().views(0);
   }
   Finding::Verdict verdict(uint32_t site = 1) {
     const wire::View view = ask();

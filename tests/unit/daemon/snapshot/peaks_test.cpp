@@ -11,11 +11,11 @@ namespace {
 
 using BySite = std::map<uint32_t, int64_t>;
 
-BySite peak_by_site(const proto::Profile& profile, const wire::Selection& subject) {
-  const auto then = proto::at_peak(profile, subject);
+BySite peak_by_site(const profile::Profile& profile, const wire::Selection& subject) {
+  const auto then = profile::at_peak(profile, subject);
   if (!then) throw std::runtime_error(then.error().message);
   BySite sites;
-  for (const proto::Sample& sample : then->samples) {
+  for (const profile::Sample& sample : then->samples) {
     const uint32_t function = then->symbols->locations[then->stacks[sample.stack].location].lines[0].function;
     if (sample.live.bytes > 0)
       sites[std::stoi(then->symbols->functions[function].name.substr(4))] += std::llround(sample.live.bytes);
@@ -94,7 +94,7 @@ TEST(Peaks, MatchAModelThatRescansAtEveryStep) {
       }
       model.note_peaks();
     }
-    const proto::Profile profile = seed % 2 == 0 ? world.profile() : world.saved();
+    const profile::Profile profile = seed % 2 == 0 ? world.profile() : world.saved();
     EXPECT_EQ(peak_by_site(profile, {}), model.peak);
     for (const PeakModel::Process& process : model.processes) {
       wire::Selection alone, tree;
@@ -151,7 +151,7 @@ TEST(Peaks, ATreeTooDeepToTrackSaysSo) {
   tree.add_trees(chain[heap::Peaks::kDeepestTree - 1]->pid());
   EXPECT_EQ(peak_by_site(world.profile(), tree), (BySite{{1, 100}}));
   tree.set_trees(0, chain[heap::Peaks::kDeepestTree]->pid());
-  EXPECT_THAT(proto::at_peak(world.profile(), tree).error().message, testing::HasSubstr("was not kept"));
+  EXPECT_THAT(profile::at_peak(world.profile(), tree).error().message, testing::HasSubstr("was not kept"));
 }
 
 }  // namespace

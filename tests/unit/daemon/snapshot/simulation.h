@@ -36,13 +36,13 @@ class Simulation {
   }
   void free(const wire::Image& image, uint64_t address) { ledger.free(image.id(), 0, address); }
 
-  proto::Profile profile() {
+  profile::Profile profile() {
     RecorderSnapshot snapshot{.ledger = ledger.snapshot(), .images = images.all(), .allocators = {""}};
-    const auto evidence =
-        build_evidence({ledger.peaks().snapshot(), ledger.lifetimes().snapshot(), now_}, snapshot);
-    proto::Profile profile = ProfileBuilder().build(std::move(snapshot), {});
-    profile.evidence = evidence;
-    auto symbols = std::make_shared<proto::Symbols>();
+    const auto stats =
+        build_heap_stats({ledger.peaks().snapshot(), ledger.lifetimes().snapshot(), now_}, snapshot);
+    profile::Profile profile = ProfileBuilder().build(std::move(snapshot), {});
+    profile.stats = stats;
+    auto symbols = std::make_shared<profile::Symbols>();
     for (uint32_t site = 1; site <= kSites; ++site) {
       symbols->functions.push_back({"site" + std::to_string(site)});
       symbols->locations.push_back({.address = site, .lines = {{site - 1, 1}}});
@@ -51,7 +51,7 @@ class Simulation {
     profile.symbols = symbols;
     return profile;
   }
-  proto::Profile saved() { return proto::decode_pprof(proto::encode_pprof(profile()).value()).value(); }
+  profile::Profile saved() { return profile::decode_pprof(profile::encode_pprof(profile()).value()).value(); }
 
   heap::Ledger ledger;
   Images images{ledger, {}};

@@ -13,7 +13,7 @@
 #include "tests/system/support/pprof.h"
 #include "tests/unit/profile/example_profile.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 using testing::HasSubstr;
@@ -188,4 +188,4 @@ TEST(FoldedFile, MergesEqualStacksRootFirst) {
 }
 
 }  // namespace
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -5,7 +5,7 @@
 
 #include "tests/unit/profile/example_profile.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 long most_resident_kib() {
@@ -37,4 +37,4 @@ TEST(Scope, NamingAProcessManyTimesSelectsItOnceAndTakesNoMemoryForEachOfItsImag
 }
 
 }  // namespace
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

@@ -5,7 +5,7 @@
 #include "profile/model/wrappers.h"
 #include "tests/unit/profile/example_profile.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 std::string site_of(const std::vector<std::string>& frames) {
@@ -29,4 +29,4 @@ TEST(Sites, AbseilsContainersAreSteppedOverEvenWithoutTheirNamespace) {
 }
 
 }  // namespace
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

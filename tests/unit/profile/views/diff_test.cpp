@@ -9,8 +9,8 @@
 namespace allocprof::test {
 namespace {
 
-proto::Profile difference(const proto::Profile& before, const proto::Profile& after) {
-  return proto::diff(*proto::Scope::create(before, {}), *proto::Scope::create(after, {}));
+profile::Profile difference(const profile::Profile& before, const profile::Profile& after) {
+  return profile::diff(*profile::Scope::create(before, {}), *profile::Scope::create(after, {}));
 }
 
 TEST(Diff, MovedLinesNewAddressesAndOtherFoldersAreNoChange) {
@@ -19,12 +19,12 @@ TEST(Diff, MovedLinesNewAddressesAndOtherFoldersAreNoChange) {
   before.sample(0, {"store", "main"}, blocks(5, 100), {5, 500, 900});
   after.sample(0, {"store.constprop.0", "main"}, blocks(7, 100), {3, 300, 1600});
   after.sample(0, {"parse", "libz.so+0x99", "main"}, blocks(10, 8), blocks(2, 8));
-  for (proto::Function& function : after.symbols().functions) function.file = "/other/tree/shop.c";
+  for (profile::Function& function : after.symbols().functions) function.file = "/other/tree/shop.c";
 
-  const proto::Profile change = difference(before.profile, after.profile);
+  const profile::Profile change = difference(before.profile, after.profile);
   ASSERT_EQ(change.samples.size(), 1);
-  const proto::Sample& sample = change.samples[0];
-  const proto::Line& leaf = change.symbols->locations[change.stacks[sample.stack].location].lines[0];
+  const profile::Sample& sample = change.samples[0];
+  const profile::Line& leaf = change.symbols->locations[change.stacks[sample.stack].location].lines[0];
   EXPECT_EQ(change.symbols->functions[leaf.function].name, "store");
   EXPECT_EQ(leaf.line, 10);
   EXPECT_EQ(sample.allocated.bytes, 200);
@@ -32,11 +32,11 @@ TEST(Diff, MovedLinesNewAddressesAndOtherFoldersAreNoChange) {
   EXPECT_EQ(sample.live.variance, 2500);
 }
 
-wire::View stacks_of(const proto::Profile& profile, bool share_frames) {
+wire::View stacks_of(const profile::Profile& profile, bool share_frames) {
   wire::ViewRequest request;
   request.add_queries()->set_by(wire::BY_STACK);
   request.mutable_queries(0)->set_share_frames(share_frames);
-  return proto::Viewer().view(profile, request)->views(0);
+  return profile::Viewer().view(profile, request)->views(0);
 }
 
 TEST(Diff, StacksMatchWhetherOrNotTheirViewsShareFrames) {
@@ -47,8 +47,8 @@ TEST(Diff, StacksMatchWhetherOrNotTheirViewsShareFrames) {
   after.sample(0, {"xmalloc", "load", "main"}, blocks(4, 100), blocks(4, 100));
   after.sample(0, {}, blocks(1, 50), blocks(1, 50));
   const auto change = [&](bool first_shares, bool second_shares) {
-    return proto::diff(stacks_of(before.profile, first_shares), stacks_of(after.profile, second_shares),
-                       wire::LIVE, 2)
+    return profile::diff(stacks_of(before.profile, first_shares), stacks_of(after.profile, second_shares),
+                         wire::LIVE, 2)
         .value();
   };
   const wire::View shared = change(true, true);
@@ -64,7 +64,7 @@ TEST(Diff, StacksMatchWhetherOrNotTheirViewsShareFrames) {
 
   wire::View damaged = stacks_of(after.profile, true);
   damaged.mutable_frames()->RemoveLast();
-  EXPECT_FALSE(proto::diff(damaged, damaged, wire::LIVE, 0));
+  EXPECT_FALSE(profile::diff(damaged, damaged, wire::LIVE, 0));
 }
 
 struct LoadLine {
@@ -78,22 +78,22 @@ struct LoadLine {
 wire::View view_of_load(const std::vector<LoadLine>& lines, wire::Grouping by) {
   ProfileBuilder builder;
   for (const LoadLine& one : lines) {
-    const proto::Amount amount{1, one.bytes, one.variance};
+    const profile::Amount amount{1, one.bytes, one.variance};
     const uint32_t leaf =
         builder.sample(0, {one.file + std::to_string(one.line), "main"}, amount, amount).stack;
-    proto::Line& line = builder.symbols().locations[builder.profile.stacks[leaf].location].lines[0];
+    profile::Line& line = builder.symbols().locations[builder.profile.stacks[leaf].location].lines[0];
     line.line = one.line;
     builder.symbols().functions[line.function] = {"load", "load", one.file};
   }
   wire::ViewRequest request;
   request.add_queries()->set_by(by);
   request.mutable_queries(0)->set_share_frames(true);
-  return proto::Viewer().view(builder.profile, request)->views(0);
+  return profile::Viewer().view(builder.profile, request)->views(0);
 }
 
 wire::View change_of_load(const std::vector<LoadLine>& before, const std::vector<LoadLine>& after,
                           wire::Grouping by) {
-  return proto::diff(view_of_load(before, by), view_of_load(after, by), wire::LIVE, 0).value();
+  return profile::diff(view_of_load(before, by), view_of_load(after, by), wire::LIVE, 0).value();
 }
 
 TEST(Diff, ARowHasTheLineThatChangedOrNone) {
@@ -136,9 +136,9 @@ TEST(Diff, OfTwoFunctionsWithOneNameARowHasTheFileThatChanged) {
 }
 
 TEST(Timeline, SurvivesAFileOfEverythingButNotOfAPart) {
-  proto::Profile profile = shop_profile();
+  profile::Profile profile = shop_profile();
   profile.timeline = {{1001 * kSecond, 10, 4096}, {1002 * kSecond, 30, 8192}};
-  const auto whole = proto::decode_pprof(*proto::encode_pprof(profile));
+  const auto whole = profile::decode_pprof(*profile::encode_pprof(profile));
   ASSERT_EQ(whole->timeline.size(), 2);
   EXPECT_EQ(whole->timeline[1].unix_nanos, 1002 * kSecond);
   EXPECT_EQ(whole->timeline[1].live_bytes, 30);
@@ -146,8 +146,8 @@ TEST(Timeline, SurvivesAFileOfEverythingButNotOfAPart) {
 
   wire::Selection worker;
   worker.add_pids(101);
-  EXPECT_TRUE(
-      proto::decode_pprof(*proto::encode_pprof(*proto::Scope::create(profile, worker)))->timeline.empty());
+  EXPECT_TRUE(profile::decode_pprof(*profile::encode_pprof(*profile::Scope::create(profile, worker)))
+                  ->timeline.empty());
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include "profile/views/lineage.h"
 #include "tests/unit/profile/example_profile.h"
 
-namespace allocprof::proto {
+namespace allocprof::profile {
 namespace {
 
 using test::blocks;
@@ -205,4 +205,4 @@ TEST(Wrappers, AreToldFromAProgramsOwnFunctions) {
 }
 
 }  // namespace
-}  // namespace allocprof::proto
+}  // namespace allocprof::profile

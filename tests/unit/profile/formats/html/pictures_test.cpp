@@ -14,8 +14,8 @@ class Pictures : public testing::Test {
  protected:
   Pictures() { isolate_environment(); }
 
-  std::string saved(const proto::Profile& profile, const std::string& name = "now.pb.gz") {
-    write_file(folder_ / name, proto::encode_pprof(profile).value());
+  std::string saved(const profile::Profile& profile, const std::string& name = "now.pb.gz") {
+    write_file(folder_ / name, profile::encode_pprof(profile).value());
     return folder_ / name;
   }
 
@@ -43,7 +43,7 @@ class Pictures : public testing::Test {
 };
 
 // 10,000 bytes are live: 1,000 that both processes hold, 6,000 in the worker, 3,000 in the server.
-proto::Profile round_profile() {
+profile::Profile round_profile() {
   ProfileBuilder shop;
   shop.image(0, 100, "shop", wire::Image::ATTACH);
   shop.image(1, 101, "worker", wire::Image::FORK);
@@ -116,7 +116,7 @@ TEST_F(Pictures, ColoursShowChangesBeyondTheErrorMatchedByName) {
 }
 
 TEST_F(Pictures, TheTimelineOfAFileIsDrawnToScaleAndReadByPointing) {
-  proto::Profile profile = round_profile();
+  profile::Profile profile = round_profile();
   profile.timeline = {
       {1000 * kSecond, 0, 2 << 20}, {1005 * kSecond, 3 << 20, 4 << 20}, {1010 * kSecond, 1 << 20, 4 << 20}};
   const Json seen = browse({saved(profile)}, R"(
