@@ -1,5 +1,6 @@
-// Messages on a Unix socket. Each is "APF", the protocol's version, a 32-bit little-endian length, and a
-// protobuf.
+// Sends and receives messages on the daemon's Unix socket. A stream has no boundaries, so each message is
+// framed: "APF", the protocol's version, a 32-bit little-endian length, and then the protobuf. Every call has
+// a deadline and a size limit, because any local user may be the peer.
 #pragma once
 
 #include <google/protobuf/message_lite.h>
@@ -14,11 +15,13 @@
 namespace allocprof::proto {
 
 constexpr char kProtocolVersion = 1;
+// A request names processes and no more, so one this large is a mistake or an attack.
 constexpr size_t kMaxRequestBytes = size_t{1} << 20;
+// A reply may hold a whole export. Protobuf cannot parse more than 2 GiB.
 constexpr size_t kMaxReplyBytes = size_t{1} << 30;
 
 Result<sockaddr_un> socket_address(const std::string& path);
-// Never waits: a full backlog is EAGAIN.
+// This never waits: a full backlog is EAGAIN.
 Result<Fd> connect_socket(const std::string& path);
 
 // Both fail with ETIMEDOUT unless the whole message passes within `patience`.
