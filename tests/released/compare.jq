@@ -1,0 +1,26 @@
+# Two views of a command's JSON. Each leaves out the keys that $released lacks, since keys may be added.
+
+def path_name: map(if type == "number" then "[]" else "." + . end) | join("");
+
+# The type of each value, by its path, such as ".sites[].live_bytes". A null may stand for any type.
+def type_by_path: [paths as $path | {key: ($path | path_name), value: (getpath($path) | type)}]
+  | sort_by(.value != "null") | from_entries;
+
+def keep_paths($known; $at):
+  if type == "object" then
+    with_entries(($at + "." + .key) as $path | select($known[$path]) | .value |= keep_paths($known; $path))
+  elif type == "array" then map(keep_paths($known; $at + "[]"))
+  else . end;
+
+# Sentences for people may be reworded, and rows that tie may change places.
+def values($released):
+  keep_paths($released | type_by_path; "")
+  | (.. | objects | (.warnings, .notes, .gaps, .reason) | select(. != null)) |= type
+  | if has("sites") then .sites |= sort else . end;
+
+# For answers about a live process, whose figures vary, as does whether a list of sentences is empty.
+def types($released):
+  type_by_path as $own
+  | $released | type_by_path
+  | with_entries(select(.key | test("(warnings|notes|gaps)\\[\\]$") | not)
+      | .value = if .value == "null" and $own[.key] then "null" else $own[.key] end);
