@@ -15,6 +15,8 @@ as_root() {
   fi
 }
 
+has_service() { [[ -d /run/systemd/system ]] && systemctl cat "$1.service" &>/dev/null; }
+
 # install_packages LIST...: installs what is missing of packaging/LIST-packages.txt.
 install_packages() {
   command -v dpkg-query >/dev/null ||
@@ -28,14 +30,17 @@ install_packages() {
     done < <(grep -v -e '^#' -e '^$' "packaging/$list-packages.txt")
   done
   ((${#missing[@]})) || return 0
+  # A service that was there before is the user's own, and is left alone.
+  local service new_services=()
+  for service in nginx postgresql prometheus redis-server; do
+    if [[ " ${missing[*]}" == *" $service"* ]] && ! has_service "$service"; then new_services+=("$service"); fi
+  done
   echo "Installing ${missing[*]}"
   as_root apt-get update -q
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -q -y --no-install-recommends "${missing[@]}"
-  # Debian starts a server that it installs; the tests start their own, on loopback.
-  for package in "${missing[@]}"; do
-    if [[ -d /run/systemd/system && $package =~ ^(prometheus|redis-server)$ ]]; then
-      as_root systemctl disable --now "$package"
-    fi
+  # Debian starts a server that it installs. The tests start their own, so a new one is turned off again.
+  for service in "${new_services[@]}"; do
+    if has_service "$service"; then as_root systemctl disable --now "$service"; fi
   done
 }
 

@@ -1,10 +1,8 @@
 // What the gate costs. A machine's speed drifts by more than that, so each reading is itself a ratio: a
 // profiled process and an unprofiled one take short turns on one core, and the median pair of turns counts.
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <regex>
 
 #include "tests/bench/instruments.h"
 #include "tests/system/support/usage.h"
@@ -44,14 +42,7 @@ Workload with_environment(Workload workload, const Args& environment) {
   return workload;
 }
 
-// A command prefix that keeps a program on the last core that we may use.
-Args placed(const Turns& turns) {
-  cpu_set_t cores;
-  sched_getaffinity(0, sizeof cores, &cores);
-  int last = CPU_SETSIZE - 1;
-  while (!CPU_ISSET(last, &cores)) --last;
-  return turns.one_core ? Args{"taskset", "-c", std::to_string(last)} : Args{};
-}
+Args placed(const Turns& turns) { return turns.one_core ? on_core(usable_cores().back()) : Args{}; }
 
 double median_ratio(const std::function<double()>& plain, const std::function<double()>& profiled,
                     int count) {
@@ -92,38 +83,13 @@ Reading beside_attached(const Turns& turns) {
   return {ratio, fmt::format("daemon {:.1f}% of a core", 100 * used / elapsed)};
 }
 
-// For the same requests: the server's processor time, or the time that redis-benchmark takes.
-Reading redis_attached(bool by_clock) {
-  const TempDir folder;
-  const auto server_on = [&](const std::string& socket) {
-    return Args{"redis-server", "--port", "0", "--unixsocket", folder / socket, "--save", ""};
-  };
-  const Args core = placed({});
-  Child plain(core + server_on("plain"));
-  Child profiled(core + server_on("profiled"));
-  for (Child* server : {&plain, &profiled}) read_until(*server, "eady to accept");
-  const Daemon daemon({"--pid", profiled.id(), "--fast"});
-  const auto serve = [&](const Child& server, const std::string& socket) {
-    const double before = processor_milliseconds(server.pid());
-    const double taken = milliseconds_of([&] {
-      output_of(
-          {"redis-benchmark", "-s", folder / socket, "-q", "-n", "2000", "-r", "10000", "-t", "set,get"});
-    });
-    return by_clock ? taken : processor_milliseconds(server.pid()) - before;
-  };
-  return {
-      median_ratio([&] { return serve(plain, "plain"); }, [&] { return serve(profiled, "profiled"); }, 21)};
-}
-
 Reading pause_at_attach(const Args& argv) {
   Child target(argv);
   target.read_line();
   Daemon daemon({"--pid", target.id(), "--fast"});
-  const std::string notes = daemon.status_of(target.id()).at("notes").dump();
-  std::smatch found;
-  if (!std::regex_search(notes, found, std::regex(R"(paused it for ([0-9.]+) ms)")))
-    throw std::runtime_error(notes);
-  return {std::stod(found[1])};
+  const std::optional<double> pause = reported_pause(daemon);
+  if (!pause) throw std::runtime_error("the daemon reports no pause: " + daemon.log());
+  return {*pause};
 }
 
 }  // namespace
@@ -146,11 +112,6 @@ void add_gate_suites(Suites& suites) {
   add("sqlite3", {{{"sqlite3", "-init", "/dev/null", ":memory:"}, kSqlTurn, "SELECT 'up';"}, 31});
   add("cpython", {{{"/usr/bin/python3", "-u", "-c", kPythonTurns}, "go", "", {"PYTHONMALLOC=malloc"}}, 31});
   add("clang", {{{"sh", "-c", kCompilerTurns}, "go"}, 1});
-
-  suites.push_back({"gate-redis",
-                    "times unprofiled",
-                    {{"server's processor time", [] { return redis_attached(false); }},
-                     {"redis-benchmark's time", [] { return redis_attached(true); }}}});
 
   const auto pausing = [](const std::string& name, const Args& argv) {
     return Contender{name, [=] { return pause_at_attach(argv); }};

@@ -1,6 +1,9 @@
 #include "tests/bench/instruments.h"
 
 #include <fmt/core.h>
+#include <sched.h>
+
+#include <regex>
 
 #include "tests/system/support/usage.h"
 
@@ -32,6 +35,29 @@ double milliseconds_of(const std::function<void()>& action) {
   const auto start = std::chrono::steady_clock::now();
   action();
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::vector<int> usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) throw std::runtime_error("cannot list the cores");
+  std::vector<int> cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
+  }
+  return cores;
+}
+
+Args on_core(int core) { return {"taskset", "-c", std::to_string(core)}; }
+
+std::optional<double> reported_pause(const Daemon& daemon) {
+  const std::string said = daemon.json({"status"}).dump() + daemon.log();
+  const std::regex pause(R"((?:paused|stopped)(?: it)? for ([0-9.]+) ms)");
+  std::optional<double> longest;
+  for (auto found = std::sregex_iterator(said.begin(), said.end(), pause); found != std::sregex_iterator();
+       ++found) {
+    longest = std::max(longest.value_or(0), std::stod((*found)[1]));
+  }
+  return longest;
 }
 
 Reading observed_by(Daemon& daemon, const std::function<double()>& work) {

@@ -34,6 +34,14 @@ std::string read_until(Child& child, const std::string& part);
 
 double milliseconds_of(const std::function<void()>& action);
 
+// The cores that this process may use, in order.
+std::vector<int> usable_cores();
+// A command prefix that keeps a program on one core.
+Args on_core(int core);
+
+// The longest pause, in milliseconds, that the daemon says it caused by placing a gate.
+std::optional<double> reported_pause(const Daemon& daemon);
+
 // Runs `work` under a daemon, and notes the daemon's share of a core meanwhile and the events that it lost.
 Reading observed_by(Daemon& daemon, const std::function<double()>& work);
 

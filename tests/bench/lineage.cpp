@@ -8,7 +8,7 @@ namespace allocprof::test {
 namespace {
 
 Args sampling(const Puppet& target) {
-  return {"--pid", target.id(), "--sample", "512k", "--max-overhead", "off"};
+  return {"--pid", target.id(), "--no-fast", "--sample", "512k", "--max-overhead", "off"};
 }
 
 // Nanoseconds for each of `count` repetitions of a puppet command that times itself.

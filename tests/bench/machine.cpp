@@ -16,7 +16,7 @@ namespace {
 auto under_budget(int work_per_pair) {
   return [=] {
     Job job({{program("paced_churn")}, fmt::format("{} 500", work_per_pair)});
-    const Daemon daemon({"--pid", job.process().id(), "--no-children"});
+    const Daemon daemon({"--pid", job.process().id(), "--no-fast", "--no-children"});
     while (daemon.status_of(job.process().id())["mode"] != "windows") job.work();
     const int64_t before = daemon.profile().sum("alloc_space");
     job.process().write_line(fmt::format("{} 8000", work_per_pair));

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <regex>
 
 #include "tests/bench/suite.h"
@@ -21,6 +22,7 @@ Suites all_suites() {
   add_ocaml_suites(suites);
   add_question_suites(suites);
   add_script_suites(suites);
+  add_server_suites(suites);
   return suites;
 }
 
@@ -31,6 +33,8 @@ int run_benchmarks(const Args& args) {
   for (size_t i = 0; i < args.size(); ++i) {
     if (args[i] == "--rounds" && i + 1 < args.size()) {
       rounds = std::atoi(args[++i].c_str());
+    } else if (args[i] == "--bin" && i + 1 < args.size()) {
+      setenv("ALLOCPROF_BIN", std::filesystem::canonical(args[++i]).c_str(), 1);
     } else if (args[i] == "--list") {
       list = true;
     } else {
@@ -38,7 +42,8 @@ int run_benchmarks(const Args& args) {
     }
   }
   if (rounds < 1 || filters.size() > 2 || (!filters.empty() && filters[0].starts_with('-'))) {
-    throw std::runtime_error("usage: bench [--rounds N] [--list] [SUITE_REGEX [CONTENDER_REGEX]]");
+    throw std::runtime_error(
+        "usage: bench [--rounds N] [--bin FOLDER] [--list] [SUITE_REGEX [CONTENDER_REGEX]]");
   }
   if (!list && geteuid() != 0) throw std::runtime_error("probes need root; use tests/bench/run");
   filters.resize(2);
@@ -53,7 +58,7 @@ int run_benchmarks(const Args& args) {
     });
     if (list) {
       for (const Contender& contender : suite.contenders)
-        fmt::print("{:<16} {}\n", suite.name, contender.name);
+        fmt::print("{:<24} {}\n", suite.name, contender.name);
     } else if (!suite.contenders.empty()) {
       complete &= run_suite(suite, rounds);
     }

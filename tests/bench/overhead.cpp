@@ -70,16 +70,16 @@ Reading under_memleak(const Workload& workload) {
 }
 
 std::vector<Profiler> profilers() {
-  const Args sampled = {"--sample", "512k", "--max-overhead", "off"};
+  const Args sampled = {"--no-fast", "--sample", "512k", "--max-overhead", "off"};
   return {
       {kNative, unprofiled},
       {kFloor, under_empty_uprobe},
       {"sample 512k, no children", attached(sampled + Args{"--no-children"})},
       {"sample 512k, children", attached(sampled)},
       {"sample 512k, perf events", attached(sampled + Args{"--no-children", "--mechanism", "perf"})},
-      {"adaptive, no children", attached({"--no-children", "--max-overhead", "off"})},
-      {"exact, no children", attached({"--no-children", "--exact"})},
-      {"exact, children", attached({"--exact"})},
+      {"adaptive, no children", attached({"--no-fast", "--no-children", "--max-overhead", "off"})},
+      {"exact, no children", attached({"--no-fast", "--no-children", "--exact"})},
+      {"exact, children", attached({"--no-fast", "--exact"})},
       {"attached, defaults", attached({})},
       {"attached, fast", attached({"--fast"})},
       {"run, defaults", launched({})},

@@ -12,6 +12,7 @@ struct Row {
   std::vector<double> values;  // One a round.
   std::string note;
   bool failed = false;
+  std::vector<std::vector<Figure>> details;  // One list a round.
 };
 
 // "median (least..most)" over the rounds.
@@ -20,7 +21,7 @@ std::string spread(size_t rounds, const std::function<double(size_t)>& figure) {
   for (size_t round = 0; round < rounds; ++round) values[round] = figure(round);
   std::ranges::sort(values);
   const double median = (values[rounds / 2] + values[(rounds - 1) / 2]) / 2;
-  const int digits = median >= 100 ? 0 : 2;
+  const int digits = median >= 100 ? 0 : median >= 2 ? 2 : 3;
   return fmt::format("{1:.{0}f} ({2:.{0}f}..{3:.{0}f})", digits, median, values.front(), values.back());
 }
 
@@ -46,6 +47,10 @@ void print_table(const Suite& suite, const std::map<std::string, Row>& rows, siz
     };
     print(contender.name, spread(rounds, [&](size_t i) { return row.values[i]; }),
           native ? spread(rounds, ratio) : "", floor ? spread(rounds, traps) : "", row.note);
+    for (size_t detail = 0; detail < row.details[0].size(); ++detail) {
+      print("  " + row.details[0][detail].name,
+            spread(rounds, [&](size_t i) { return row.details[i].at(detail).value; }), "", "", "");
+    }
   }
   std::fflush(stdout);
 }
@@ -65,6 +70,7 @@ bool run_suite(const Suite& suite, int rounds) {
         const Reading reading = contender.measure();
         row.values.push_back(reading.value);
         row.note = reading.note;
+        row.details.push_back(reading.details);
       } catch (const std::exception& error) {
         row = {{}, error.what(), true};
       }

@@ -7,9 +7,15 @@
 
 namespace allocprof::test {
 
+struct Figure {
+  std::string name;
+  double value = 0;
+};
+
 struct Reading {
   double value = 0;
-  std::string note;  // Printed after the row; the last round's stands.
+  std::string note;             // Printed after the row; the last round's stands.
+  std::vector<Figure> details;  // Printed under the row. Every round gives the same names in the same order.
 };
 
 struct Contender {
@@ -42,5 +48,6 @@ void add_page_suites(Suites& suites);
 void add_ocaml_suites(Suites& suites);
 void add_question_suites(Suites& suites);
 void add_script_suites(Suites& suites);
+void add_server_suites(Suites& suites);
 
 }  // namespace allocprof::test

@@ -21,8 +21,12 @@ Args operator+(Args left, const Args& right) {
 
 std::string source_path(const std::string& relative) { return ALLOCPROF_SOURCE_DIR "/" + relative; }
 std::string build_path(const std::string& relative) { return ALLOCPROF_BUILD_DIR "/" + relative; }
-std::string cli_path() { return build_path("bin/allocprof"); }
-std::string daemon_path() { return build_path("bin/allocprofd"); }
+std::string bin_folder() {
+  const char* other = std::getenv("ALLOCPROF_BIN");
+  return other ? other : build_path("bin");
+}
+std::string cli_path() { return bin_folder() + "/allocprof"; }
+std::string daemon_path() { return bin_folder() + "/allocprofd"; }
 std::string program(const std::string& name) { return build_path("tests/programs/bin/" + name); }
 
 std::string guest_kernel() {

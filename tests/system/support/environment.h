@@ -14,6 +14,8 @@ Args operator+(Args left, const Args& right);
 
 std::string source_path(const std::string& relative);
 std::string build_path(const std::string& relative);
+// The folder of the two programs: the build's, unless ALLOCPROF_BIN names another.
+std::string bin_folder();
 std::string cli_path();
 std::string daemon_path();
 // What tests/programs/NAME.* was compiled to.
