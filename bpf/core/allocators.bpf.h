@@ -110,7 +110,7 @@ static __always_inline bool requested_size(const struct pt_regs* regs, const str
 }
 
 static __always_inline __u64 requested_alignment(const struct pt_regs* regs, const struct ap_probe* probe) {
-  if (probe->alignment_argument == 7) return PAGE_BYTES;
+  if (probe->alignment_argument == AP_PAGE_ALIGNED) return PAGE_BYTES;
   const __u64 given = argument(regs, probe->alignment_argument);
   return probe->flags & AP_LOG_ALIGNMENT ? 1ULL << (given & 63) : given;
 }
@@ -216,7 +216,7 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
   if (!requested_size(regs, probe, &call->block.size)) return false;
   call->sampled = probe->flags & AP_RETURNS_STRING ||
                   (probe->role != AP_ROLE_BACK_POOL && sample(caller.process, &call->block));
-  if (!call->sampled && !address && !(probe->flags & AP_CALLS_OTHERS)) return false;
+  if (!call->sampled && !address && probe->flags & AP_LEAF) return false;
 
   call->sp = regs->sp;
   call->result_pointer = argument(regs, probe->result_argument);

@@ -205,7 +205,7 @@ enum ap_role {
 };
 
 enum ap_probe_flags {
-  AP_CALLS_OTHERS = 1,  // May reach another probed function, so its return is awaited even if unsampled.
+  AP_LEAF = 1,  // Never reaches another probed function, so an unsampled call needs no return probe.
   AP_WHOLE_PAGES = 2,
   AP_SINGLE_STEPPED = 4,
   AP_RETURNS_PROBED = 8,    // It may throw, so its `ret` instructions are probed instead.
@@ -225,6 +225,8 @@ struct ap_operand {
   __s32 value;            // The constant, or the displacement.
 };
 
+enum { AP_PAGE_ALIGNED = 7 };
+
 // Arguments are numbered from 1; 0 is none.
 struct ap_probe {
   __u8 role;
@@ -235,7 +237,7 @@ struct ap_probe {
   __u8 count_argument;
   __u8 address_argument;
   __u8 result_argument;     // Points to where the block is stored; the function then returns 0 for success.
-  __u8 alignment_argument;  // 7 stands for a page.
+  __u8 alignment_argument;  // Or AP_PAGE_ALIGNED.
   __u32 fixed_size;         // Of each block, if no argument gives it.
   // The allocator's file has code this far before and after the probe.
   __u32 code_before;

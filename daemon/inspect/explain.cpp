@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "daemon/inspect/advice.h"
 #include "daemon/inspect/heap_use.h"
+#include "profile/model/wrappers.h"
 
 namespace allocprof::explain {
 namespace {
@@ -15,11 +16,12 @@ namespace {
 using Part = wire::Explanation::Part;
 using SiteList = google::protobuf::RepeatedPtrField<wire::Explanation::Site>;
 
-bool is_collector(std::string_view allocator) {
-  return allocator == "d" || allocator == "ocaml" || allocator == "ruby" || allocator == "python";
+bool is_collected(const std::string& allocator, const RuntimeTraits& traits) {
+  return std::ranges::count(traits.collected_heaps, allocator) != 0;
 }
 
 std::vector<LiveBlock> live_blocks(const Records& records, const profile::Profile& names) {
+  const RuntimeTraits& traits = profile::traits_of(*names.symbols);
   std::vector<LiveBlock> blocks;
   for (const auto& [image, account] : records.blocks.accounts) {
     if (image != records.image) continue;
@@ -27,9 +29,10 @@ std::vector<LiveBlock> live_blocks(const Records& records, const profile::Profil
       const heap::Site& site = records.blocks.sites[block.site];
       const double weight = heap::live_amount(block, records.blocks.thinning_bytes).objects;
       if (weight == 0) return;
-      blocks.push_back({block.key ^ heap::block_key(site.allocator, 0), block.size,
-                        std::max({block.size, block.real_size, uint64_t{1}}), weight, site.stack,
-                        site.allocator < names.labels.size() && is_collector(names.labels[site.allocator])});
+      blocks.push_back(
+          {block.key ^ heap::block_key(site.allocator, 0), block.size,
+           std::max({block.size, block.real_size, uint64_t{1}}), weight, site.stack,
+           site.allocator < names.labels.size() && is_collected(names.labels[site.allocator], traits)});
     });
   }
   std::ranges::sort(blocks, {}, &LiveBlock::start);
@@ -97,7 +100,9 @@ class Explainer {
   }
 
   bool has_collector() const {
-    return image_ != nullptr && std::ranges::any_of(image_->allocators(), is_collector);
+    return image_ != nullptr && std::ranges::any_of(image_->allocators(), [this](const std::string& name) {
+             return is_collected(name, sites_.traits());
+           });
   }
 
   void add_region(const Region& region, const Survey& survey) {
@@ -181,8 +186,8 @@ class Explainer {
   // Mapped before we looked, and with no recorded block in it.
   void add_unknown(wire::Explanation& answer) {
     const auto any = [](const auto& texts, const auto& test) { return std::ranges::any_of(texts, test); };
-    const auto is_runtime_gap = [](const std::string& gap) {
-      return gap.find("Go heap") != gap.npos || gap.find("Java heap") != gap.npos;
+    const auto is_runtime_gap = [this](const std::string& gap) {
+      return std::ranges::count(sites_.traits().uncovered_heaps, gap) != 0;
     };
     if (has_collector() || (image_ != nullptr && any(image_->gaps(), is_runtime_gap)))
       return add(Part::COLLECTOR, unknown_, true);

@@ -16,18 +16,18 @@ bool mentions(std::string_view text, std::initializer_list<std::string_view> par
 
 // What a mapping is for, by the frames from the system call up to the program's own code.
 Use use_of_stack(uint32_t stack, profile::SiteFinder& sites) {
+  const RuntimeTraits& traits = sites.traits();
   google::protobuf::RepeatedPtrField<wire::Frame> frames;
   sites.append_frames(stack, frames);
   for (const wire::Frame& frame : frames) {
     const std::string& name = frame.function();
-    if (frame.module() == "libjvm.so" || name.starts_with("runtime.") || name.starts_with("caml_") ||
-        name.starts_with("core.internal.gc.") || name.starts_with("_PyObject_Arena")) {
+    const auto starts_name = [&](const std::string& prefix) { return name.starts_with(prefix); };
+    if (std::ranges::count(traits.collector_libraries, frame.module()) != 0 ||
+        std::ranges::any_of(traits.collector_functions, starts_name)) {
       return Use::kCollector;
     }
-    for (const char* family : {"je_", "_rjem_", "mi_", "_mi_", "tcmalloc::"}) {
-      if (name.starts_with(family)) return Use::kHeap;
-    }
-    if (!frame.wrapper() && !profile::is_system_library(frame.module())) break;
+    if (std::ranges::any_of(traits.malloc_functions, starts_name)) return Use::kHeap;
+    if (!frame.wrapper() && !profile::is_system_library(frame.module(), traits)) break;
     if (mentions(name, {"pthread_create"})) return Use::kStack;
     if (frame.module().starts_with("ld-")) return Use::kStaticData;
     if (mentions(frame.module(), {"malloc"}) ||

@@ -61,7 +61,7 @@ const binary::Symbol* MallocSymbols::find(std::string_view name) const {
 AllocatorBuilder::AllocatorBuilder(const binary::ElfFile& file, std::string name, SizeRule real_size)
     : file_(file), exit_finder_(file), allocator_{.name = std::move(name), .real_size = real_size} {}
 
-void AllocatorBuilder::add(const binary::Symbol& function, const Signature& signature) {
+void AllocatorBuilder::add(const binary::Symbol& function, const ap_probe& signature) {
   if (function.is_function) functions_.try_emplace(function.address, function, signature);
 }
 
@@ -85,21 +85,22 @@ void AllocatorBuilder::add_cpp_operators(const MallocSymbols& symbols) {
   add(symbols, kCppOperators);
 }
 
-Result<> AllocatorBuilder::place_exits(const binary::Symbol& function, const Signature& signature,
+Result<> AllocatorBuilder::place_exits(const binary::Symbol& function, const ap_probe& signature,
                                        Findings& findings) {
   const auto exits = exit_finder_.find(function);
   if (!exits) return fail(exits.error());
-  const auto add_exit = [&](uint64_t address, Role role) {
+  const auto add_exit = [&](uint64_t address, uint8_t role) {
     const auto offset = file_.offset_of_address(address);
+    // The kernel emulates a jump, but steps through a `ret`.
+    const uint8_t flags = role == AP_ROLE_RETURN ? AP_LEAF | AP_SINGLE_STEPPED : AP_LEAF;
     if (offset && exits_.insert(address).second)
-      allocator_.points.push_back(
-          {function.name, {.role = role, .is_leaf = true}, *offset, role != Role::kReturn});
+      allocator_.points.push_back({{.role = role, .flags = flags}, *offset});
   };
-  for (const uint64_t address : exits->returns) add_exit(address, Role::kReturn);
+  for (const uint64_t address : exits->returns) add_exit(address, AP_ROLE_RETURN);
   // The known allocators leave in other ways only when memory has run out.
-  if (!signature.is_pool) return {};
-  for (const uint64_t address : exits->jumps_out) add_exit(address, Role::kHandOver);
-  if (exits->jumps_through_pointer && signature.role != Role::kBackPool) {
+  if ((signature.flags & AP_POOL) == 0) return {};
+  for (const uint64_t address : exits->jumps_out) add_exit(address, AP_ROLE_HAND_OVER);
+  if (exits->jumps_through_pointer && signature.role != AP_ROLE_BACK_POOL) {
     findings.gaps.push_back(
         fmt::format("{} in {} can end by jumping through a pointer, and blocks that it gives that way are "
                     "missed; add the "
@@ -109,33 +110,35 @@ Result<> AllocatorBuilder::place_exits(const binary::Symbol& function, const Sig
   return {};
 }
 
-Result<> AllocatorBuilder::place(const binary::Symbol& function, const Signature& signature,
+Result<> AllocatorBuilder::place(const binary::Symbol& function, const ap_probe& signature,
                                  Findings& findings) {
-  const bool frees = signature.role == Role::kFree;
-  const uint8_t alignment = signature.alignment == kPageAligned ? 0 : signature.alignment;
+  const bool frees = signature.role == AP_ROLE_FREE;
+  const uint8_t alignment =
+      signature.alignment_argument == AP_PAGE_ALIGNED ? 0 : signature.alignment_argument;
   const auto site = binary::choose_probe_site(
       file_, function,
-      {.arguments =
-           std::max({signature.size, signature.count, signature.address, signature.result, alignment}),
-       .return_probe = !frees && signature.role != Role::kReleaseHeap,
-       .may_miss_null = frees && signature.address == 1});
+      {.arguments = std::max({signature.size_argument, signature.count_argument, signature.address_argument,
+                              signature.result_argument, alignment}),
+       .return_probe = !frees && signature.role != AP_ROLE_RELEASE_HEAP,
+       .may_miss_null = frees && signature.address_argument == 1});
   if (!site) return fail(site.error());
   const auto offset = file_.offset_of_address(site->address);
   if (!offset) return fail("it lies outside the file");
-  allocator_.points.push_back({function.name, signature, *offset, site->emulated});
-  return signature.may_throw ? place_exits(function, signature, findings) : Result<>();
+  allocator_.points.push_back({signature, *offset});
+  if (!site->emulated) allocator_.points.back().meaning.flags |= AP_SINGLE_STEPPED;
+  return (signature.flags & AP_RETURNS_PROBED) != 0 ? place_exits(function, signature, findings) : Result<>();
 }
 
 void AllocatorBuilder::check_leaves() {
   for (auto& [address, entry] : functions_) {
     auto& [function, signature] = entry;
-    if (!signature.is_leaf) continue;
+    if ((signature.flags & AP_LEAF) == 0) continue;
     const auto exits = exit_finder_.find(function);
     const auto is_reached = [&](const auto& other) {
       return exits->callees.contains(other.first) || exits->jump_targets.contains(other.first) ||
              exits->imports.contains(other.second.first.name);
     };
-    signature.is_leaf = exits && std::ranges::none_of(functions_, is_reached);
+    if (!exits || std::ranges::any_of(functions_, is_reached)) signature.flags ^= AP_LEAF;
   }
 }
 
@@ -143,7 +146,8 @@ void AllocatorBuilder::finish(Findings& findings) && {
   for (const auto& [address, entry] : functions_) {
     const auto& [function, signature] = entry;
     const auto target = exit_finder_.forwards_to(address);
-    if (target && *target != address && functions_.contains(*target) && !signature.is_pool) continue;
+    if (target && *target != address && functions_.contains(*target) && (signature.flags & AP_POOL) == 0)
+      continue;
     if (const auto placed = place(function, signature, findings); !placed) {
       findings.gaps.push_back(fmt::format("The {} heap is not covered: {} in {} cannot be probed: {}.",
                                           allocator_.name, function.name, file_.path(),

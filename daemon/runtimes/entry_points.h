@@ -13,22 +13,30 @@ namespace allocprof::runtimes {
 
 struct EntryPoint {
   std::string_view symbol;
-  Signature signature;
+  ap_probe signature;
 };
 
 // The signatures that allocators share.
-inline constexpr Signature kLikeMalloc{.size = 1};
-inline constexpr Signature kLeafMalloc{.size = 1, .is_leaf = true};
-inline constexpr Signature kLikeCalloc{.size = 2, .count = 1};
-inline constexpr Signature kLeafCalloc{.size = 2, .count = 1, .is_leaf = true};
-inline constexpr Signature kLikeRealloc{.role = Role::kResize, .size = 2, .address = 1};
-inline constexpr Signature kLikeFree{.role = Role::kFree, .address = 1};
-inline constexpr Signature kLikeMemalign{.size = 2, .alignment = 1};
-inline constexpr Signature kLikePosixMemalign{.size = 3, .result = 1, .alignment = 2};
-inline constexpr Signature kLikeValloc{.size = 1, .alignment = kPageAligned};
-inline constexpr Signature kLikePvalloc{.size = 1, .whole_pages = true, .alignment = kPageAligned};
-inline constexpr Signature kLikeNew{.size = 1, .may_throw = true};
-inline constexpr Signature kLikeAlignedNew{.size = 1, .alignment = 2, .may_throw = true};
+inline constexpr ap_probe kLikeMalloc{.role = AP_ROLE_ALLOCATE, .size_argument = 1};
+inline constexpr ap_probe kLeafMalloc{.role = AP_ROLE_ALLOCATE, .flags = AP_LEAF, .size_argument = 1};
+inline constexpr ap_probe kLikeCalloc{.role = AP_ROLE_ALLOCATE, .size_argument = 2, .count_argument = 1};
+inline constexpr ap_probe kLeafCalloc{
+    .role = AP_ROLE_ALLOCATE, .flags = AP_LEAF, .size_argument = 2, .count_argument = 1};
+inline constexpr ap_probe kLikeRealloc{.role = AP_ROLE_RESIZE, .size_argument = 2, .address_argument = 1};
+inline constexpr ap_probe kLikeFree{.role = AP_ROLE_FREE, .address_argument = 1};
+inline constexpr ap_probe kLikeMemalign{
+    .role = AP_ROLE_ALLOCATE, .size_argument = 2, .alignment_argument = 1};
+inline constexpr ap_probe kLikePosixMemalign{
+    .role = AP_ROLE_ALLOCATE, .size_argument = 3, .result_argument = 1, .alignment_argument = 2};
+inline constexpr ap_probe kLikeValloc{
+    .role = AP_ROLE_ALLOCATE, .size_argument = 1, .alignment_argument = AP_PAGE_ALIGNED};
+inline constexpr ap_probe kLikePvalloc{.role = AP_ROLE_ALLOCATE,
+                                       .flags = AP_WHOLE_PAGES,
+                                       .size_argument = 1,
+                                       .alignment_argument = AP_PAGE_ALIGNED};
+inline constexpr ap_probe kLikeNew{.role = AP_ROLE_ALLOCATE, .flags = AP_RETURNS_PROBED, .size_argument = 1};
+inline constexpr ap_probe kLikeAlignedNew{
+    .role = AP_ROLE_ALLOCATE, .flags = AP_RETURNS_PROBED, .size_argument = 1, .alignment_argument = 2};
 
 // Those of a file's symbols that could belong to a malloc, read in one pass.
 class MallocSymbols {
@@ -51,7 +59,7 @@ class AllocatorBuilder {
  public:
   AllocatorBuilder(const binary::ElfFile& file, std::string name, SizeRule real_size);
 
-  void add(const binary::Symbol& function, const Signature& signature);
+  void add(const binary::Symbol& function, const ap_probe& signature);
   // Leaves out those that the file lacks.
   void add(const MallocSymbols& symbols, std::span<const EntryPoint> entries, std::string_view prefix = "");
   // Unless they are the C++ library's, in front of another malloc. Call after the other functions are added.
@@ -62,13 +70,13 @@ class AllocatorBuilder {
   void finish(Findings& findings) &&;
 
  private:
-  Result<> place(const binary::Symbol& function, const Signature& signature, Findings& findings);
-  Result<> place_exits(const binary::Symbol& function, const Signature& signature, Findings& findings);
+  Result<> place(const binary::Symbol& function, const ap_probe& signature, Findings& findings);
+  Result<> place_exits(const binary::Symbol& function, const ap_probe& signature, Findings& findings);
 
   const binary::ElfFile& file_;
   binary::ExitFinder exit_finder_;
   Allocator allocator_;
-  std::map<uint64_t, std::pair<binary::Symbol, Signature>> functions_;  // By address.
+  std::map<uint64_t, std::pair<binary::Symbol, ap_probe>> functions_;  // By address.
   std::set<uint64_t> exits_;
 };
 

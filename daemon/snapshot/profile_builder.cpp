@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "daemon/heap/totals.h"
-#include "daemon/runtimes/collector.h"
+#include "daemon/runtimes/runtime.h"
 
 namespace allocprof {
 namespace {
@@ -49,6 +49,7 @@ profile::Location ProfileBuilder::locate(const stacks::NamedFrame& frame, size_t
 
 std::shared_ptr<const profile::Symbols> ProfileBuilder::symbols_for(const stacks::Names& names) {
   const std::lock_guard lock(mutex_);
+  if (!symbols_->traits) symbols_->traits = runtimes::all_traits();
   for (size_t number = 0; number < names.frames.size(); number++) {
     if (number < frames_.size() && frames_[number] == names.frames[number]) continue;
     if (symbols_.use_count() > 1) symbols_ = std::make_shared<profile::Symbols>(*symbols_);

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "base/files.h"
+#include "base/runtime_traits.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "profile/formats/fields.h"
@@ -23,6 +24,8 @@ namespace {
 // An empty entry takes two bytes in a file and a hundred in memory, so size alone is no bound.
 constexpr size_t kMaxEntries = 8'000'000;
 constexpr size_t kMaxStackNodes = 64'000'000;
+// Every function is compared with every trait. Today's runtimes have under 2 KiB of them.
+constexpr size_t kMaxTraitBytes = size_t{16} << 10;
 constexpr size_t kMaxSampleBytes = size_t{1} << 20;
 
 void make_printable(std::string& text) { text = printable(text); }
@@ -58,6 +61,7 @@ class PprofReader {
     if (auto found = find_columns(); !found) return fail(found.error());
     read_symbols();
     if (file_.has_extras()) read_extras();
+    if (!file_.extras().runtime_traits().empty()) read_traits();
     pprof::Sample sample;
     for (const std::string_view raw : raw_samples_) {
       damaged_ |= raw.size() > kMaxSampleBytes ||
@@ -89,7 +93,7 @@ class PprofReader {
 
   Result<> split_off_samples(std::string_view bytes) {
     std::string rest;
-    size_t entries = 0;
+    size_t entries = 0, trait_bytes = 0;
     const auto count = [&entries](const RawField&) { return ++entries <= kMaxEntries; };
     const bool whole = for_each_field(bytes, [&](const RawField& field) {
       if (field.number == pprof::Profile::kSampleFieldNumber) {
@@ -99,9 +103,16 @@ class PprofReader {
       rest += field.whole;
       const bool nests = field.number == pprof::Profile::kExtrasFieldNumber ||
                          field.number == pprof::Profile::kLocationFieldNumber;
-      return count(field) && (!nests || for_each_field(field.payload, count));
+      const auto count_inner = [&](const RawField& inner) {
+        if (field.number == pprof::Profile::kExtrasFieldNumber &&
+            inner.number == pprof::Extras::kRuntimeTraitsFieldNumber)
+          trait_bytes += inner.whole.size();
+        return count(inner);
+      };
+      return count(field) && (!nests || for_each_field(field.payload, count_inner));
     });
     if (entries > kMaxEntries) return fail("it has more than the limit of 8 million entries");
+    if (trait_bytes > kMaxTraitBytes) return fail("its runtimes' traits are over the limit of 16 KiB");
     if (!whole || !file_.ParseFromString(rest) || file_.string_table().empty() ||
         file_.sample_type().empty()) {
       return fail("it is not a pprof profile, or is truncated");
@@ -202,6 +213,18 @@ class PprofReader {
     damaged_ |= static_cast<size_t>(extras.timeline_size()) > kMaxTimelinePoints;
     for (const auto& point : extras.timeline())
       profile_.timeline.push_back({point.unix_nanos(), point.live_bytes(), point.rss_bytes()});
+  }
+
+  // A list that a later release has added is passed over.
+  void read_traits() {
+    auto traits = std::make_shared<RuntimeTraits>();
+    for (const auto& written : file_.extras().runtime_traits()) {
+      for (const auto& [name, list] : kTraitLists) {
+        if (name == written.name())
+          ((*traits).*list).assign(written.values().begin(), written.values().end());
+      }
+    }
+    symbols_.traits = std::move(traits);
   }
 
   uint32_t read_stack(const pprof::Sample& sample) {

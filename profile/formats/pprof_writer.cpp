@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "base/runtime_traits.h"
 #include "base/text.h"
 #include "profile/formats/exports.h"
 #include "profile/formats/gzip.h"
@@ -61,6 +62,7 @@ class PprofWriter {
       if (held && !together) write_sample(sample, *holder, false, true);
     }
     write_symbols();
+    if (symbols_.traits) write_traits(*symbols_.traits);
     write_header(default_type);
     file_.set_kind(static_cast<uint32_t>(profile_.kind));
     file_.set_duration_nanos(duration_nanos);
@@ -214,6 +216,14 @@ class PprofWriter {
         written_line.set_function_id(id);
         written_line.set_line(line.line);
       }
+    }
+  }
+
+  void write_traits(const RuntimeTraits& traits) {
+    for (const auto& [name, list] : kTraitLists) {
+      auto& written = *extras_.add_runtime_traits();
+      written.set_name(std::string(name));
+      for (const std::string& value : traits.*list) written.add_values(value);
     }
   }
 

@@ -9,6 +9,10 @@
 
 #include "proto/control.pb.h"
 
+namespace allocprof {
+struct RuntimeTraits;
+}
+
 namespace allocprof::wire {
 class HeapStats;
 }
@@ -47,6 +51,7 @@ struct Symbols {
   std::vector<Mapping> mappings;
   std::vector<Function> functions;
   std::vector<Location> locations;
+  std::shared_ptr<const RuntimeTraits> traits;  // May be null, so read it through traits_of().
 };
 
 // Stacks form a tree. Node 0 is the empty stack, and a caller comes before its callees.

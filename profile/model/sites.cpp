@@ -18,16 +18,17 @@ uint64_t text_key(std::string_view text) { return std::hash<std::string_view>()(
 SiteFinder::SiteFinder(const Profile& profile)
     : profile_(profile),
       symbols_(*profile.symbols),
+      traits_(traits_of(symbols_)),
       functions_(symbols_.functions.size()),
       locations_(symbols_.locations.size()),
-      has_scripts_(
-          std::ranges::any_of(symbols_.locations, [this](const Location& one) { return is_script(one); })) {}
+      has_interpreted_frames_(std::ranges::any_of(
+          symbols_.locations, [this](const Location& one) { return is_interpreted(one); })) {}
 
 const SiteFinder::FunctionFacts& SiteFinder::function_facts(uint32_t function) {
   FunctionFacts& facts = functions_[function];
   if (!facts.known) {
     const Function& names = symbols_.functions[function];
-    facts = {true, is_wrapper(names), text_key(names.name), text_key(names.file)};
+    facts = {true, is_wrapper(names, traits_), text_key(names.name), text_key(names.file)};
   }
   return facts;
 }
@@ -38,7 +39,7 @@ const SiteFinder::LocationFacts& SiteFinder::location_facts(uint32_t location) {
   facts.known = true;
   const Location& place = symbols_.locations[location];
   const std::string_view module = module_of(place);
-  const bool in_system = is_system_library(module);
+  const bool in_system = is_system_library(module, traits_);
   for (uint32_t i = 0; i < place.lines.size(); ++i) {
     const Line& line = place.lines[i];
     const FunctionFacts& function = function_facts(line.function);
@@ -62,7 +63,7 @@ const SiteFinder::LocationFacts& SiteFinder::location_facts(uint32_t location) {
       facts.file_key = file_key;
     }
   }
-  facts.is_script = facts.own_line != kAllWrappers && is_script(place);
+  facts.is_interpreted = facts.own_line != kAllWrappers && is_interpreted(place);
   return facts;
 }
 
@@ -75,16 +76,17 @@ bool SiteFinder::is_inside_wrapper(uint32_t node) {
          symbols_.locations[caller].mapping == symbols_.locations[frame.location].mapping;
 }
 
-bool SiteFinder::is_script(const Location& location) const {
+// A runtime's decoder names its frames itself, so they are in no module.
+bool SiteFinder::is_interpreted(const Location& location) const {
   return location.mapping == Location::kNoMapping &&
-         is_script_file(symbols_.functions[location.lines[0].function].file);
+         is_programs_source(symbols_.functions[location.lines[0].function].file, traits_);
 }
 
 uint32_t SiteFinder::site_location(uint32_t stack) {
-  // A line of a script pays for what the interpreter and its extensions do for it.
-  for (uint32_t node = has_scripts_ ? stack : 0; node != 0; node = profile_.stacks[node].caller) {
+  // An interpreted line pays for what the interpreter and its extensions do for it.
+  for (uint32_t node = has_interpreted_frames_ ? stack : 0; node != 0; node = profile_.stacks[node].caller) {
     const uint32_t location = profile_.stacks[node].location;
-    if (location_facts(location).is_script) return location;
+    if (location_facts(location).is_interpreted) return location;
   }
   for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
     const uint32_t location = profile_.stacks[node].location;

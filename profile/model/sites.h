@@ -1,4 +1,6 @@
-// Finds the site of a stack, and names sites and stacks by keys that depend on their text alone.
+// Finds the site of a stack: the frame that its allocations are charged to, which is the innermost one that
+// is the program's own. Sites and stacks get keys that depend on their text alone, so that two profiles, even
+// of two builds, can be compared.
 #pragma once
 
 #include <cstdint>
@@ -18,15 +20,17 @@ class SiteFinder {
  public:
   explicit SiteFinder(const Profile& profile);
 
-  // The innermost frame of a script, or else the innermost that is no wrapper; the leaf if all are.
+  // The innermost interpreted frame, or else the innermost that is no wrapper, or else the leaf.
   wire::Frame site(uint32_t stack);
   void append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames);
-  // The same as numbers into `table`, which grows as needed. It is empty, or that of the last call.
+  // Appends the frames as numbers into `table`, which grows as needed. It must be empty, or that of the last
+  // call.
   void append_frame_numbers(uint32_t stack, google::protobuf::RepeatedField<uint32_t>& numbers,
                             google::protobuf::RepeatedPtrField<wire::Frame>& table);
 
   // For the groupings that depend on the stack alone.
   uint64_t key(uint32_t stack, wire::Grouping by);
+  const RuntimeTraits& traits() const { return traits_; }
 
  private:
   static constexpr uint32_t kAllWrappers = UINT32_MAX;
@@ -40,7 +44,7 @@ class SiteFinder {
     bool known = false;
     bool unnamed = false;
     bool allocates = false;  // A wrapper that does nothing else.
-    bool is_script = false;
+    bool is_interpreted = false;
     uint32_t own_line = kAllWrappers;  // Index of its first line that is no wrapper.
     // Of that line, or else the first.
     uint64_t site_key = 0;
@@ -52,7 +56,7 @@ class SiteFinder {
   const FunctionFacts& function_facts(uint32_t function);
   const LocationFacts& location_facts(uint32_t location);
   bool is_inside_wrapper(uint32_t node);
-  bool is_script(const Location& location) const;
+  bool is_interpreted(const Location& location) const;
   uint32_t site_location(uint32_t stack);
   uint64_t stack_key(uint32_t stack);
   // Calls `visit(location, wrappers)` from the leaf up, with the number of the location's lines that are
@@ -64,9 +68,10 @@ class SiteFinder {
 
   const Profile& profile_;
   const Symbols& symbols_;
+  const RuntimeTraits& traits_;
   std::vector<FunctionFacts> functions_;
   std::vector<LocationFacts> locations_;
-  bool has_scripts_;
+  bool has_interpreted_frames_;
   std::vector<uint64_t> stack_keys_;
   // Two for each location: where its lines are in the table as they are, and as wrappers.
   struct TableEntry {

@@ -17,12 +17,7 @@ constexpr Words kWrapperPrefixes = {
     "alloc::", "<alloc::", "core::", "<core::", "<std::", "hashbrown::", "<hashbrown::", "__rust_", "__rdl_",
     "__rustc::",
     // C libraries
-    "__libc_", "__GI_", "_IO_", "_obstack_", "g_slice_", "g_strdup", "mi_heap_", "PyMem_", "_PyMem_",
-    // D
-    "_d_", "core.internal.", "core.memory.", "core.lifetime.", "core.thread.", "core.exception.", "core.gc.",
-    "rt.", "_aa", "object.", "std.", "_DThn16_4core", "_DTi16_D4core",
-    // OCaml, Ruby and Go
-    "caml_", "Stdlib.", "Camlinternal", "camlStdlib", "camlCamlinternal", "ruby_x", "objspace_x", "runtime.",
+    "__libc_", "__GI_", "_IO_", "_obstack_", "g_slice_", "g_strdup",
     // Stand-ins for frames
     "[truncated]"};
 
@@ -47,8 +42,6 @@ constexpr Words kWrapperNames = {"_start",
                                  "xnmalloc",
                                  "xzalloc",
                                  "zstrdup",
-                                 "gc_qalloc",
-                                 "gc_extend",
                                  "sqlite3MemMalloc",
                                  "sqlite3MemRealloc",
                                  "dbMallocRawFinish",
@@ -58,38 +51,41 @@ constexpr Words kWrapperNames = {"_start",
                                  "sqlite3Realloc",
                                  "sqlite3DbMallocRaw",
                                  "sqlite3DbMallocRawNN",
-                                 "sqlite3DbMallocZero",
-                                 "_PyObject_Malloc",
-                                 "_PyObject_Calloc",
-                                 "_PyObject_Realloc",
-                                 "PyObject_Malloc",
-                                 "PyObject_Calloc",
-                                 "PyObject_Realloc"};
+                                 "sqlite3DbMallocZero"};
 
-// xmalloc, ztrymalloc_usable, g_malloc0_n, CRYPTO_zalloc... but not a program's test_malloc or do_realloc.
-constexpr Words kAllocatorFamilies = {"",    "x",   "z",      "ztry", "g_",      "g_try_",   "je_",
-                                      "tc_", "mi_", "_rjem_", "gc_",  "CRYPTO_", "sqlite3_", "av_"};
+// A family, a verb and a variant make xmalloc, ztrymalloc_usable, g_malloc0_n or CRYPTO_zalloc, but not a
+// program's test_malloc or do_realloc.
+constexpr Words kAllocatorFamilies = {"", "x", "z", "ztry", "g_", "g_try_", "CRYPTO_", "sqlite3_", "av_"};
 constexpr Words kAllocatorVerbs = {"malloc", "calloc", "realloc", "zalloc"};
 constexpr Words kAllocatorVariants = {"", "0", "64", "x", "z", "_n", "0_n", "_usable", "_usable_internal"};
 
-constexpr Words kLibrarySources = {"/include/c++/",  "/absl/container/", "/library/alloc/",
-                                   "/library/core/", "/library/std/",    "/include/d/"};
+constexpr Words kLibrarySources = {"/include/c++/", "/absl/container/", "/library/alloc/", "/library/core/",
+                                   "/library/std/"};
 
-constexpr Words kSystemLibraries = {"libc.so",    "libc-2.",     "libc.musl",   "ld-linux",    "ld-musl",
-                                    "ld-2.",      "libstdc++.",  "libc++.",     "libc++abi.",  "libgcc_s.",
-                                    "libpthread", "libjemalloc", "libtcmalloc", "libmimalloc", "libdruntime",
-                                    "libphobos2", "libgphobos",  "libgdruntime"};
+constexpr Words kSystemLibraries = {"libc.so",    "libc-2.", "libc.musl",  "ld-linux",  "ld-musl",   "ld-2.",
+                                    "libstdc++.", "libc++.", "libc++abi.", "libgcc_s.", "libpthread"};
 
-bool has_prefix(std::string_view text, Words prefixes) {
+template <class List = Words>
+bool has_prefix(std::string_view text, const List& prefixes) {
   return std::ranges::any_of(prefixes, [text](std::string_view prefix) { return text.starts_with(prefix); });
 }
 
-bool is_among(std::string_view text, Words words) { return std::ranges::find(words, text) != words.end(); }
+template <class List>
+bool is_among(std::string_view text, const List& words) {
+  return std::ranges::find(words, text) != words.end();
+}
 
-bool is_allocator_name(std::string_view name) {
-  return std::ranges::any_of(kAllocatorVerbs, [name](std::string_view verb) {
+template <class List>
+bool has_part(std::string_view text, const List& parts) {
+  return std::ranges::any_of(parts, [text](std::string_view part) { return text.find(part) != text.npos; });
+}
+
+bool is_allocator_name(std::string_view name, const RuntimeTraits& traits) {
+  return std::ranges::any_of(kAllocatorVerbs, [&](std::string_view verb) {
     const size_t at = name.find(verb);
-    return at != std::string_view::npos && is_among(name.substr(0, at), kAllocatorFamilies) &&
+    if (at == std::string_view::npos) return false;
+    const std::string_view family = name.substr(0, at);
+    return (is_among(family, kAllocatorFamilies) || is_among(family, traits.malloc_prefixes)) &&
            is_among(name.substr(at + verb.size()), kAllocatorVariants);
   });
 }
@@ -125,25 +121,27 @@ std::string_view qualified_name(std::string_view signature) {
   return signature.substr(start);
 }
 
-bool is_wrapper(const Function& function) {
+bool is_wrapper(const Function& function, const RuntimeTraits& traits) {
   const std::string_view name = qualified_name(function.name);
-  if (has_prefix(name, kWrapperPrefixes) || is_blanket_impl(name)) return true;
+  if (has_prefix(name, kWrapperPrefixes) || has_prefix(name, traits.wrapper_prefixes) ||
+      is_blanket_impl(name))
+    return true;
   // Compilers name their copies of a function "f.part.0" or "f.constprop.1".
   const size_t copy =
       std::min({name.find(".part."), name.find(".constprop."), name.find(".isra."), name.find(".cold")});
   const std::string_view original = name.substr(0, copy);
-  return is_among(original, kWrapperNames) || is_allocator_name(original) ||
-         std::ranges::any_of(kLibrarySources, [&](std::string_view folder) {
-           return function.file.find(folder) != std::string::npos;
-         });
+  return is_among(original, kWrapperNames) || is_among(original, traits.wrapper_names) ||
+         is_allocator_name(original, traits) || has_part(function.file, kLibrarySources) ||
+         has_part(function.file, traits.wrapper_sources);
 }
 
-// RubyGems gives its own files names such as "<internal:/usr/lib/ruby/...>".
-bool is_script_file(std::string_view file) {
-  return file.starts_with("<internal:/") ||
-         !(file.empty() || has_prefix(file, {"<internal:", "<frozen importlib.", "[truncated]"}));
+bool is_programs_source(std::string_view file, const RuntimeTraits& traits) {
+  if (file.empty() || file.starts_with("[truncated]")) return false;
+  return !has_prefix(file, traits.internal_files) || has_prefix(file, traits.ordinary_files);
 }
 
-bool is_system_library(std::string_view path) { return has_prefix(base_name(path), kSystemLibraries); }
+bool is_system_library(std::string_view path, const RuntimeTraits& traits) {
+  return has_prefix(base_name(path), kSystemLibraries) || has_prefix(base_name(path), traits.libraries);
+}
 
 }  // namespace allocprof::profile

@@ -21,6 +21,7 @@ class Differ {
  public:
   void add(const Scope& scope, double sign, std::string_view side) {
     const Profile& source = scope.profile();
+    if (source.symbols->traits) symbols_.traits = source.symbols->traits;
     const std::vector<uint32_t> nodes = merge_stacks(source);
     sample_of_node_.resize(result_.stacks.size());
     for (const Sample& sample : source.samples) {

@@ -100,7 +100,7 @@ Result<> add_pool(const binary::ElfFile& file, const PoolSpec& spec, Findings& f
     for (const binary::Symbol& symbol : *symbols) builder.add(symbol, function.signature);
   }
   std::move(builder).finish(findings);
-  const auto releases = [](const PoolFunction& function) { return function.signature.address != 0; };
+  const auto releases = [](const PoolFunction& function) { return function.signature.address_argument != 0; };
   if (std::ranges::none_of(spec.functions, releases)) {
     findings.gaps.push_back(fmt::format(
         "--probe gives {} no free function, so a block counts as live until its address is given out again.",

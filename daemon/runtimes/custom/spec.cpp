@@ -19,7 +19,7 @@ std::string_view without_blanks(std::string_view text, std::string_view blanks =
   return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
-Result<> read_argument(std::string_view text, unsigned number, Signature& signature) {
+Result<> read_argument(std::string_view text, unsigned number, ap_probe& signature) {
   const std::string word = lowercase(without_blanks(text));
   if (word == "_" || word == "this") return {};
   if (word.starts_with("bytes=")) {
@@ -29,10 +29,10 @@ Result<> read_argument(std::string_view text, unsigned number, Signature& signat
     signature.fixed_size = static_cast<uint32_t>(*size);
     return {};
   }
-  uint8_t* argument = word == "size"      ? &signature.size
-                      : word == "count"   ? &signature.count
-                      : word == "address" ? &signature.address
-                      : word == "out"     ? &signature.result
+  uint8_t* argument = word == "size"      ? &signature.size_argument
+                      : word == "count"   ? &signature.count_argument
+                      : word == "address" ? &signature.address_argument
+                      : word == "out"     ? &signature.result_argument
                                           : nullptr;
   if (argument == nullptr)
     return fail(fmt::format("'{}' is not one of size, count, address, out, bytes=N and _", word));
@@ -43,23 +43,23 @@ Result<> read_argument(std::string_view text, unsigned number, Signature& signat
   return {};
 }
 
-Result<Signature> read_arguments(std::string_view text) {
-  Signature signature{.is_pool = true};
+Result<ap_probe> read_arguments(std::string_view text) {
+  ap_probe signature{.flags = AP_POOL};
   for (unsigned number = 1; !without_blanks(text).empty(); number++) {
     const size_t comma = std::min(text.find(','), text.size());
     if (auto read = read_argument(text.substr(0, comma), number, signature); !read) return fail(read.error());
     text.remove_prefix(std::min(comma + 1, text.size()));
   }
-  if (signature.size != 0 && signature.fixed_size != 0) return fail("it has both size and bytes=");
-  if (signature.size != 0 || signature.fixed_size != 0) {
-    signature.role = signature.address != 0 ? Role::kResize : Role::kAllocate;
-  } else if (signature.count != 0 || signature.result != 0) {
+  if (signature.size_argument != 0 && signature.fixed_size != 0) return fail("it has both size and bytes=");
+  if (signature.size_argument != 0 || signature.fixed_size != 0) {
+    signature.role = signature.address_argument != 0 ? AP_ROLE_RESIZE : AP_ROLE_ALLOCATE;
+  } else if (signature.count_argument != 0 || signature.result_argument != 0) {
     return fail("count and out need a size");
   } else {
-    signature.role = signature.address != 0 ? Role::kFree : Role::kBackPool;
+    signature.role = signature.address_argument != 0 ? AP_ROLE_FREE : AP_ROLE_BACK_POOL;
   }
   // Nothing is known of the code, so none of it gets a return probe.
-  signature.may_throw = signature.role != Role::kFree;
+  if (signature.role != AP_ROLE_FREE) signature.flags |= AP_RETURNS_PROBED;
   return signature;
 }
 
@@ -97,7 +97,7 @@ Result<PoolSpec> read_spec(std::string_view text) {
   if (!functions) return fail(functions.error());
   spec.functions = std::move(*functions);
   const auto allocates = std::ranges::find_if(spec.functions, [](const PoolFunction& function) {
-    return function.signature.role == Role::kAllocate || function.signature.role == Role::kResize;
+    return function.signature.role == AP_ROLE_ALLOCATE || function.signature.role == AP_ROLE_RESIZE;
   });
   if (allocates == spec.functions.end()) return fail("none of its functions has a size");
   if (spec.name.empty()) spec.name = printable(allocates->name);

@@ -14,7 +14,7 @@ namespace allocprof::runtimes {
 
 struct PoolFunction {
   std::string name;
-  Signature signature;
+  ap_probe signature;
 };
 
 struct PoolSpec {

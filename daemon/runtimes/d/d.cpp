@@ -1,5 +1,4 @@
-#include "daemon/runtimes/d/d.h"
-
+// D's garbage collector, as LDC and GDC build it: in a shared druntime, or linked into the program.
 #include <fmt/core.h>
 
 #include "bpf/d.skel.h"
@@ -7,6 +6,7 @@
 #include "daemon/runtimes/d/decoder.h"
 #include "daemon/runtimes/d/linked_file.h"
 #include "daemon/runtimes/d/probe_points.h"
+#include "daemon/runtimes/runtime.h"
 
 namespace allocprof::runtimes {
 namespace {
@@ -15,8 +15,6 @@ namespace {
 bool uses_shared_druntime(const binary::ElfFile& file) {
   return file.find_symbols({"gc_malloc"}).empty() && !file.find_relocations({"_d_dso_registry"}).empty();
 }
-
-}  // namespace
 
 void recognise_d(const binary::ElfFile& file, Findings& findings) {
   if (!d::holds_d_code(file)) return;
@@ -45,6 +43,21 @@ void recognise_d(const binary::ElfFile& file, Findings& findings) {
   collector->object = embedded_object(d_bpf__elf_bytes);
   collector->make_decoder = d::decoder_maker(named.find_symbols(d::telling_functions()));
   findings.collectors.push_back(std::move(*collector));
+}
+
+}  // namespace
+
+Runtime d_runtime() {
+  return {.recognise = recognise_d,
+          .traits = {.wrapper_prefixes = {"_d_", "core.internal.", "core.memory.", "core.lifetime.",
+                                          "core.thread.", "core.exception.", "core.gc.", "rt.", "_aa",
+                                          "object.", "std.", "_DThn16_4core", "_DTi16_D4core"},
+                     .wrapper_names = {"gc_qalloc", "gc_extend"},
+                     .malloc_prefixes = {"gc_"},
+                     .wrapper_sources = {"/include/d/"},
+                     .libraries = {"libdruntime", "libphobos2", "libgphobos", "libgdruntime"},
+                     .collected_heaps = {"d"},
+                     .collector_functions = {"core.internal.gc."}}};
 }
 
 }  // namespace allocprof::runtimes

@@ -1,4 +1,5 @@
-#include "daemon/runtimes/glibc/glibc.h"
+// glibc's malloc, in libc.so.6 or linked into a program that has kept its symbols.
+#include "daemon/runtimes/entry_points.h"
 
 namespace allocprof::runtimes {
 namespace {
@@ -20,8 +21,6 @@ RealSize glibc_real_size(const GivenBlock& block) {
   return {is_sound ? usable : block.size, !is_sound};
 }
 
-}  // namespace
-
 void recognise_glibc(const MallocSymbols& symbols, Findings& findings) {
   // Other allocators define __libc_malloc too, to take its calls over; none defines these as well.
   if (!symbols.has("__libc_malloc") || !(symbols.has("__default_morecore") || symbols.has("_int_malloc")))
@@ -30,5 +29,9 @@ void recognise_glibc(const MallocSymbols& symbols, Findings& findings) {
   builder.add(symbols, kGlibcEntries);
   std::move(builder).finish(findings);
 }
+
+}  // namespace
+
+Runtime glibc_runtime() { return {.recognise_malloc = recognise_glibc}; }
 
 }  // namespace allocprof::runtimes

@@ -1,6 +1,7 @@
-#include "daemon/runtimes/jemalloc/jemalloc.h"
-
+// jemalloc, under any prefix that its build gave to its functions.
 #include <algorithm>
+
+#include "daemon/runtimes/entry_points.h"
 
 namespace allocprof::runtimes {
 namespace {
@@ -17,9 +18,19 @@ constexpr EntryPoint kJemallocEntries[] = {
     {"posix_memalign", kLikePosixMemalign},
     {"valloc", kLikeValloc},
     {"pvalloc", kLikePvalloc},
-    {"mallocx", {.size = 1, .is_leaf = true, .alignment = 2, .log_alignment = true}},
-    {"rallocx", {.role = Role::kResize, .size = 2, .address = 1, .alignment = 3, .log_alignment = true}},
-    {"xallocx", {.role = Role::kResize, .size = 2, .address = 1, .returns_size = true}},
+    {"mallocx",
+     {.role = AP_ROLE_ALLOCATE,
+      .flags = AP_LEAF | AP_LOG_ALIGNMENT,
+      .size_argument = 1,
+      .alignment_argument = 2}},
+    {"rallocx",
+     {.role = AP_ROLE_RESIZE,
+      .flags = AP_LOG_ALIGNMENT,
+      .size_argument = 2,
+      .address_argument = 1,
+      .alignment_argument = 3}},
+    {"xallocx",
+     {.role = AP_ROLE_RESIZE, .flags = AP_RETURNS_SIZE, .size_argument = 2, .address_argument = 1}},
     {"dallocx", kLikeFree},
     {"sdallocx", kLikeFree},
 };
@@ -58,8 +69,6 @@ std::set<std::string> jemalloc_prefixes(const MallocSymbols& symbols) {
   return prefixes;
 }
 
-}  // namespace
-
 void recognise_jemalloc(const MallocSymbols& symbols, Findings& findings) {
   const std::set<std::string> prefixes = jemalloc_prefixes(symbols);
   if (prefixes.empty()) return;
@@ -67,6 +76,15 @@ void recognise_jemalloc(const MallocSymbols& symbols, Findings& findings) {
   for (const std::string& prefix : prefixes) builder.add(symbols, kJemallocEntries, prefix);
   builder.add_cpp_operators(symbols);
   std::move(builder).finish(findings);
+}
+
+}  // namespace
+
+Runtime jemalloc_runtime() {
+  return {.recognise_malloc = recognise_jemalloc,
+          .traits = {.malloc_prefixes = {"je_", "_rjem_"},
+                     .libraries = {"libjemalloc"},
+                     .malloc_functions = {"je_", "_rjem_"}}};
 }
 
 }  // namespace allocprof::runtimes

@@ -1,27 +1,35 @@
-#include "daemon/runtimes/mimalloc/mimalloc.h"
-
+// mimalloc, with its first-class heaps.
 #include <algorithm>
+
+#include "daemon/runtimes/entry_points.h"
 
 namespace allocprof::runtimes {
 namespace {
 
-constexpr Signature kMiAligned{.size = 1, .alignment = 2};
-constexpr Signature kMiCallocAligned{.size = 2, .count = 1, .alignment = 3};
-constexpr Signature kMiReallocAligned{.role = Role::kResize, .size = 2, .address = 1, .alignment = 3};
-constexpr Signature kMiReallocArray{.role = Role::kResize, .size = 3, .count = 2, .address = 1};
-constexpr Signature kMiReallocArrayAligned{
-    .role = Role::kResize, .size = 3, .count = 2, .address = 1, .alignment = 4};
+constexpr ap_probe kMiAligned{.role = AP_ROLE_ALLOCATE, .size_argument = 1, .alignment_argument = 2};
+constexpr ap_probe kMiCallocAligned{
+    .role = AP_ROLE_ALLOCATE, .size_argument = 2, .count_argument = 1, .alignment_argument = 3};
+constexpr ap_probe kMiReallocAligned{
+    .role = AP_ROLE_RESIZE, .size_argument = 2, .address_argument = 1, .alignment_argument = 3};
+constexpr ap_probe kMiReallocArray{
+    .role = AP_ROLE_RESIZE, .size_argument = 3, .count_argument = 2, .address_argument = 1};
+constexpr ap_probe kMiReallocArrayAligned{.role = AP_ROLE_RESIZE,
+                                          .size_argument = 3,
+                                          .count_argument = 2,
+                                          .address_argument = 1,
+                                          .alignment_argument = 4};
 
-constexpr Signature throwing(Signature signature) {
-  signature.may_throw = true;
+constexpr ap_probe throwing(ap_probe signature) {
+  signature.flags |= AP_RETURNS_PROBED;
   return signature;
 }
 
-constexpr Signature kMiString{.returns_string = true};
+constexpr ap_probe kMiString{.role = AP_ROLE_ALLOCATE, .flags = AP_RETURNS_STRING};
 
-// The same, with a heap before its arguments.
-constexpr Signature on_heap(Signature signature) {
-  for (uint8_t* argument : {&signature.size, &signature.count, &signature.address, &signature.alignment})
+// The mi_heap_ form of a function takes a heap before its other arguments.
+constexpr ap_probe on_heap(ap_probe signature) {
+  for (uint8_t* argument : {&signature.size_argument, &signature.count_argument, &signature.address_argument,
+                            &signature.alignment_argument})
     *argument += *argument != 0 ? 1 : 0;
   return signature;
 }
@@ -91,7 +99,7 @@ constexpr EntryPoint kMimallocEntries[] = {
     {"mi_strndup", kMiString},
     {"mi_heap_strdup", kMiString},
     {"mi_heap_strndup", kMiString},
-    {"mi_heap_destroy", {.role = Role::kReleaseHeap}},
+    {"mi_heap_destroy", {.role = AP_ROLE_RELEASE_HEAP}},
     {"mi_free", kLikeFree},
     {"mi_free_size", kLikeFree},
     {"mi_free_aligned", kLikeFree},
@@ -130,8 +138,6 @@ RealSize mimalloc_real_size(const GivenBlock& block) {
   return {mimalloc_class(block.size + block.alignment - 1) - block.alignment / 2, true};
 }
 
-}  // namespace
-
 void recognise_mimalloc(const MallocSymbols& symbols, Findings& findings) {
   if (!symbols.has("mi_free") || !(symbols.has("mi_malloc_aligned") || symbols.has("_mi_malloc_generic")))
     return;
@@ -142,6 +148,16 @@ void recognise_mimalloc(const MallocSymbols& symbols, Findings& findings) {
   builder.add_cpp_operators(symbols);
   builder.check_leaves();
   std::move(builder).finish(findings);
+}
+
+}  // namespace
+
+Runtime mimalloc_runtime() {
+  return {.recognise_malloc = recognise_mimalloc,
+          .traits = {.wrapper_prefixes = {"mi_heap_"},
+                     .malloc_prefixes = {"mi_"},
+                     .libraries = {"libmimalloc"},
+                     .malloc_functions = {"mi_", "_mi_"}}};
 }
 
 }  // namespace allocprof::runtimes

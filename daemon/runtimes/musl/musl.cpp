@@ -1,4 +1,5 @@
-#include "daemon/runtimes/musl/musl.h"
+// musl's malloc, in its dynamic linker or linked into a program that has kept its symbols.
+#include "daemon/runtimes/entry_points.h"
 
 namespace allocprof::runtimes {
 namespace {
@@ -8,8 +9,6 @@ constexpr EntryPoint kMuslEntries[] = {
     {"malloc", kLeafMalloc}, {"calloc", kLikeCalloc},          {"realloc", kLikeRealloc},
     {"free", kLikeFree},     {"aligned_alloc", kLikeMemalign}, {"posix_memalign", kLikePosixMemalign},
 };
-
-}  // namespace
 
 void recognise_musl(const MallocSymbols& symbols, Findings& findings) {
   if (!symbols.has("__dls3") && !symbols.has("__libc_malloc_impl") && !symbols.has("__malloc_donate")) return;
@@ -22,5 +21,9 @@ void recognise_musl(const MallocSymbols& symbols, Findings& findings) {
   builder.add(symbols, kMuslEntries);
   std::move(builder).finish(findings);
 }
+
+}  // namespace
+
+Runtime musl_runtime() { return {.recognise_malloc = recognise_musl}; }
 
 }  // namespace allocprof::runtimes

@@ -1,5 +1,4 @@
-#include "daemon/runtimes/ocaml/ocaml.h"
-
+// OCaml 4.13: ocamlrun, bytecode linked with -custom, and native programs.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include "bpf/ocaml.skel.h"
 #include "daemon/runtimes/ocaml/bytecode_decoder.h"
 #include "daemon/runtimes/ocaml/native_decoder.h"
+#include "daemon/runtimes/runtime.h"
 
 namespace allocprof::runtimes {
 namespace ocaml {
@@ -169,6 +169,8 @@ Result<Collector> make_collector(const binary::ElfFile& file, RuntimeSymbols& sy
 }  // namespace
 }  // namespace ocaml
 
+namespace {
+
 void recognise_ocaml(const binary::ElfFile& file, Findings& findings) {
   const auto marks = file.find_symbols({"caml_alloc_shr", "caml_plugin_header"});
   if (marks.empty()) return;
@@ -187,6 +189,16 @@ void recognise_ocaml(const binary::ElfFile& file, Findings& findings) {
     findings.gaps.push_back(
         fmt::format("The OCaml heap of {} is not covered: {}.", file.path(), collector.error().message));
   }
+}
+
+}  // namespace
+
+Runtime ocaml_runtime() {
+  return {
+      .recognise = recognise_ocaml,
+      .traits = {.wrapper_prefixes = {"caml_", "Stdlib.", "Camlinternal", "camlStdlib", "camlCamlinternal"},
+                 .collected_heaps = {"ocaml"},
+                 .collector_functions = {"caml_"}}};
 }
 
 }  // namespace allocprof::runtimes

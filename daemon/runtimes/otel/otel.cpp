@@ -42,26 +42,23 @@ std::optional<ProbePoint> otel_point(const binary::ElfFile& file, const binary::
   // A breakpoint anywhere but on the note's nop could be in the middle of an instruction.
   const auto code = file.read(probe.address, 1);
   if (!offset || !semaphore || !code || code->front() != 0x90) return {};
-  ProbePoint point{.function = "otel_memory:" + probe.name,
-                   .signature = {.role = allocates ? Role::kReportAllocation : Role::kReportFree},
-                   .file_offset = *offset,
-                   .emulated = true,
-                   .semaphore_offset = *semaphore};
+  const uint8_t role = allocates ? AP_ROLE_REPORT_ALLOCATION : AP_ROLE_REPORT_FREE;
+  ProbePoint point{{.role = role}, *offset, *semaphore};
   std::istringstream arguments(probe.arguments);
   for (size_t i = 0; i < (allocates ? 3 : 1); i++) {
     std::string text;
     arguments >> text;
     const auto operand = parse_usdt_operand(text);
     if (!operand) return {};
-    point.operands[i] = *operand;
+    point.meaning.operands[i] = *operand;
   }
   return point;
 }
 
 }  // namespace
 
-std::optional<Operand> parse_usdt_operand(std::string_view text) {
-  Operand operand;
+std::optional<ap_operand> parse_usdt_operand(std::string_view text) {
+  ap_operand operand{.kind = AP_OPERAND_CONSTANT, .bytes = 8};
   if (const size_t at = text.find('@'); at != std::string_view::npos) {
     const int64_t bytes = std::abs(int64_t{whole_number(text.substr(0, at)).value_or(0)});
     if (bytes != 1 && bytes != 2 && bytes != 4 && bytes != 8) return {};
@@ -73,11 +70,11 @@ std::optional<Operand> parse_usdt_operand(std::string_view text) {
   if (text.starts_with('$')) {
     value = whole_number(text.substr(1));
   } else if (const size_t open = text.find('('); open != std::string_view::npos && text.ends_with(')')) {
-    operand.kind = Operand::Kind::kMemory;
+    operand.kind = AP_OPERAND_MEMORY;
     if (open != 0) value = whole_number(text.substr(0, open));
     base = offset_of_register(text.substr(open + 1, text.size() - open - 2));
   } else {
-    operand.kind = Operand::Kind::kRegister;
+    operand.kind = AP_OPERAND_REGISTER;
     base = offset_of_register(text);
   }
   if (!value || !base) return {};
@@ -85,6 +82,8 @@ std::optional<Operand> parse_usdt_operand(std::string_view text) {
   operand.register_offset = *base;
   return operand;
 }
+
+namespace {
 
 void recognise_otel(const binary::ElfFile& file, Findings& findings) {
   constexpr size_t kMostPoints = 1024;
@@ -105,5 +104,9 @@ void recognise_otel(const binary::ElfFile& file, Findings& findings) {
   }
   if (!allocator.points.empty()) findings.allocators.push_back(std::move(allocator));
 }
+
+}  // namespace
+
+Runtime otel_runtime() { return {.recognise = recognise_otel}; }
 
 }  // namespace allocprof::runtimes

@@ -9,9 +9,7 @@
 
 namespace allocprof::runtimes {
 
-void recognise_otel(const binary::ElfFile& file, Findings& findings);
-
-// One argument of a USDT note: "8@%rdi", "-4@$100" or "8@-24(%rbp)". None for any other form.
-std::optional<Operand> parse_usdt_operand(std::string_view text);
+// Reads one argument of a USDT note: "8@%rdi", "-4@$100" or "8@-24(%rbp)". Gives nothing for any other form.
+std::optional<ap_operand> parse_usdt_operand(std::string_view text);
 
 }  // namespace allocprof::runtimes

@@ -1,5 +1,5 @@
-#include "daemon/runtimes/python/python.h"
-
+// CPython: recognises the interpreter, checks it against the layout of its version, and finds where to probe
+// it.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include "bpf/collector/script_probes.h"
 #include "bpf/python.skel.h"
 #include "daemon/runtimes/python/decoder.h"
+#include "daemon/runtimes/runtime.h"
 #include "daemon/runtimes/script/machine_code.h"
 
 namespace allocprof::runtimes {
@@ -125,6 +126,8 @@ Result<Collector> examine(const MachineCode& code, std::vector<std::string>& gap
 }  // namespace
 }  // namespace python
 
+namespace {
+
 void recognise_python(const binary::ElfFile& file, Findings& findings) {
   if (file.find_symbols({"Py_GetVersion", "PyObject_Malloc"}).size() != 2) return;
   const script::MachineCode code(file, python::needed_symbols());
@@ -140,6 +143,18 @@ void recognise_python(const binary::ElfFile& file, Findings& findings) {
   findings.gaps.push_back(
       fmt::format("Python {} in {} is profiled with native frames alone, and without its small objects: {}.",
                   version, file.path(), collector.error().message));
+}
+
+}  // namespace
+
+Runtime python_runtime() {
+  return {.recognise = recognise_python,
+          .traits = {.wrapper_prefixes = {"PyMem_", "_PyMem_"},
+                     .wrapper_names = {"_PyObject_Malloc", "_PyObject_Calloc", "_PyObject_Realloc",
+                                       "PyObject_Malloc", "PyObject_Calloc", "PyObject_Realloc"},
+                     .internal_files = {"<frozen importlib."},
+                     .collected_heaps = {"python"},
+                     .collector_functions = {"_PyObject_Arena"}}};
 }
 
 }  // namespace allocprof::runtimes

@@ -1,5 +1,4 @@
-#include "daemon/runtimes/ruby/ruby.h"
-
+// Ruby: recognises libruby, checks it against the layout of its version, and finds where to probe it.
 #include <elf.h>
 #include <fmt/core.h>
 
@@ -10,6 +9,7 @@
 #include "bpf/ruby.skel.h"
 #include "daemon/runtimes/ruby/decoder.h"
 #include "daemon/runtimes/ruby/probe_points.h"
+#include "daemon/runtimes/runtime.h"
 
 namespace allocprof::runtimes {
 namespace ruby {
@@ -172,6 +172,8 @@ Result<Collector> examine(const MachineCode& code) {
 }  // namespace
 }  // namespace ruby
 
+namespace {
+
 void recognise_ruby(const binary::ElfFile& file, Findings& findings) {
   if (file.find_symbols({"ruby_version", "ruby_init"}).size() != 2) return;
   const script::MachineCode code(file, ruby::needed_symbols());
@@ -181,6 +183,17 @@ void recognise_ruby(const binary::ElfFile& file, Findings& findings) {
   findings.gaps.push_back(
       fmt::format("Ruby {} in {} is profiled with native frames alone, and without its objects: {}.", version,
                   file.path(), collector.error().message));
+}
+
+}  // namespace
+
+Runtime ruby_runtime() {
+  return {.recognise = recognise_ruby,
+          .traits = {.wrapper_prefixes = {"ruby_x", "objspace_x"},
+                     .internal_files = {"<internal:"},
+                     // RubyGems gives its own files names such as "<internal:/usr/lib/ruby/...>".
+                     .ordinary_files = {"<internal:/"},
+                     .collected_heaps = {"ruby"}}};
 }
 
 }  // namespace allocprof::runtimes

@@ -1,6 +1,7 @@
-#include "daemon/runtimes/tcmalloc/tcmalloc.h"
-
+// The tcmalloc of gperftools.
 #include <algorithm>
+
+#include "daemon/runtimes/entry_points.h"
 
 namespace allocprof::runtimes {
 namespace {
@@ -45,14 +46,20 @@ RealSize tcmalloc_real_size(const GivenBlock& block) {
   return {tcmalloc_class(round_up(size, std::max<uint64_t>(block.alignment, 1))), block.has_unknown_past()};
 }
 
-}  // namespace
-
 void recognise_tcmalloc(const MallocSymbols& symbols, Findings& findings) {
   if (!symbols.has("tc_malloc") || !symbols.has("tc_free") || !symbols.has("tc_memalign")) return;
   AllocatorBuilder builder(symbols.file(), "tcmalloc", tcmalloc_real_size);
   builder.add(symbols, kTcmallocEntries);
   builder.add_cpp_operators(symbols);
   std::move(builder).finish(findings);
+}
+
+}  // namespace
+
+Runtime tcmalloc_runtime() {
+  return {.recognise_malloc = recognise_tcmalloc,
+          .traits = {
+              .malloc_prefixes = {"tc_"}, .libraries = {"libtcmalloc"}, .malloc_functions = {"tcmalloc::"}}};
 }
 
 }  // namespace allocprof::runtimes

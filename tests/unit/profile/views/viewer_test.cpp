@@ -194,13 +194,13 @@ TEST(Wrappers, AreToldFromAProgramsOwnFunctions) {
         "void std::vector<a::B, std::allocator<a::B> >::_M_realloc_insert<int>(int&&)",
         "alloc::raw_vec::finish_grow", "<alloc::vec::Vec<T> as core::clone::Clone>::clone", "strdup",
         "xmalloc", "zmalloc", "ztrymalloc_usable", "g_malloc0", "xrealloc.part.0", "caml_alloc_shr"}) {
-    EXPECT_TRUE(is_wrapper({name})) << name;
+    EXPECT_TRUE(is_wrapper({name}, traits_of({}))) << name;
   }
   for (const char* name : {"main", "test_malloc", "do_realloc", "malloc_many", "load(std::string const&)",
                            "std::vector<int, std::allocator<int> > parse<int>(char const*)",
                            "(anonymous namespace)::grow(std::vector<int>&)",
                            "Matrix::operator+(Matrix const&)", "<app::Item as core::clone::Clone>::clone"}) {
-    EXPECT_FALSE(is_wrapper({name})) << name;
+    EXPECT_FALSE(is_wrapper({name}, traits_of({}))) << name;
   }
 }
 

@@ -10,7 +10,7 @@
 #include "daemon/runtimes/ocaml/bytecode_file.h"
 #include "daemon/runtimes/ocaml/limit_checks.h"
 #include "daemon/runtimes/ocaml/marshal.h"
-#include "daemon/runtimes/ocaml/ocaml.h"
+#include "daemon/runtimes/runtime.h"
 
 namespace allocprof::runtimes::ocaml {
 namespace {
@@ -127,10 +127,10 @@ TEST(OcamlFrameTable, SplitsACombinedAllocation) {
 
 TEST(OcamlRecogniser, DeclinesAProgramWithAnUnknownLimitCheck) {
   Findings intact, changed;
-  recognise_ocaml(*native_sample(), intact);
+  ocaml_runtime().recognise(*native_sample(), intact);
   EXPECT_EQ(intact.collectors.size(), 1U);
   // `cmp (%r14), %r15; jb` becomes `jbe`.
-  recognise_ocaml(
+  ocaml_runtime().recognise(
       *native_sample([](std::string& bytes) { bytes[bytes.find("\x4d\x3b\x3e\x72") + 3] = 0x76; }), changed);
   EXPECT_TRUE(changed.collectors.empty());
   EXPECT_THAT(changed.gaps, ElementsAre(HasSubstr("not that of a standard OCaml 4.13 build")));

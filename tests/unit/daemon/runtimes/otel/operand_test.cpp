@@ -1,3 +1,4 @@
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "daemon/runtimes/otel/otel.h"
@@ -5,15 +6,17 @@
 namespace allocprof::runtimes {
 namespace {
 
+using testing::FieldsAre;
+using testing::Optional;
+
 // The offsets are those of the kernel's struct pt_regs.
 TEST(UsdtOperand, ReadsRegistersConstantsAndOffsets) {
-  using Kind = Operand::Kind;
-  EXPECT_EQ(parse_usdt_operand("8@%rdi"), (Operand{Kind::kRegister, 8, 112, 0}));
-  EXPECT_EQ(parse_usdt_operand("-4@%r15d"), (Operand{Kind::kRegister, 4, 0, 0}));
-  EXPECT_EQ(parse_usdt_operand("%rax"), (Operand{Kind::kRegister, 8, 80, 0}));
-  EXPECT_EQ(parse_usdt_operand("-4@$100"), (Operand{Kind::kConstant, 4, 0, 100}));
-  EXPECT_EQ(parse_usdt_operand("8@-24(%rbp)"), (Operand{Kind::kMemory, 8, 32, -24}));
-  EXPECT_EQ(parse_usdt_operand("2@(%rsp)"), (Operand{Kind::kMemory, 2, 152, 0}));
+  EXPECT_THAT(parse_usdt_operand("8@%rdi"), Optional(FieldsAre(AP_OPERAND_REGISTER, 8, 112, 0)));
+  EXPECT_THAT(parse_usdt_operand("-4@%r15d"), Optional(FieldsAre(AP_OPERAND_REGISTER, 4, 0, 0)));
+  EXPECT_THAT(parse_usdt_operand("%rax"), Optional(FieldsAre(AP_OPERAND_REGISTER, 8, 80, 0)));
+  EXPECT_THAT(parse_usdt_operand("-4@$100"), Optional(FieldsAre(AP_OPERAND_CONSTANT, 4, 0, 100)));
+  EXPECT_THAT(parse_usdt_operand("8@-24(%rbp)"), Optional(FieldsAre(AP_OPERAND_MEMORY, 8, 32, -24)));
+  EXPECT_THAT(parse_usdt_operand("2@(%rsp)"), Optional(FieldsAre(AP_OPERAND_MEMORY, 2, 152, 0)));
 }
 
 TEST(UsdtOperand, RefusesEveryOtherForm) {

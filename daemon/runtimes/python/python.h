@@ -1,9 +1,0 @@
-#pragma once
-
-#include "daemon/runtimes/runtime.h"
-
-namespace allocprof::runtimes {
-
-void recognise_python(const binary::ElfFile& file, Findings& findings);
-
-}  // namespace allocprof::runtimes
