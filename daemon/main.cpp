@@ -1,9 +1,11 @@
+// allocprofd's entry point. Besides the daemon itself, the same program is the sandboxed worker that reads
+// symbols, the checker of configuration files, and the part of `allocprof doctor` that tries the kernel.
 #include <cstdio>
 #include <filesystem>
 
 #include "base/files.h"
 #include "base/text.h"
-#include "cli/flags/flags.h"
+#include "cli/flags/parse.h"
 #include "daemon/app/config.h"
 #include "daemon/app/daemon.h"
 #include "daemon/app/doctor.h"
@@ -14,7 +16,7 @@
 namespace allocprof {
 namespace {
 
-Result<> obey_flags(const std::vector<std::string>& flags) {
+Result<> run_with_flags(const std::vector<std::string>& flags) {
   const auto options = parse_flags(flags);
   if (!options) return fail(options.error());
   if (options->only_check) {
@@ -27,7 +29,7 @@ Result<> obey_flags(const std::vector<std::string>& flags) {
     return write_all(STDOUT_FILENO, diagnose(pids.empty() ? 0 : pids[0]).SerializeAsString());
   }
   Result<> served = run_daemon(flags);
-  // The command that made the socket's folder may have been killed.
+  // The command that made the socket's folder removes it too, unless that command was killed.
   if (options->is_private) rmdir(std::filesystem::path(options->socket).parent_path().c_str());
   return served;
 }
@@ -35,7 +37,7 @@ Result<> obey_flags(const std::vector<std::string>& flags) {
 int run(int argc, char** argv) {
   if (argc == 2 && std::string_view(argv[1]) == "--symbol-worker") return stacks::run_symbol_worker();
   if (const auto status = check_command_line(argc, argv)) return *status;
-  const Result<> done = obey_flags({argv + 1, argv + argc});
+  const Result<> done = run_with_flags({argv + 1, argv + argc});
   if (done) return 0;
   (void)write_all(STDERR_FILENO, "allocprofd: " + printable(done.error().message) + "\n");
   return flags::kExitFailed;

@@ -14,6 +14,7 @@
 #include "cli/choices.h"
 #include "cli/commands.h"
 #include "cli/flags/flags.h"
+#include "cli/flags/parse.h"
 #include "cli/run/run.h"
 #include "cli/top/top.h"
 #include "profile/formats/exports.h"
@@ -23,7 +24,6 @@
 namespace allocprof::cli {
 namespace {
 
-constexpr size_t kHelpColumn = 28;
 constexpr const char* kExamples = R"(Examples:
   sudo allocprof run -o heap.pb.gz -- make    profile a command and all that it starts
   allocprof top heap.pb.gz                    browse the result
@@ -33,21 +33,11 @@ constexpr const char* kExamples = R"(Examples:
 
 'allocprof COMMAND --help' describes a command.)";
 
-// CLI11 cannot list the command of `run`, which it never sees.
-class RunFormatter : public CLI::Formatter {
- public:
-  RunFormatter() { column_width(kHelpColumn); }
-  std::string make_usage(const CLI::App*, std::string name) const override {
-    return fmt::format("Usage: {} [OPTIONS] -- COMMAND [ARGUMENT...]\n", name);
-  }
-};
-
 class CommandLine {
  public:
   explicit CommandLine(const char* version) {
     app_.set_version_flag("-V,--version", fmt::format("allocprof {}", version), "Print the version and exit");
-    app_.get_formatter()->column_width(kHelpColumn);
-    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    flags::lay_out_help(app_);
     app_.require_subcommand(0, 1);
     add_socket(app_);
     add_run();
@@ -61,10 +51,10 @@ class CommandLine {
   int run(int argc, char** argv) {
     // The profiled command's words bypass CLI11, which would take "[a,b]" for a list.
     char** const end = argv + argc;
-    char** const mark = std::find(argv, end, std::string_view("--"));
-    if (std::find(argv, mark, std::string_view("run")) != mark && mark != end) {
-      after_mark_.assign(mark, end);
-      argc = static_cast<int>(mark - argv);
+    char** const dashes = std::find(argv, end, std::string_view("--"));
+    if (std::find(argv, dashes, std::string_view("run")) != dashes && dashes != end) {
+      program_words_.assign(dashes, end);
+      argc = static_cast<int>(dashes - argv);
     }
     if (const auto status = flags::parse_command_line(app_, argc, argv)) return *status;
     if (!command_) {
@@ -88,13 +78,15 @@ class CommandLine {
     return app;
   }
 
+  // The option text is what --help calls the value. The type name tells a shell what to offer for it, as
+  // cli/flags/description.h explains.
   static CLI::Option* add_text(CLI::App& app, const std::string& flag, const char* value_name,
                                const std::string& help, const OnText& on_text) {
     const auto each = [on_text](const CLI::results_t& values) {
       for (const std::string& value : values) on_text(value);
       return true;
     };
-    return app.add_option(flag, each, help)->option_text(value_name);
+    return app.add_option(flag, each, help)->option_text(value_name)->type_name(value_name);
   }
 
   static CLI::Option* add_path(CLI::App& app, const char* flag, const char* value_name, const char* help,
@@ -114,7 +106,7 @@ class CommandLine {
       if (found == names.end())
         throw CLI::ValidationError(flag, fmt::format("'{}' is not one of {}", text, list));
       choice = static_cast<Enum>(found - names.begin());
-    });
+    })->type_name(fmt::format("{}", fmt::join(names, "|")));
   }
 
   void add_socket(CLI::App& app) {
@@ -156,13 +148,15 @@ class CommandLine {
                                             fmt::format("'{}' is not one of heap, mapped, resident", text));
                options_.selection.set_profile(
                    static_cast<wire::Selection::Kind>(found - profile::kKindNames.begin()));
-             });
+             })
+        ->type_name(fmt::format("{}", fmt::join(profile::kKindNames, "|")));
     add_text(app, "--at", "MOMENT", "now, peak, oom, a time ago such as 10m, or a clock time such as 14:05",
              [this](const std::string& text) {
                const auto moment = profile::parse_moment(text, to_unix_nanos(monotonic_nanos()));
                if (!moment) throw CLI::ValidationError("--at", moment.error().message);
                options_.at = *moment;
-             });
+             })
+        ->type_name("now|peak|oom|TIME");
     add_text(
         app, "-p,--pid", "PID", "That process alone",
         [this](const std::string& text) { options_.selection.add_pids(flags::pid_argument("--pid", text)); })
@@ -195,6 +189,7 @@ class CommandLine {
           ->group("The private daemon");
     };
     pass_on("--mechanism", "NAME", "How to attach probes: auto, sessions, inherit or perf")
+        ->type_name("auto|sessions|inherit|perf")
         ->check(CLI::IsMember({"auto", "sessions", "inherit", "perf"}, CLI::ignore_case).description(""));
     pass_on("--ring-size", "SIZE", "The kernel's buffer for events")->check([](const std::string& text) {
       const auto size = parse_size(text);
@@ -204,9 +199,11 @@ class CommandLine {
         ->take_all()
         ->check(CLI::ExistingFile.description(""));
     pass_on("--log-level", "LEVEL", "Show the daemon's log from this level up: debug, info, warn or error")
+        ->type_name("debug|info|warn|error")
         ->check(CLI::IsMember({"trace", "debug", "info", "warn", "warning", "error", "off"}, CLI::ignore_case)
                     .description(""));
     pass_on("--record", "PROFILE[,PROFILE]", "The profiles to keep: heap (always), mapped, resident")
+        ->type_name("heap|mapped|resident")
         ->take_all()
         ->delimiter(',')
         ->check(CLI::IsMember({"heap", "mapped", "resident"}, CLI::ignore_case).description(""));
@@ -222,12 +219,11 @@ class CommandLine {
     flags::add_capture_flags(app, options_.capture);
     add_daemon_flags(app);
     app.prefix_command();
-    app.formatter(std::make_shared<RunFormatter>());
     app.callback([this, &app] {
       std::vector<std::string>& command = options_.command = app.remaining();
       if (!command.empty() && command[0].starts_with('-')) throw CLI::ExtrasError({command[0]});
-      const bool drop_mark = command.empty() && !after_mark_.empty();
-      command.insert(command.end(), after_mark_.begin() + (drop_mark ? 1 : 0), after_mark_.end());
+      const bool drop_dashes = command.empty() && !program_words_.empty();
+      command.insert(command.end(), program_words_.begin() + (drop_dashes ? 1 : 0), program_words_.end());
       if (command.empty()) throw CLI::ValidationError("name a command to run, as in 'allocprof run -- make'");
     });
   }
@@ -260,7 +256,9 @@ class CommandLine {
     add_path(save, "-o,--output", "FILE", "Where to write; - is stdout", options_.output)->required();
     add_choice(save, "--format", "FORMAT", kFormatNames, options_.format);
     add_choice(save, "--sort", "FIGURE", kOrderNames, options_.order);
-    save.get_option("--sort")->description("The figure to show: live, live-count, alloc or alloc-count");
+    save.get_option("--sort")
+        ->description("The figure to show: live, live-count, alloc or alloc-count")
+        ->type_name("live|live-count|alloc|alloc-count");
     add_path(save, "--base", "FILE", "Colour a page's frames by their change since this profile",
              options_.base);
     add_choice(save, "--by", "GROUP", kGroupingNames, options_.by);
@@ -295,6 +293,8 @@ class CommandLine {
     add_socket(app);
     add_json(app);
     flags::add_capture_flags(app, options_.capture);
+    app.get_option("--fast")->description(
+        "Place the gate, a small filter inside the target. Without this, explain places none");
     add_daemon_flags(app);
   }
 
@@ -381,7 +381,7 @@ class CommandLine {
   CLI::App app_{"allocprof shows where programs allocate memory, and what they keep.", "allocprof"};
   Options options_;
   Command command_ = nullptr;
-  std::vector<std::string> after_mark_;  // "--" and what follows it.
+  std::vector<std::string> program_words_;  // For `run`: "--" and what follows it.
 };
 
 }  // namespace

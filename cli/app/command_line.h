@@ -1,4 +1,5 @@
-// Parses allocprof's arguments and runs the command that they name.
+// Defines allocprof's commands and their flags, parses the arguments, and runs the command that they name.
+// The help, the man page and the completions all come from these definitions.
 #pragma once
 
 namespace allocprof::cli {

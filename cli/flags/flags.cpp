@@ -25,13 +25,13 @@ CLI::Option* add_value(CLI::App& app, const std::string& flag, const std::string
     }
     return true;
   };
-  return app.add_option(flag, each, help)->option_text(value_name);
+  return app.add_option(flag, each, help)->option_text(value_name)->type_name(value_name);
 }
 
 CLI::Option* repeatable(CLI::Option* option) { return option->take_all(); }
 
 template <class T>
-T usable(const std::string& flag, const Result<T>& parsed) {
+T value_or_usage_error(const std::string& flag, const Result<T>& parsed) {
   if (!parsed) throw CLI::ValidationError(flag, parsed.error().message);
   return *parsed;
 }
@@ -69,13 +69,16 @@ void add_target_flags(CLI::App& app, wire::Targets& targets) {
     for (std::string word; words >> word;) targets.add_pids(pid_argument("--pid", word));
     if (targets.pids_size() == before) throw CLI::ValidationError("--pid", "the value is empty");
   };
-  const std::array selectors{add_value(app, "-p,--pid", "PID[,PID]", "These processes", add_pids),
-                             add_value(app, "--name", "GLOB", "Processes with this name, now or later",
-                                       [&targets](const std::string& name) { targets.add_names(name); }),
-                             add_value(app, "--cgroup", "PATH", "Processes in this cgroup or below it",
-                                       [&targets](const std::string& path) { targets.add_cgroups(path); }),
-                             add_value(app, "--unit", "NAME", "Processes of this systemd unit",
-                                       [&targets](const std::string& unit) { targets.add_units(unit); })};
+  const std::array selectors{
+      add_value(app, "-p,--pid", "PID[,PID]", "These processes", add_pids),
+      add_value(app, "--name", "GLOB", "Processes with this name, now or later",
+                [&targets](const std::string& name) { targets.add_names(name); }),
+      add_value(app, "--cgroup", "PATH", "Processes in this cgroup or below it",
+                [&targets](const std::string& path) { targets.add_cgroups(path); })
+          ->type_name("DIR"),
+      add_value(app, "--unit", "NAME", "Processes of this systemd unit", [&targets](const std::string& unit) {
+        targets.add_units(unit);
+      })->type_name("UNIT")};
   auto* all = app.add_flag_callback("--all", [&targets] { targets.set_all(true); }, "Every process");
   all->group("Targets")->option_text(" ");
   for (CLI::Option* selector : selectors) repeatable(selector)->group("Targets")->excludes(all);
@@ -95,18 +98,28 @@ void add_capture_flags(CLI::App& app, wire::CaptureSettings& capture) {
   auto* exact =
       flag("--exact", "Record every allocation, whatever it costs", [&] { capture.set_exact(true); });
   value("--sample", "SIZE", "Sample once in this many bytes, on average", [&](const std::string& text) {
-    capture.set_sample_bytes(usable("--sample", parse_size(text)));
+    capture.set_sample_bytes(value_or_usage_error("--sample", parse_size(text)));
     if (capture.sample_bytes() == 0 || capture.sample_bytes() > uint64_t{1} << 30) {
       throw CLI::ValidationError("--sample",
                                  "the interval must be from 1 byte to 1GiB; --exact records everything");
     }
   })->excludes(exact);
-  auto* fast =
-      flag("--fast", "Filter calls with a small gate inside the target", [&] { capture.set_fast(true); });
-  flag("--no-fast", "Use uprobes alone: nothing runs in the target", [&] {
-    capture.set_fast(false);
-  })->excludes(fast);
-  value("--max-overhead", "PCT|off", "The share of a core that probes may cost a process",
+  auto* fast = flag(
+      "--fast",
+      "Place the gate, a small filter inside the target, from the start. This is the default for run. "
+      "With neither --fast nor --no-fast, a process that you name gets uprobes while they are cheap, and "
+      "then the gate; under --all, a slice, the root cgroup or a glob that matches everything, it gets "
+      "uprobes alone, as PID 1 does",
+      [&] { capture.set_fast(true); });
+  flag("--no-fast",
+       "Use uprobes alone. Nothing of ours runs in the target, none of its data is written, and a gate that "
+       "is in place is taken out",
+       [&] { capture.set_fast(false); })
+      ->excludes(fast);
+  value("--max-overhead", "PCT|off",
+        "The share of one core that probes may cost a process. It is 5 by default, 2 with --all, and off for "
+        "run. A process that would pass it gets the gate, whose own instructions are not held to it. If it "
+        "may not or cannot, it is probed part of the time, and its live heap is unknown",
         [&capture, exact](const std::string& text) {
           capture.set_max_overhead_percent(percent_argument(text));
           if (exact->count() > 0 && capture.max_overhead_percent() > 0) {
@@ -114,25 +127,11 @@ void add_capture_flags(CLI::App& app, wire::CaptureSettings& capture) {
           }
         });
   value("--duration", "TIME", "Stop recording after this long", [&](const std::string& text) {
-    capture.set_duration_seconds(usable("--duration", parse_seconds(text)));
+    capture.set_duration_seconds(value_or_usage_error("--duration", parse_seconds(text)));
     if (capture.duration_seconds() <= 0) throw CLI::ValidationError("--duration", "the time must be above 0");
   });
   repeatable(value("--probe", "SPEC", "Also profile a pool or arena of the program's own",
                    [&](const std::string& spec) { capture.add_probes(spec); }));
-}
-
-std::optional<int> parse_command_line(CLI::App& app, int argc, char** argv) {
-  try {
-    app.parse(argc, argv);
-    return std::nullopt;
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& error) {
-    std::string command = app.get_name();
-    for (const CLI::App* subcommand : app.get_subcommands()) command += " " + subcommand->get_name();
-    fmt::print(stderr, "{}: {} (see '{} --help')\n", app.get_name(), printable(error.what()), command);
-    return kExitUsage;
-  }
 }
 
 std::string socket_path(const std::string& flag) {

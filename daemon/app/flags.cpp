@@ -7,6 +7,7 @@
 
 #include "base/units.h"
 #include "cli/flags/flags.h"
+#include "cli/flags/parse.h"
 #include "daemon/runtimes/custom/spec.h"
 
 namespace allocprof {
@@ -14,12 +15,14 @@ namespace {
 
 constexpr const char* kExamples = R"(Examples:
   sudo allocprofd --pid 1234                      profile a process and its descendants; then `allocprof top`
-  sudo allocprofd --pid 1234 --fast               the same, cheaply enough to leave on
+  sudo allocprofd --pid 1234 --no-fast            the same, but never place the gate in it
   sudo allocprofd --pid 1234 --duration 1m -o heap.pb.gz
   sudo allocprofd --unit nginx --name 'redis*'    present and future processes
   sudo allocprofd --all                           the whole machine, within an overhead budget)";
 
 size_t ring_size_argument(const std::string& text) {
+  // A BPF ring is a power of two, of at least one page. It is kernel memory that cannot be swapped out, so a
+  // size above 1 GiB is taken for a slip.
   constexpr uint64_t kSmallest = uint64_t{4} << 10, kLargest = uint64_t{1} << 30;
   const auto size = parse_size(text);
   if (!size) throw CLI::ValidationError("--ring-size", size.error().message);
@@ -75,13 +78,15 @@ void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
       ->transform(
           CLI::IsMember({"trace", "debug", "info", "warn", "warning", "error", "off"}, CLI::ignore_case)
               .description(""))
-      ->type_name("LEVEL");
+      ->option_text("LEVEL")
+      ->type_name("debug|info|warn|error");
 
   RecorderOptions& recorder = options.recorder;
   app.add_option("--mechanism", recorder.mechanism,
                  "How probes are attached: auto, sessions, inherit or perf")
       ->transform(CLI::IsMember({"auto", "sessions", "inherit", "perf"}, CLI::ignore_case).description(""))
-      ->type_name("NAME")
+      ->option_text("NAME")
+      ->type_name("auto|sessions|inherit|perf")
       ->group("Advanced");
   app.add_option_function<std::string>(
          "--ring-size", [&](const std::string& text) { recorder.ring_bytes = ring_size_argument(text); },
@@ -101,9 +106,11 @@ void add_daemon_flags(CLI::App& app, DaemonOptions& options) {
   app.add_option("--record", recorder.profiles, "The profiles to keep: heap (always), mapped, resident")
       ->delimiter(',')
       ->transform(CLI::IsMember({"heap", "mapped", "resident"}, CLI::ignore_case).description(""))
-      ->type_name("PROFILE[,PROFILE]")
+      ->option_text("PROFILE[,PROFILE]")
+      ->type_name("heap|mapped|resident")
       ->allow_extra_args(false)
       ->group("Advanced");
+  // These two are hidden, since only allocprof gives them.
   app.add_flag("--private", options.is_private)->group("");
   app.add_flag("--doctor", options.only_diagnose)->group("");
 }
@@ -131,6 +138,7 @@ void add_http_flags(CLI::App& app, serve::HttpOptions& http) {
 void describe_program(CLI::App& app, DaemonOptions& options) {
   app.name("allocprofd")
       ->description("Profiles the allocations of running processes, and answers `allocprof`.");
+  flags::lay_out_help(app);
   app.footer(kExamples);
   app.set_version_flag("-V,--version", "allocprofd " ALLOCPROF_VERSION, "Print the version and exit");
   flags::add_target_flags(app, *options.attach.mutable_targets());
@@ -141,7 +149,8 @@ void describe_program(CLI::App& app, DaemonOptions& options) {
   app.final_callback([&] {
     check_probe_specs(options.attach.capture());
     options.history.can_be_asked = !options.is_private;
-    // These two are left on in production, where the other profiles would cost more than the heap's.
+    // --all and --fast are left on in production, where the mapped and resident profiles would cost more than
+    // the heap's.
     const bool is_left_on = options.attach.targets().all() || options.attach.capture().fast();
     if (is_left_on && options.recorder.profiles.empty()) options.recorder.profiles = {"heap"};
     constexpr size_t kFastRingBytes = size_t{64} << 20, kExactRingBytes = size_t{128} << 20;

@@ -1,10 +1,13 @@
-# Man pages and completions are made from each program's --help, so they cannot fall behind it.
-file(GLOB inputs CONFIGURE_DEPENDS *.awk *.man generate)
+# Each program writes its own man page and completions from its flags, so they cannot fall behind.
+# See cli/flags/manual.h.
 foreach(program allocprof allocprofd)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${program})
   add_custom_command(OUTPUT ${stem}.1 ${stem}.bash ${stem}.zsh ${stem}.fish
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/generate $<TARGET_FILE:${program}> ${CMAKE_CURRENT_BINARY_DIR}
-    DEPENDS ${program} ${inputs}
+    COMMAND ${program} --generate man < ${CMAKE_CURRENT_SOURCE_DIR}/${program}.man > ${stem}.1
+    COMMAND ${program} --generate bash > ${stem}.bash
+    COMMAND ${program} --generate zsh > ${stem}.zsh
+    COMMAND ${program} --generate fish > ${stem}.fish
+    DEPENDS ${program} ${program}.man
     COMMENT "Writing the man page and completions of ${program}" VERBATIM)
   list(APPEND pages ${stem}.1)
   install(FILES ${stem}.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME ${program})

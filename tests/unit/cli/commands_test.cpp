@@ -153,6 +153,40 @@ TEST_F(Commands, WrongUsageIsOneLineAndStatus2) {
   expect_error({"frob\x1b"}, 2, R"(frob\x1b)");
 }
 
+TEST_F(Commands, AMistypedCommandIsNamedWithTheNearestOne) {
+  for (const auto& [typed, meant] : {std::pair{"tpo", "top"},
+                                     {"leak", "leaks"},
+                                     {"exprot", "export"},
+                                     {"STATUS", "status"},
+                                     {"doc", "doctor"},
+                                     {"dettach", "detach"},
+                                     {"atach", "attach"}}) {
+    expect_error({typed, "--pid", "1", "file"}, 2,
+                 std::string("'") + typed + "' is not a command; did you mean '" + meant + "'?");
+  }
+  expect_error({"tpo", "--help"}, 2, "did you mean 'top'?");
+  expect_error({"help"}, 2, "did you mean --help?");
+  expect_error({"frobnicate"}, 2, "'frobnicate' is not a command; use one of run, top,");
+  expect_error({"--pid", "1", "top"}, 2, "--pid belongs to a command");
+}
+
+TEST_F(Commands, AMistypedFlagIsNamedWithTheNearestOne) {
+  expect_error({"top", "--srot", "alloc", "a", "b"}, 2, "there is no flag --srot; did you mean --sort?");
+  expect_error({"top", "-json"}, 2, "did you mean --json?");
+  expect_error({"attach", "--pid", "1", "--nofast"}, 2, "did you mean --no-fast?");
+  expect_error({"run", "--sampel=1k", "--", "true"}, 2, "there is no flag --sampel; did you mean --sample?");
+  // The missing --output is only the result of the slip.
+  expect_error({"export", "--ouput", "a"}, 2, "did you mean --output?");
+  expect_error({"status", "--frobnicate"}, 2,
+               "there is no flag --frobnicate (see 'allocprof status --help')");
+  expect_error({"top", "first", "second", "third"}, 2, "unexpected argument 'second' (");
+}
+
+TEST_F(Commands, AttachLeavesTheGateToTheDaemonUnlessTold) {
+  output_of(cli({"attach", "--pid", "5"}));
+  EXPECT_FALSE(backend_.attached().capture().has_fast());
+}
+
 TEST_F(Commands, FailureIsOneLineAndStatus1) {
   expect_error({"top", "--pid", "9"}, 1, "process 9 is not in this profile");
   expect_error({"top", folder_ / "absent"}, 1, "No such file");

@@ -64,6 +64,16 @@ TEST(Config, AnOverrideTurnsOffAnySwitch) {
   }
 }
 
+// Left unset, the setting would mean a gate once uprobes cost too much.
+TEST(Config, EachWayToForbidTheGateSetsFastToFalse) {
+  for (const Settings& settings : {settings_of("pid = 1\nfast = false"), settings_of("pid = 1\nno-fast = true"),
+                                   settings_of("pid = 1\nfast = true", {"--no-fast"})}) {
+    const wire::CaptureSettings& capture = settings.rules.at(0).capture();
+    EXPECT_TRUE(capture.has_fast() && !capture.fast());
+  }
+  EXPECT_FALSE(settings_of("pid = 1").rules.at(0).capture().has_fast());
+}
+
 TEST(Config, AnOverrideInheritsFromTheCommandLineToo) {
   const Settings settings = settings_of(
       "sample = 4096\n[[override]]\nname = 'a'\n[[override]]\nname = 'b'\nexact = false\nfast = false",
