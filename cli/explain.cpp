@@ -1,3 +1,4 @@
+// `allocprof explain`, which asks the running daemon or else starts a private one.
 #include <fmt/core.h>
 
 #include "cli/commands.h"
@@ -10,23 +11,29 @@
 namespace allocprof::cli {
 namespace {
 
-// The process is probed only if there is time to see it allocate.
+// Without --duration there is no time to see the process allocate, so it is not probed at all.
 Result<wire::Explanation> explain_privately(const Options& options, uint32_t pid) {
-  const auto daemon = PrivateDaemon::start(options.daemon_arguments, options.capture);
+  // `explain` is for looking at a process's memory, so it adds none of its own unless it is given --fast.
+  wire::CaptureSettings capture = options.capture;
+  if (!capture.has_fast()) capture.set_fast(false);
+  const auto daemon = PrivateDaemon::start(options.daemon_arguments, capture);
   if (!daemon) return fail(daemon.error());
   const auto source = Source::of_daemon((*daemon)->socket());
   if (options.capture.has_duration_seconds()) {
     wire::AttachRequest request;
     request.mutable_targets()->add_pids(pid);
     request.mutable_targets()->set_no_children(true);
-    *request.mutable_capture() = options.capture;
+    *request.mutable_capture() = capture;
     request.mutable_capture()->clear_duration_seconds();  // It must still be a target when we ask.
     if (const auto attached = source->attach(request); !attached)
       return fail((*daemon)->explain(attached.error()));
     const auto milliseconds = static_cast<int64_t>(options.capture.duration_seconds() * 1000);
     Interrupts().arrives_within(std::chrono::milliseconds(milliseconds));
   }
-  return source->explain(pid).map_error([&](const Error& error) { return (*daemon)->explain(error); });
+  auto explanation =
+      source->explain(pid).map_error([&](const Error& error) { return (*daemon)->explain(error); });
+  if ((*daemon)->pid() != 0) (*daemon)->relay_log();
+  return explanation;
 }
 
 }  // namespace

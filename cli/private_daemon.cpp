@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -13,10 +14,19 @@
 #include <thread>
 
 #include "base/files.h"
+#include "base/text.h"
+#include "cli/text_line.h"
 #include "proto/channel.h"
 
 namespace allocprof::cli {
 namespace {
+
+// Loading the BPF programs takes about a second, and many times that in an emulator.
+constexpr int kStartMilliseconds = 60'000;
+// The daemon takes its probes out before it exits, and the kernel closes each one slowly.
+constexpr int kStopMilliseconds = 30'000;
+// A dying daemon closes its socket a moment before it can be reaped.
+constexpr int kReapMilliseconds = 2000;
 
 std::string daemon_program() {
   std::error_code error;
@@ -24,7 +34,7 @@ std::string daemon_program() {
   return !error && ::access(beside.c_str(), X_OK) == 0 ? beside.string() : "allocprofd";
 }
 
-// Numbered above the standard streams, even if the caller has closed one of those.
+// The file's descriptor is above the standard streams, even if the caller has closed one of those.
 Fd scratch_file() {
   const Fd file(::memfd_create("allocprofd-output", MFD_CLOEXEC));
   return Fd(::fcntl(file.get(), F_DUPFD_CLOEXEC, 3));
@@ -34,7 +44,7 @@ std::string contents_of(const Fd& file) {
   return read_file(fmt::format("/proc/self/fd/{}", file.get())).value_or("");
 }
 
-// An `output` of -1 is discarded, and a `log` of -1 is our stderr.
+// If `output` is -1 the daemon's stdout is discarded. If `log` is -1 the daemon shares our stderr.
 Result<pid_t> spawn_daemon(std::vector<std::string> arguments, int output, int log) {
   arguments.insert(arguments.begin(), daemon_program());
   const std::vector<char*> argv = exec_array(arguments);
@@ -43,7 +53,7 @@ Result<pid_t> spawn_daemon(std::vector<std::string> arguments, int output, int l
   if (pid < 0) return fail_errno("cannot start allocprofd");
   if (pid > 0) return pid;
 
-  ::setsid();  // ^C must not reach it: its profile is still wanted.
+  ::setsid();  // ^C must not reach the daemon, whose profile is still wanted.
   ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (::getppid() != parent) ::_exit(1);
   sigset_t none;
@@ -54,14 +64,15 @@ Result<pid_t> spawn_daemon(std::vector<std::string> arguments, int output, int l
   ::dup2(null, STDIN_FILENO);
   ::dup2(output < 0 ? null : output, STDOUT_FILENO);
   if (log >= 0) ::dup2(log, STDERR_FILENO);
-  ::closefrom(3);  // The user's pipes must not wait on it.
+  ::closefrom(3);  // Otherwise a reader of the user's pipes would wait for the daemon too.
   ::execvp(argv[0], argv.data());
   ::dprintf(STDERR_FILENO, "cannot run allocprofd: %s; install it beside allocprof or on PATH\n",
             std::strerror(errno));
   ::_exit(1);
 }
 
-Error last_words(std::string_view log, int wait_status) {
+// A daemon that fails says why in the last line of its log.
+Error exit_error(std::string_view log, int wait_status) {
   if (WIFSIGNALED(wait_status)) {
     return {fmt::format("allocprofd died ({}); --log-level debug may show why",
                         ::strsignal(WTERMSIG(wait_status)))};
@@ -94,34 +105,35 @@ std::vector<char*> exec_array(const std::vector<std::string>& words) {
 }
 
 Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::string> arguments,
-                                                            const wire::CaptureSettings& capture) {
+                                                            const wire::CaptureSettings& capture,
+                                                            Stderr use) {
   std::unique_ptr<PrivateDaemon> daemon(new PrivateDaemon);
   const auto folder = make_socket_folder();
   if (!folder) return fail(folder.error());
   daemon->folder_ = *folder;
 
-  if (capture.exact()) arguments.emplace_back("--exact");  // It sizes the ring by this.
-  if (std::ranges::count(arguments, "--log-level") == 0) {
-    arguments.insert(arguments.end(), {"--log-level", "warn"});
-    daemon->log_ = scratch_file();
-  }
+  if (capture.exact()) arguments.emplace_back("--exact");  // The daemon sizes its ring by this.
+  if (capture.has_fast() && !capture.fast()) arguments.emplace_back("--no-fast");
+  const bool has_log_level = std::ranges::count(arguments, "--log-level") != 0;
+  if (!has_log_level) arguments.insert(arguments.end(), {"--log-level", "warn"});
+  if (!has_log_level || use == Stderr::kFullScreen) daemon->log_ = scratch_file();
   arguments.insert(arguments.begin(), {"--socket", daemon->socket(), "--private"});
   const auto pid = spawn_daemon(std::move(arguments), -1, daemon->log_.get());
   if (!pid) return fail(pid.error());
   daemon->pid_ = *pid;
 
-  for (int waited = 0; waited < 60'000; ++waited) {
+  for (int waited = 0; waited < kStartMilliseconds; ++waited) {
     if (proto::connect_socket(daemon->socket())) return daemon;
-    if (daemon->ends_within(1)) return fail(last_words(daemon->log(), daemon->wait_status_));
+    if (daemon->ends_within(1)) return fail(daemon->cause_of_exit());
   }
   return fail("allocprofd did not start within a minute; try 'allocprof doctor'");
 }
 
 PrivateDaemon::~PrivateDaemon() {
   if (pid_ > 0) ::kill(pid_, SIGTERM);
-  if (!ends_within(30'000)) {
+  if (!ends_within(kStopMilliseconds)) {
     ::kill(pid_, SIGKILL);
-    ends_within(1000);
+    ends_within(kReapMilliseconds);
   }
   if (folder_.empty()) return;
   ::unlink(socket().c_str());
@@ -145,10 +157,29 @@ void PrivateDaemon::was_reaped(int wait_status) {
 }
 
 Error PrivateDaemon::explain(const Error& error) {
-  return ends_within(error.code == ENOTCONN ? 2000 : 1) ? last_words(log(), wait_status_) : error;
+  return ends_within(error.code == ENOTCONN ? kReapMilliseconds : 1) ? cause_of_exit() : error;
 }
 
-std::string PrivateDaemon::log() const { return log_ ? contents_of(log_) : ""; }
+Error PrivateDaemon::cause_of_exit() const { return exit_error(log_ ? contents_of(log_) : "", wait_status_); }
+
+std::vector<std::string> PrivateDaemon::read_log(size_t& position) const {
+  std::vector<std::string> lines;
+  struct stat file{};
+  if (!log_ || ::fstat(log_.get(), &file) != 0 || static_cast<size_t>(file.st_size) <= position) return lines;
+  // The descriptor's own offset is the daemon's too, so it must not move.
+  std::string text(file.st_size - position, '\0');
+  text.resize(
+      std::max<ssize_t>(::pread(log_.get(), text.data(), text.size(), static_cast<off_t>(position)), 0));
+  size_t start = 0;
+  for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1)
+    lines.push_back(printable(std::string_view(text).substr(start, end - start)));
+  position += start;
+  return lines;
+}
+
+void PrivateDaemon::relay_log() {
+  for (const std::string& line : read_log(relayed_bytes_)) print_quietly({TextLine(line)});
+}
 
 Result<std::string> daemon_output(const std::vector<std::string>& arguments) {
   const Fd output = scratch_file();
@@ -159,7 +190,7 @@ Result<std::string> daemon_output(const std::vector<std::string>& arguments) {
   while (::waitpid(*pid, &wait_status, 0) < 0 && errno == EINTR) {
   }
   std::string printed = contents_of(output);
-  if (printed.empty() || WIFSIGNALED(wait_status)) return fail(last_words(contents_of(log), wait_status));
+  if (printed.empty() || WIFSIGNALED(wait_status)) return fail(exit_error(contents_of(log), wait_status));
   return printed;
 }
 

@@ -112,12 +112,7 @@ Result<int> run_command(const Options& options) {
   const Result<> saved = output ? save_capture(*source, *output) : Result<>();
   const auto views = final_views(*source);
   if (views) {
-    const std::string log = daemon.log();
-    for (std::string_view rest = log; !rest.empty();) {
-      const std::string_view line = rest.substr(0, rest.find('\n'));
-      print_quietly({TextLine(printable(line))});
-      rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    }
+    daemon.relay_log();
     say(fmt::format("{} {} after {}", base_name(options.command[0]), ending(outcome),
                     format_seconds(elapsed.count())));
     const int width = output_width(STDERR_FILENO);

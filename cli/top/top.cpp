@@ -27,7 +27,11 @@ struct TopSource {
 };
 
 Result<TopSource> start_private(const Options& options) {
-  auto daemon = PrivateDaemon::start(options.daemon_arguments, options.capture);
+  const bool covers_stderr =
+      !options.once && !options.json && ::isatty(STDOUT_FILENO) && ::isatty(STDERR_FILENO);
+  auto daemon =
+      PrivateDaemon::start(options.daemon_arguments, options.capture,
+                           covers_stderr ? PrivateDaemon::Stderr::kFullScreen : PrivateDaemon::Stderr::kFree);
   if (!daemon) return fail(daemon.error());
   auto source = Source::of_daemon((*daemon)->socket());
   wire::AttachRequest request;
@@ -84,7 +88,19 @@ Result<> browse(const Options& options, const TopSource& top, Terminal& terminal
   TopModel model(options.file.empty() ? kMoments.at(options.at.kind()) : options.file,
                  top.whole_machine ? query_from(options, wire::BY_PROCESS, wire::GROWTH, 0)
                                    : query_from(options, wire::BY_SITE, wire::LIVE, 0));
-  return run_top_loop(model, *top.source, terminal);
+  return run_top_loop(model, *top.source, terminal, top.daemon.get());
+}
+
+// Waits until the time is up or the user interrupts, and meanwhile relays what a private daemon logs.
+void watch_for(double seconds, PrivateDaemon* daemon) {
+  constexpr std::chrono::milliseconds kRelayInterval{100};
+  const Interrupts interrupts;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  while (true) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(end - std::chrono::steady_clock::now());
+    if (left.count() <= 0 || interrupts.arrives_within(std::min(left, kRelayInterval))) return;
+    if (daemon) daemon->relay_log();
+  }
 }
 
 Result<> print_once(const Options& options, const TopSource& top) {
@@ -105,7 +121,7 @@ Result<> print_once(const Options& options, const TopSource& top) {
           fmt::format("recording for {} (^C stops sooner, and --duration sets it)", format_seconds(seconds)),
           Style::kDim)});
     }
-    Interrupts().arrives_within(std::chrono::milliseconds(static_cast<int64_t>(seconds * 1000)));
+    watch_for(seconds, top.daemon.get());
     view = top.source->view(query);
   }
   if (!view) return fail(top.daemon ? top.daemon->explain(view.error()) : view.error());
@@ -120,8 +136,11 @@ Result<> print_once(const Options& options, const TopSource& top) {
 Result<int> top_command(const Options& options) {
   const auto top = open_for_top(options);
   if (!top) return fail(top.error());
-  const auto terminal = options.once || options.json ? nullptr : Terminal::open();
+  auto terminal = options.once || options.json ? nullptr : Terminal::open();
   const auto shown = terminal ? browse(options, *top, *terminal) : print_once(options, *top);
+  // The screen takes the daemon's notices with it, so they are printed where they stay.
+  terminal.reset();
+  if (top->daemon && top->daemon->pid() != 0) top->daemon->relay_log();
   if (!shown) return fail(shown.error());
   return 0;
 }

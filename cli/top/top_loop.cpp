@@ -63,18 +63,23 @@ std::future<Delivery> start_explanation(Source& source, uint32_t pid) {
 
 }  // namespace
 
-Result<> run_top_loop(TopModel& model, Source& source, Terminal& terminal) {
+Result<> run_top_loop(TopModel& model, Source& source, Terminal& terminal, const PrivateDaemon* daemon) {
   const Interrupts interrupts;
   TopState& state = model.state();
   std::future<Delivery> pending;
   LoopClock::time_point asked;
   LoopClock::time_point explained;
   uint32_t explained_pid = 0;
+  size_t log_position = 0;
   bool redraw = true;
   while (!model.has_quit() && !interrupts.arrives_within(0ms)) {
     if (pending.valid() && pending.wait_for(0s) == std::future_status::ready) {
       pending.get()(model);
       if (state.fault && !state.levels.front().view) return fail(*state.fault);
+      redraw = true;
+    }
+    for (std::string& line : daemon ? daemon->read_log(log_position) : std::vector<std::string>()) {
+      model.add_notice(std::move(line));
       redraw = true;
     }
     const auto waited = LoopClock::now() - asked;

@@ -1,12 +1,14 @@
 // Runs the full-screen view until its user quits.
 #pragma once
 
+#include "cli/private_daemon.h"
 #include "cli/source.h"
 #include "cli/top/terminal.h"
 
 namespace allocprof::cli {
 
-// Fails if the first answer does; later faults are shown on the screen.
-Result<> run_top_loop(TopModel& model, Source& source, Terminal& terminal);
+// Fails if the first answer does; later faults are shown on the screen. So is what `daemon` logs, if
+// there is a private one.
+Result<> run_top_loop(TopModel& model, Source& source, Terminal& terminal, const PrivateDaemon* daemon);
 
 }  // namespace allocprof::cli

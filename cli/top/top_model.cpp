@@ -90,8 +90,17 @@ void TopModel::receive(Result<wire::ViewReply> reply) {
   extend_trends(list, timed_request_);
 }
 
+void TopModel::add_notice(std::string line) {
+  // A server that forks for each request could log without end.
+  constexpr size_t kMaxNotices = 100;
+  state_.notices.push_front(std::move(line));
+  if (state_.notices.size() > kMaxNotices) state_.notices.pop_back();
+  state_.has_new_notice = true;
+}
+
 void TopModel::press(char32_t key) {
   state_.message.clear();
+  state_.has_new_notice = false;
   if (key == kKeyInterrupt) {
     quit_ = true;
   } else if (state_.prompt != TopState::Prompt::kNone) {

@@ -57,9 +57,11 @@ struct TopState {
   wire::Row opened_stack;
   Prompt prompt = Prompt::kNone;
   std::string input;
-  std::string message;         // Until the next key.
-  std::optional<Error> fault;  // Why the last refresh failed.
-  uint32_t baseline = 0;       // Above 0, figures are changes since it was marked.
+  std::string message;              // Until the next key.
+  std::deque<std::string> notices;  // What a private daemon has logged, newest first.
+  bool has_new_notice = false;      // The newest is shown above the list until the next key.
+  std::optional<Error> fault;       // Why the last refresh failed.
+  uint32_t baseline = 0;            // Above 0, figures are changes since it was marked.
   int64_t baseline_unix_nanos = 0;
   bool paused = false;
   bool process_pane = true;
@@ -87,6 +89,7 @@ class TopModel {
   wire::ViewRequest next_request();
   // The answer to the last request.
   void receive(Result<wire::ViewReply> reply);
+  void add_notice(std::string line);
   std::optional<Export> take_export() { return std::exchange(export_, std::nullopt); }
 
   // The process that the memory pane is about; 0 if it is hidden, or there is no one process.

@@ -47,6 +47,7 @@ TextLines caveats_pane(const TopState& state, int width) {
   TextLines lines;
   if (state.fault) append(lines, wrap("error: ", state.fault->message, Style::kBad, width));
   if (const auto& view = state.levels.back().view) append(lines, caveat_lines(view->summary(), width));
+  for (const std::string& notice : state.notices) append(lines, wrap("", notice, Style::kWarning, width));
   if (lines.empty()) lines.emplace_back("There are no warnings or notes.");
   return lines;
 }

@@ -136,6 +136,7 @@ class TopPainter {
                              : state_.fault->message,
                          Style::kBad, size_.width));
     }
+    if (state_.has_new_notice) append(lines, wrap("", state_.notices.front(), Style::kWarning, size_.width));
     if (level_.view) append(lines, caveat_lines(level_.view->summary(), size_.width));
     if (const int most = std::clamp(size_.height / 8, 1, 6); height_of(lines) > most) {
       lines.resize(most);

@@ -9,7 +9,13 @@
 namespace {
 
 class PreloadingBackend : public allocprof::test::FakeBackend {
-  allocprof::Result<allocprof::wire::AttachReply> attach(const allocprof::wire::AttachRequest&) override {
+  allocprof::Result<allocprof::wire::AttachReply> attach(
+      const allocprof::wire::AttachRequest& request) override {
+    if (const char* notice = std::getenv("STAND_IN_NOTICE")) {
+      const allocprof::wire::CaptureSettings& capture = request.capture();
+      const char* fast = !capture.has_fast() ? "unset" : capture.fast() ? "true" : "false";
+      std::fprintf(stderr, "allocprofd: %s; fast is %s\n", notice, fast);
+    }
     allocprof::wire::AttachReply reply;
     if (const char* library = std::getenv("STAND_IN_PRELOAD")) reply.set_preload(library);
     return reply;
