@@ -1,4 +1,5 @@
-// The edges of the histograms in a profile's evidence.
+// The buckets of the size and age histograms behind `allocprof leaks`. A profile stores only the counts, so
+// the daemon and every reader must agree on these edges, and released files depend on them.
 #pragma once
 
 #include <algorithm>
@@ -7,10 +8,12 @@
 
 namespace allocprof {
 
-// An image's time is cut into at most this many windows, and at least half as many once it is a second old.
+// Each process image's lifetime is cut into at most this many equal windows, and `leaks` asks which of them
+// left blocks behind. Neighbours merge as time passes, so after the first second there are at least half as
+// many.
 constexpr size_t kWindows = 16;
 
-// Bucket i holds what is at most edge i; one more holds the rest.
+// Bucket i holds the values up to edge i. One more bucket holds those above the last edge.
 constexpr std::array<uint64_t, 10> kSizeEdges{16,       64,       256,       1 << 10, 4 << 10,
                                               16 << 10, 64 << 10, 256 << 10, 1 << 20, 16 << 20};
 constexpr std::array<uint64_t, 8> kAgeEdgesNanos{1'000'000,       10'000'000,       100'000'000,

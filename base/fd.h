@@ -1,4 +1,4 @@
-// An owned file descriptor.
+// A file descriptor that closes itself. The daemon holds thousands for weeks, so none is closed by hand.
 #pragma once
 
 #include <unistd.h>

@@ -1,4 +1,5 @@
-// Whole-file reads and writes.
+// Reads and writes of whole files. They retry short and interrupted calls, and every read has a size limit,
+// because a target or a user chooses the file.
 #pragma once
 
 #include <cstddef>
@@ -10,9 +11,9 @@
 
 namespace allocprof {
 
-// Opens with O_CLOEXEC added.
+// O_CLOEXEC is always added to `flags`.
 Result<Fd> open_file(const std::string& path, int flags);
-// Fails with EFBIG past `max_bytes`.
+// Both fail with EFBIG past `max_bytes`. The default is far above any text file that is read whole.
 Result<std::string> read_file(const std::string& path, size_t max_bytes = size_t{64} << 20);
 Result<std::string> read_all(int fd, size_t max_bytes);
 Result<> write_all(int fd, std::string_view bytes);

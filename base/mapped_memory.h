@@ -1,4 +1,4 @@
-// An owned mmap region.
+// An mmap region that unmaps itself, such as a ring buffer or a BPF map that is shared with the kernel.
 #pragma once
 
 #include <sys/mman.h>

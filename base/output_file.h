@@ -1,4 +1,6 @@
-// A file that is written whole or not at all.
+// A file that is written whole or not at all: the bytes go to a temporary file beside it, which is then
+// renamed. It is checked when it is created, so a bad path is refused before a long recording rather than
+// after it.
 #pragma once
 
 #include <sys/types.h>
@@ -18,9 +20,9 @@ class OutputFile {
   // "-" is stdout; devices and FIFOs are written directly; a symbolic link is followed.
   static Result<OutputFile> create(const std::string& path);
 
-  // Who is to own the file, if it is a regular one.
+  // The owner is applied only to a regular file.
   void set_owner(uid_t uid, gid_t gid) { owner_ = {uid, gid}; }
-  // A new file is for its owner alone, whatever the umask.
+  // Makes a new file readable by its owner alone, whatever the umask.
   void keep_private() { mode_ = 0600; }
   Result<> commit(std::string_view bytes);
 
@@ -28,16 +30,16 @@ class OutputFile {
   bool is_terminal() const { return stream_ && ::isatty(stream_.get()); }
 
  private:
-  struct Draft {
+  struct Temporary {
     Fd fd;
     std::string name;
   };
-  Result<Draft> create_draft() const;
-  Result<> fill_and_rename(const Draft& draft, std::string_view bytes) const;
-  Failure refusal(int code) const;
+  Result<Temporary> create_temporary() const;
+  Result<> fill_and_rename(const Temporary& temporary, std::string_view bytes) const;
+  Failure write_error(int code) const;
 
   std::string path_;
-  Fd stream_;  // Either this, or the folder and the name in it.
+  Fd stream_;  // For stdout, a device or a FIFO. A regular file has the next two instead.
   Fd folder_;
   std::string name_;
   std::optional<std::pair<uid_t, gid_t>> owner_;

@@ -32,7 +32,7 @@ std::vector<Pid> list_threads(Pid pid) { return list_numbers(proc_path(pid, "tas
 
 std::vector<Pid> list_own_children() {
   std::vector<Pid> children;
-  // That file is a kernel option.
+  // The `children` file exists only with CONFIG_PROC_CHILDREN.
   if (access("/proc/thread-self/children", R_OK) != 0) {
     children = list_processes();
     std::erase_if(children, [](Pid pid) { return status_field(pid, "PPid") != std::to_string(getpid()); });

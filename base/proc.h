@@ -1,4 +1,5 @@
-// Lists and fields of /proc, as text. All are empty for a process that has just gone.
+// The few things that both programs read from /proc: lists of processes, threads and children. A process can
+// exit at any moment, so that gives an empty result, not an error. daemon/process/procfs.h has the rest.
 #pragma once
 
 #include <cstdint>
@@ -13,9 +14,9 @@ using Pid = uint32_t;
 std::string proc_path(Pid pid, std::string_view name);
 std::vector<Pid> list_processes();
 std::vector<Pid> list_threads(Pid pid);
-// Of any thread of this process.
+// Lists the children of every thread of this process.
 std::vector<Pid> list_own_children();
-// The value on one line of a thread's `status`, other than its name.
+// Returns the value on one line of /proc/THREAD/status. It cannot read the first line, `Name`.
 std::string status_field(Pid thread, std::string_view name);
 
 }  // namespace allocprof

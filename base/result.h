@@ -1,4 +1,6 @@
-// The one way that anything in allocprof fails.
+// The one way that anything in allocprof fails: a function returns a Result, which holds a value or an Error.
+// The daemon must outlive whatever its targets do, so failures are values that callers handle, not exceptions
+// or aborts. C++20 has no std::expected, so this is tl::expected.
 #pragma once
 
 #include <cerrno>
@@ -19,7 +21,7 @@ using Failure = tl::unexpected<Error>;
 
 [[nodiscard]] Failure fail(std::string message, int code = 0);
 [[nodiscard]] Failure fail(Error error);
-// "ACTION: strerror(code)".
+// The message is "ACTION: strerror(code)".
 [[nodiscard]] Failure fail_errno(std::string_view action, int code = errno);
 
 }  // namespace allocprof

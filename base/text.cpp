@@ -9,6 +9,7 @@
 namespace allocprof {
 namespace {
 
+// C1 controls, line separators and bidirectional marks can move or hide the text around them.
 bool disturbs_layout(char32_t c) {
   return (c >= 0x80 && c <= 0x9f) || c == 0x61c || c == 0x200e || c == 0x200f ||
          (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
@@ -28,6 +29,7 @@ char32_t take_character(std::string_view& text) {
     if ((rest[i] & 0xc0) != 0x80) return kInvalidCharacter;
     c = c << 6 | (rest[i] & 0x3f);
   }
+  // A character that would fit in fewer bytes is an overlong encoding, which is invalid.
   constexpr std::array<char32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
   if (c < kSmallest[length] || c > 0x10ffff || (c >= 0xd800 && c <= 0xdfff)) return kInvalidCharacter;
   text.remove_prefix(length - 1);

@@ -1,4 +1,5 @@
-// Text from targets, made safe to show.
+// Small helpers for text. Names and command lines come from targets, which can put anything in them, so all
+// such text goes through printable() before it reaches a terminal or a log.
 #pragma once
 
 #include <string>
@@ -10,9 +11,9 @@ namespace allocprof {
 // Applying it twice changes nothing.
 std::string printable(std::string_view text);
 
-// ASCII only.
+// Changes only ASCII letters, so the result does not depend on the locale.
 std::string lowercase(std::string_view text);
-// What follows the last slash.
+// Returns what follows the last slash.
 std::string_view base_name(std::string_view path);
 
 // Removes the first character of a non-empty `text` and returns it; an invalid byte gives kInvalidCharacter.

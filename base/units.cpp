@@ -72,6 +72,7 @@ Result<uint64_t> parse_size(std::string_view text) {
     return fail(fmt::format("'{}' is not a size; write it like 4096, 512k or 1.5MiB", printable(text)));
   }
   const double bytes = std::round(quantity->number * *scale);
+  // Above 2^53 a double no longer holds every whole number.
   if (bytes > 0x1p53) return fail(fmt::format("'{}' is too large; the limit is 8192TiB", printable(text)));
   return static_cast<uint64_t>(bytes);
 }
@@ -90,6 +91,7 @@ Result<double> parse_seconds(std::string_view text) {
     seconds += quantity->number * *scale;
     first = false;
   } while (!rest.empty());
+  // Ten years is longer than any recording, and leaves nanoseconds far from overflow.
   if (seconds > 3650 * 86400.0)
     return fail(fmt::format("'{}' is too long; the limit is 3650d", printable(text)));
   return seconds;

@@ -1,4 +1,5 @@
-// Sizes and times as people write and read them.
+// Sizes, counts and times as people write and read them. Flags, the configuration file and every report use
+// these, so a unit means the same everywhere.
 #pragma once
 
 #include <cstdint>

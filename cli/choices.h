@@ -1,4 +1,5 @@
-// The words for groupings, orders and formats, as flags, screens and JSON spell them.
+// The words for groupings, orders and formats. Flags, screens and JSON all spell them from these lists, and
+// scripts depend on them.
 #pragma once
 
 #include <array>
@@ -16,7 +17,7 @@ constexpr std::array<std::string_view, wire::Order_ARRAYSIZE> kOrderNames{"live"
 constexpr std::array<std::string_view, wire::ExportRequest::Format_ARRAYSIZE> kFormatNames{
     "pprof", "folded", "profilegc", "speedscope", "html"};
 
-// Safe for a value that a newer daemon or a damaged file supplies.
+// The value is checked, since a newer daemon or a damaged file may supply one that is not in the list.
 template <size_t N>
 constexpr std::string_view name_of(const std::array<std::string_view, N>& names, int value) {
   return static_cast<size_t>(value) < N ? names[value] : "unknown";

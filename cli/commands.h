@@ -1,4 +1,5 @@
-// allocprof's commands. Each returns its exit status, or the error to print.
+// allocprof's commands, and the options that cli/app parses for them. Each returns its exit status, or the
+// error to print. `top` and `run` are large enough to have folders of their own.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,5 @@
-// Where a process's resident memory is, for people.
+// Lays out the daemon's explanation of a process's resident memory, as the report of `allocprof explain` and
+// as a pane of `top`.
 #pragma once
 
 #include <array>
@@ -9,7 +10,7 @@
 
 namespace allocprof::cli {
 
-// Indexed by kind.
+// These are indexed by a part's kind. JSON uses them too, so they must not change.
 constexpr std::array<std::string_view, wire::Explanation::Part::Kind_ARRAYSIZE> kPartNames{
     "live heap",
     "heap from before the attach",

@@ -1,4 +1,5 @@
-// Turns the signals that ask a program to stop into something that it can wait for.
+// Turns the signals that ask a program to stop into something that it can wait for. That lets ^C end a
+// recording early and still print its result, or leave the full screen with the terminal restored.
 #pragma once
 
 #include <chrono>

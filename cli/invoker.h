@@ -1,4 +1,5 @@
-// The user behind sudo.
+// The user who typed sudo. Profiling needs root, but the profiled command should run as that user, and the
+// files that are written should belong to them.
 #pragma once
 
 #include <sys/types.h>
@@ -19,10 +20,10 @@ struct Invoker {
   std::string home;
 };
 
-// Empty unless this process is root and SUDO_UID names someone else.
+// Returns nothing unless this process is root and SUDO_UID names someone else.
 std::optional<Invoker> find_invoker();
 
-// An output file that will belong to the invoker.
+// Creates an output file that will belong to that user.
 Result<OutputFile> create_output(const std::string& path);
 
 }  // namespace allocprof::cli

@@ -1,4 +1,5 @@
-// Where answers come from: a daemon or a saved file.
+// Where a command's answers come from: a daemon's socket or a saved file. Both take the same requests, so a
+// command is written once and works on either.
 #pragma once
 
 #include <memory>
@@ -15,10 +16,10 @@ constexpr int kNoDaemon = ENOTCONN;
 
 class Source {
  public:
-  // Connects when asked, and again after losing the daemon.
+  // It connects at the first request, and again after losing the daemon.
   static std::unique_ptr<Source> of_daemon(const std::string& socket);
   static std::unique_ptr<Source> of_profile(profile::Profile profile);
-  // The file, or the daemon if `file` is empty.
+  // Opens the file, or the daemon if `file` is empty.
   static Result<std::unique_ptr<Source>> open(const std::string& file, const std::string& socket,
                                               const wire::Moment& moment = {});
 

@@ -1,4 +1,5 @@
-// Lays columns out in a given width.
+// Lays out a table for a terminal of a given width. When the columns do not fit, the least useful ones are
+// dropped, so that the last, which names the row, stays readable.
 #pragma once
 
 #include <functional>
@@ -12,7 +13,7 @@ struct Column {
   std::function<TextLine(int row)> cell;
   bool left_aligned = false;
   int min_width = 0;
-  int dispensability = 0;  // When room is short the highest go first; 0 never goes.
+  int dispensability = 0;  // When room is short, the highest is dropped first; 0 is never dropped.
   bool sorted = false;
 };
 

@@ -1,4 +1,5 @@
-// Styled text, measured in terminal columns. Reports and screens are both made of it.
+// Lines of styled text, measured in terminal columns rather than bytes. Printed reports and the full screen
+// are both made of these, so they share their layout code, and tests can compare them as text.
 #pragma once
 
 #include <string>
@@ -41,14 +42,14 @@ int text_width(std::string_view text);
 TextLines wrap(const std::string& prefix, std::string_view text, Style style, int width);
 void append(TextLines& lines, const TextLines& more);
 
-// Of the terminal on `fd`; unlimited for a pipe or a file.
+// Returns the width of the terminal on `fd`, or kUnlimitedWidth for a pipe or a file.
 int output_width(int fd);
-// False under NO_COLOR or on a dumb terminal.
+// This is false under NO_COLOR or on a dumb terminal.
 bool colour_is_wanted();
-// To stdout; in colour only on a terminal.
+// These write to stdout, in colour only on a terminal.
 Result<> print(const TextLines& lines);
 Result<> print(std::string_view bytes);
-// To stderr, where a failure has nowhere to be reported.
+// Writes to stderr, and ignores a failure, which has nowhere to be reported.
 void print_quietly(const TextLines& lines);
 
 }  // namespace allocprof::cli

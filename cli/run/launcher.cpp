@@ -64,7 +64,7 @@ void end_at_second_interrupt() {
 
 }  // namespace
 
-Launcher::Launcher() : strangers_(own_children()) {
+Launcher::Launcher() : unrelated_children_(own_children()) {
   sigemptyset(&handled_);
   for (const int signal : kPassedSignals) sigaddset(&handled_, signal);
   sigaddset(&handled_, SIGCHLD);
@@ -91,7 +91,7 @@ Result<pid_t> Launcher::prepare(const std::vector<std::string>& command) {
   if (child_ < 0) return fail_errno("cannot start the command");
   if (child_ == 0) {
     channel_.reset();
-    become(command, far_end.get());
+    exec_when_released(command, far_end.get());
   }
   far_end.reset();
   if (char ready = 0; ::recv(channel_.get(), &ready, 1, 0) != 1)
@@ -100,7 +100,7 @@ Result<pid_t> Launcher::prepare(const std::vector<std::string>& command) {
 }
 
 // Allocates nothing after it reports ready: from then on, its allocations would count as the command's.
-void Launcher::become(const std::vector<std::string>& command, int channel) const {
+void Launcher::exec_when_released(const std::vector<std::string>& command, int channel) const {
   ::unshare(CLONE_NEWNS);
   const std::vector<char*> argv = exec_array(command);
   const auto invoker = find_invoker();
@@ -157,12 +157,13 @@ Result<> Launcher::release(const std::string& preload) {
 
 std::vector<pid_t> Launcher::descendants(const PrivateDaemon& daemon) const {
   std::vector<pid_t> children = own_children();
-  std::erase_if(children,
-                [&](pid_t pid) { return pid == daemon.pid() || std::ranges::count(strangers_, pid) > 0; });
+  std::erase_if(children, [&](pid_t pid) {
+    return pid == daemon.pid() || std::ranges::count(unrelated_children_, pid) > 0;
+  });
   return children;
 }
 
-// What went to the whole group has reached its members already.
+// A signal that was sent to the whole process group has reached its members already, and is not sent twice.
 void Launcher::pass_on(const siginfo_t& signal, const std::vector<pid_t>& processes) const {
   const bool went_to_group = witness_.also_got(signal);
   if (is_from_terminal(signal)) return;
@@ -178,7 +179,7 @@ Launcher::Outcome Launcher::wait(PrivateDaemon& daemon) {
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
       if (pid == daemon.pid()) daemon.was_reaped(status);
-      std::erase(strangers_, pid);
+      std::erase(unrelated_children_, pid);
       if (pid != child_) continue;
       child_ = 0;
       outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;

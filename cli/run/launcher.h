@@ -1,4 +1,6 @@
-// The command under `run`: held until the probes are ready, then watched until all its descendants end.
+// Starts the command of `allocprof run`, and waits for it and all its descendants. The child is held before
+// its exec until the probes are in place, so that its first allocation is seen. Signals and the exit status
+// pass through, so the command behaves as it would alone.
 #pragma once
 
 #include <sys/types.h>
@@ -32,19 +34,20 @@ class Launcher {
   Result<pid_t> prepare(const std::vector<std::string>& command);
   // Lets the child exec. On failure the error's code is exec's.
   Result<> release(const std::string& preload);
-  // From its return on, a second ^C ends this process.
+  // Once it has returned, it takes two ^C to end this process.
   Outcome wait(PrivateDaemon& daemon);
 
  private:
-  [[noreturn]] void become(const std::vector<std::string>& command, int channel) const;
+  [[noreturn]] void exec_when_released(const std::vector<std::string>& command, int channel) const;
   std::vector<pid_t> descendants(const PrivateDaemon& daemon) const;
   void pass_on(const siginfo_t& signal, const std::vector<pid_t>& processes) const;
 
-  SignalWitness witness_;  // First, so that it is among the strangers.
+  SignalWitness witness_;  // It is constructed first, so that its child counts as unrelated.
   sigset_t handled_{};
   sigset_t original_mask_{};
   struct sigaction original_on_child_{};
-  std::vector<pid_t> strangers_;  // Children from before our own exec, as with a shell's `2> >(tee log)`.
+  // These are not waited for. They date from before our own exec, as with a shell's `2> >(tee log)`.
+  std::vector<pid_t> unrelated_children_;
   std::string program_;
   pid_t child_ = 0;
   Fd channel_;

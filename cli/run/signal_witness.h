@@ -1,5 +1,6 @@
-// Tells a signal that was sent to this whole process group from one sent to this process alone, which the
-// kernel does not say: an idle child in the group gets only the first kind.
+// Tells a signal that was sent to the whole process group from one sent to this process alone. `run` must
+// pass on only the second kind, or its command would get the signal twice. The kernel does not say which it
+// was, but an idle child in the group receives only the first kind.
 #pragma once
 
 #include <sys/types.h>
@@ -18,7 +19,8 @@ class SignalWitness {
   SignalWitness(const SignalWitness&) = delete;
   SignalWitness& operator=(const SignalWitness&) = delete;
 
-  // Ask once for each signal that this process takes. The kernel signals the younger members first.
+  // Ask once for each signal that this process takes. The kernel signals a group's newest members first, so
+  // the child has its copy by then.
   bool also_got(const siginfo_t& signal) const;
 
  private:

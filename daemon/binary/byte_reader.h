@@ -1,4 +1,5 @@
-// Reads little-endian values from untrusted bytes. Past the end it yields zeros and turns bad.
+// Reads little-endian values from bytes that a target controls. A read past the end gives zeros and makes
+// ok() false for good, so a parser can read a whole record and check once.
 #pragma once
 
 #include <algorithm>
@@ -75,7 +76,8 @@ class ByteReader {
   bool ok_ = true;
 };
 
-// The string at `offset` of a string table; empty if it is out of bounds or longer than `max_size`.
+// Returns the string at `offset` of a string table, or an empty one if it is out of bounds or longer than
+// `max_size`.
 inline std::string_view string_at(std::span<const uint8_t> table, uint64_t offset, size_t max_size = 4096) {
   if (offset >= table.size()) return {};
   return ByteReader(table.subspan(offset, std::min(table.size() - offset, max_size + 1))).c_string();

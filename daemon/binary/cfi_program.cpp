@@ -7,6 +7,8 @@
 namespace allocprof::binary {
 namespace {
 
+// Compilers nest DW_CFA_remember_state a level or two, and write expressions of a few dozen bytes. These
+// limits only keep a hostile file from using up memory.
 constexpr size_t kMaxRememberedStates = 64;
 constexpr size_t kMaxExpressionBytes = 256;
 

@@ -9,7 +9,9 @@
 namespace allocprof::binary {
 namespace {
 
+// Each instruction costs a read of the file while events wait, so a search that finds no return gives up.
 constexpr size_t kMaxFollowedInstructions = 1024;
+// A path to a return pushes little but a call's arguments, and each branch copies the list of pushes.
 constexpr size_t kMaxFollowedPushes = 32;
 // In the order of kCalleeSaved.
 constexpr std::array kCalleeSavedNames = {ZYDIS_REGISTER_RBX, ZYDIS_REGISTER_RBP, ZYDIS_REGISTER_R12,
@@ -17,27 +19,27 @@ constexpr std::array kCalleeSavedNames = {ZYDIS_REGISTER_RBX, ZYDIS_REGISTER_RBP
 constexpr size_t kRbpIndex = 1;
 
 // An address, in terms of rsp or rbp as they were where the walk began.
-struct Place {
+struct StackAddress {
   Register base = kRsp;
   int64_t offset = 0;
-  bool operator==(const Place&) const = default;
+  bool operator==(const StackAddress&) const = default;
 };
 
-std::optional<Place> moved(std::optional<Place> place, int64_t distance) {
+std::optional<StackAddress> moved(std::optional<StackAddress> place, int64_t distance) {
   if (place) place->offset += distance;
   return place;
 }
 
 // What a callee-saved register holds.
-struct Held {
+struct SavedValue {
   RegisterRule::Kind kind = RegisterRule::Kind::kUnchanged;
-  Place loaded_from;
+  StackAddress loaded_from;
 };
 
 // The effect of the instructions on one path.
 class PathState {
  public:
-  // For any instruction but a branch.
+  // The caller handles branches; this takes any other instruction.
   void execute(const Instruction& instruction) {
     const bool sets_sp = instruction.has_register(0, ZYDIS_REGISTER_RSP);
     if (instruction.is(ZYDIS_MNEMONIC_PUSH)) return push(instruction);
@@ -76,17 +78,17 @@ class PathState {
     }
     return std::nullopt;
   }
-  std::optional<Place> value_of(ZydisRegister name) const {
+  std::optional<StackAddress> value_of(ZydisRegister name) const {
     if (name == ZYDIS_REGISTER_RSP) return sp_;
     const bool is_first_rbp =
         name == ZYDIS_REGISTER_RBP && held_[kRbpIndex].kind == RegisterRule::Kind::kUnchanged;
-    return is_first_rbp ? std::optional(Place{kRbp}) : std::nullopt;
+    return is_first_rbp ? std::optional(StackAddress{kRbp}) : std::nullopt;
   }
-  std::optional<Place> address_of(const ZydisDecodedOperand& operand) const {
+  std::optional<StackAddress> address_of(const ZydisDecodedOperand& operand) const {
     if (operand.mem.index != ZYDIS_REGISTER_NONE) return std::nullopt;
     return moved(value_of(operand.mem.base), operand.mem.disp.value);
   }
-  std::optional<Place> new_stack_pointer(const Instruction& instruction) const {
+  std::optional<StackAddress> new_stack_pointer(const Instruction& instruction) const {
     const ZydisDecodedOperand& source = instruction.operands[1];
     if (instruction.is(ZYDIS_MNEMONIC_LEA)) return address_of(source);
     if (instruction.is(ZYDIS_MNEMONIC_MOV) && instruction.has_register(1, ZYDIS_REGISTER_RBP)) {
@@ -102,28 +104,28 @@ class PathState {
     sp_ = pushed_.size() < kMaxFollowedPushes ? moved(sp_, -8) : std::nullopt;
     if (!sp_) return;
     const auto index = first_operand_index(instruction);
-    pushed_.push_back({*sp_, index, index ? held_[*index] : Held{}});
+    pushed_.push_back({*sp_, index, index ? held_[*index] : SavedValue{}});
   }
   void pop(std::optional<size_t> index) {
     if (index) load(*index, sp_);
     sp_ = moved(sp_, 8);
   }
-  void load(size_t index, std::optional<Place> place) {
+  void load(size_t index, std::optional<StackAddress> place) {
     held_[index] = {place ? RegisterRule::Kind::kSavedAtOffset : RegisterRule::Kind::kUndefined,
-                    place.value_or(Place{})};
+                    place.value_or(StackAddress{})};
     for (const Pushed& pushed : pushed_) {
       if (pushed.place == place)
-        held_[index] = pushed.index == index ? pushed.held : Held{RegisterRule::Kind::kUndefined};
+        held_[index] = pushed.index == index ? pushed.held : SavedValue{RegisterRule::Kind::kUndefined};
     }
   }
 
   struct Pushed {
-    Place place;
+    StackAddress place;
     std::optional<size_t> index;
-    Held held;
+    SavedValue held;
   };
-  std::optional<Place> sp_ = Place{};
-  std::array<Held, kCalleeSaved.size()> held_;
+  std::optional<StackAddress> sp_ = StackAddress{};
+  std::array<SavedValue, kCalleeSaved.size()> held_;
   std::vector<Pushed> pushed_;
 };
 

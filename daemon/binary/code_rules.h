@@ -1,4 +1,5 @@
-// What instructions themselves tell about unwinding, for code built without unwind tables, such as musl.
+// Works out how to unwind a frame from the machine code itself. Some code, such as musl's, is built without
+// unwind tables, and every stack through it would otherwise end there.
 #pragma once
 
 #include <optional>
@@ -8,10 +9,10 @@
 
 namespace allocprof::binary {
 
-// Whether a call instruction ends at the address.
+// Tells whether a call instruction ends at the address, as one must at a true return address.
 bool follows_call(const ElfFile& file, uint64_t address);
 
-// The rule for a signal frame, if the address holds the system call that returns from a handler.
+// Returns the rule for a signal frame, if the address holds the system call that returns from a handler.
 std::optional<UnwindRule> signal_return_rule(const ElfFile& file, uint64_t address);
 
 // Follows the code from the address to a return, and notes what it would take off the stack on the way.

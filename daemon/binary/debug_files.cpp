@@ -13,7 +13,9 @@
 namespace allocprof::binary {
 namespace {
 
+// A checksum reads the whole file while other names wait, so a larger one must match by build id.
 constexpr uint64_t kMaxChecksummedBytes = uint64_t{2} << 30;
+// A link is a path of up to PATH_MAX bytes, followed by a checksum or a build id.
 constexpr uint64_t kMaxLinkBytes = 8192;
 
 struct SearchRoot {
@@ -55,7 +57,7 @@ std::vector<uint8_t> read_link(const ElfFile& file, std::string_view section_nam
   return file.read_section(*section).value_or(std::vector<uint8_t>{});
 }
 
-// With its last slash.
+// The result ends with a slash.
 std::string folder_of(const ElfFile& file) { return file.path().substr(0, file.path().rfind('/') + 1); }
 
 std::shared_ptr<ElfFile> find_by_debug_link(SearchRoot root, const ElfFile& file) {
@@ -95,7 +97,7 @@ std::optional<SupplementLink> supplement_link(const ElfFile& file) {
 
 DebugFiles find_debug_files(const ElfFile& file, const Fd* target_root) {
   const Fd host_root(open("/", O_PATH | O_CLOEXEC));
-  // Its owner chose its links and its build id.
+  // The file's owner chose its links and its build id, so the search has that user's permissions, not ours.
   SearchRoot root{target_root, Reader::owner_of(file.fd())};
   const SearchRoot host{&host_root, root.reader};
   DebugFiles found;

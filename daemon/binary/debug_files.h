@@ -1,5 +1,6 @@
-// Finds the separate debug files of an ELF file. Their paths come from the target, so they are resolved
-// inside its root, and nothing is used unless its build id or checksum is the one that was asked for.
+// Finds the separate debug files of an ELF file, where distributions put the symbols that they strip. Their
+// paths come from the target, so they are resolved inside its root, and a file is used only if its build id
+// or checksum is the one that was asked for.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,5 @@
-// Left to itself libdw unpacks every section, needed or not, and knows no zstd. So unless the file can
-// be mapped as it is, libdw gets an ELF image of just the sections that names need, unpacked.
+// libdw reads only ELF files. So unless the file can be mapped as it is, the decompressed sections are put
+// into an ELF image in memory.
 #include "daemon/binary/dwarf_file.h"
 
 #include <endian.h>
@@ -15,6 +15,7 @@
 namespace allocprof::binary {
 namespace {
 
+// This leaves libdw a quarter of the 4 GiB that the symbol worker may use.
 constexpr uint64_t kMaxImageBytes = uint64_t{3} << 30;
 constexpr uint32_t kNotPacked = 0;
 constexpr uint32_t kPackedWithZstd = 2;  // ELFCOMPRESS_ZSTD
@@ -79,7 +80,7 @@ struct ElfImage {
   size_t size = 0;
 };
 
-// In order: the header, the sections' headers, the sections, their names.
+// The image holds the ELF header, the section headers, the sections and their names, in that order.
 Result<ElfImage> build_image(const ElfFile& file, const std::vector<DebugSection>& sections) {
   std::vector<Elf64_Shdr> headers(1);
   std::string names(1, '\0');

@@ -1,4 +1,5 @@
-// Opens a file's DWARF for libdw.
+// Opens a file's DWARF for libdw. On its own libdw would decompress every section, needed or not, and Debian
+// 12's cannot read zstd, so this hands it only the sections that names and lines need.
 #pragma once
 
 #include <elfutils/libdw.h>

@@ -8,6 +8,7 @@
 namespace allocprof::binary {
 namespace {
 
+// The tree of debug entries (DIEs) is walked by recursion, so a hostile file must not choose its depth.
 constexpr int kMaxDieDepth = 256;
 
 // Returns the end of the longest range that the linker discarded, by moving it to address 0 or 1.

@@ -1,4 +1,5 @@
-// Finds the functions, files and lines of an address in DWARF, reading only the units it is asked about.
+// Finds the functions, inlined ones included, and the source lines of an address in DWARF. A profile touches
+// few of a large program's compilation units, so each is indexed only when an address falls in it.
 #pragma once
 
 #include <elfutils/libdw.h>
@@ -14,11 +15,12 @@ namespace allocprof::binary {
 
 class DwarfLines {
  public:
+  // This bounds an answer's size. Even heavily templated code inlines far less deeply.
   static constexpr size_t kMaxInlineDepth = 128;
 
   explicit DwarfLines(Dwarf* dwarf);
 
-  // Innermost first. Empty if no unit holds the address; a function's name is empty if it is unknown.
+  // Returns the innermost function first, and nothing if no unit holds the address. An unknown name is empty.
   std::vector<SourceLine> find(uint64_t address);
 
  private:

@@ -9,6 +9,7 @@
 namespace allocprof::binary {
 namespace {
 
+// In a damaged file, references between DIEs can form a loop.
 constexpr int kMaxScopeDepth = 32;
 
 std::string_view linkage_name(Dwarf_Die die) {
@@ -16,7 +17,8 @@ std::string_view linkage_name(Dwarf_Die die) {
   return name.empty() ? string_attribute(die, DW_AT_MIPS_linkage_name) : name;
 }
 
-// The DIE that stands within the right namespaces and classes.
+// A definition or an inlined copy lies outside its namespaces and classes; only the declaration is inside
+// them.
 Dwarf_Die declaration_of(Dwarf_Die die) {
   for (int hops = 0; hops < kMaxScopeDepth; ++hops) {
     Dwarf_Attribute link;

@@ -1,4 +1,5 @@
-// Names the functions that DWARF describes.
+// Gives a function that DWARF describes its full name, with namespaces and classes. Inlined and file-local
+// functions often have no linker symbol, so the name is built from the debug entries (DIEs) around them.
 #pragma once
 
 #include <elfutils/libdw.h>
@@ -21,7 +22,7 @@ class DwarfNames {
   std::unordered_map<const void*, std::string> qualified_;
 };
 
-// Empty if the DIE, and those that it refers to for its declaration, lack the attribute.
+// Returns an empty string if neither the DIE nor the declaration that it refers to has the attribute.
 std::string_view string_attribute(Dwarf_Die die, unsigned attribute);
 
 // Calls `visit` on each child, until it returns false.

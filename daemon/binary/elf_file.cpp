@@ -1,4 +1,4 @@
-// Headers, segments, sections and raw reads.
+// The part of ElfFile that reads headers, segments, sections and raw bytes.
 #include "daemon/binary/elf_file.h"
 
 #include <elf.h>
@@ -12,6 +12,7 @@
 namespace allocprof::binary {
 namespace {
 
+// These are far above what linkers write. They keep a hostile header from making us allocate gigabytes.
 constexpr size_t kMaxSegments = 4096;
 constexpr size_t kMaxSections = 1 << 17;
 constexpr size_t kMaxSectionNameBytes = 16 << 20;

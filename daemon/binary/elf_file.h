@@ -1,4 +1,9 @@
-// One x86-64 ELF file, read with pread so that its owner cannot fault us by truncating it.
+// One x86-64 ELF file: its segments, sections, symbols, relocations and notes.
+//
+// This is written by hand, not with libelf, because the root daemon reads files that their owners can change
+// at any moment. A mapped file that is truncated kills its reader with SIGBUS, and without mapping libelf
+// keeps each section that it has read in memory. Here every read is a bounded pread, and nothing is kept but
+// the headers. Dynamic symbols are found as the loader finds them, so a file needs no section table.
 #pragma once
 
 #include <cstdint>
@@ -77,10 +82,11 @@ struct UsdtProbe {
 // "Address" is the link-time virtual address throughout. Const methods may be called from any thread.
 class ElfFile {
  public:
+  // A file states its own tables' sizes, so one read is limited. The largest real ones are string tables.
   static constexpr size_t kMaxReadBytes = size_t{512} << 20;
 
-  // Cheap: reads headers and notes only. Fails with ENOEXEC on what is not ELF, and with ELIBBAD on an
-  // ELF file that is 32-bit, for another machine or damaged.
+  // Reads only headers and notes, so it is cheap. Fails with ENOEXEC on what is not ELF, and with ELIBBAD on
+  // an ELF file that is 32-bit, for another machine or damaged.
   static Result<std::shared_ptr<ElfFile>> open(Fd fd, std::string path);
 
   int fd() const { return fd_.get(); }
@@ -92,7 +98,8 @@ class ElfFile {
   std::string soname() const;
   std::string interpreter() const;  // Empty for a static program or a library.
   std::vector<std::string> needed_libraries() const;
-  // Whether the file was written over since open(). Ask after reading: then what was read is known good.
+  // Tells whether the file was written over since open(). Ask after reading, not before: only then does a
+  // "no" cover what was read.
   bool was_overwritten() const;
 
   const std::vector<Segment>& segments() const { return segments_; }
@@ -109,13 +116,14 @@ class ElfFile {
   Result<std::vector<uint8_t>> read_at_offset(uint64_t offset, size_t size) const;
   bool read_into(uint64_t offset, std::span<std::byte> bytes) const;
 
-  // The symbols of these names that .dynsym or .symtab define, one per name. Keeps nothing in memory.
+  // Returns the symbols of these names that .dynsym or .symtab define, one for each name. Each call reads the
+  // tables again.
   std::vector<Symbol> find_symbols(const std::vector<std::string_view>& names) const;
   std::vector<Symbol> find_symbols_by_prefix(std::string_view prefix) const;
-  // Every defined symbol, those of .dynsym first.
+  // Visits every defined symbol, those of .dynsym first.
   void for_each_symbol(const std::function<void(const Symbol&)>& visit) const;
 
-  // With no names, all of them.
+  // Returns the relocations against these names, or all of them if no name is given.
   std::vector<Relocation> find_relocations(const std::vector<std::string_view>& names) const;
   std::vector<UsdtProbe> usdt_probes() const;
 

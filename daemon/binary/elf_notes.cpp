@@ -1,4 +1,4 @@
-// The notes of an ELF file: its build id and its USDT probes.
+// The part of ElfFile that reads notes: the build id, and the USDT probes that sys/sdt.h records.
 #include <elf.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -9,12 +9,14 @@
 namespace allocprof::binary {
 namespace {
 
+// A build id is usually 20 bytes, in one of two or three small note segments. It is read again whenever a
+// file is checked for changes, so a hostile file must not make that slow.
 constexpr size_t kMaxBuildIdBytes = 64;
 constexpr size_t kMaxBuildIdNoteBytes = 64 << 10;
 constexpr int kMaxNoteSegments = 8;
 constexpr uint32_t kUsdtNoteType = 3;
 
-// The contents of the notes of one owner and type.
+// Returns the contents of the notes of one owner and type.
 std::vector<std::span<const uint8_t>> find_notes(std::span<const uint8_t> bytes, size_t alignment,
                                                  std::string_view owner, uint32_t type) {
   std::vector<std::span<const uint8_t>> found;

@@ -1,5 +1,5 @@
-// Symbols, relocations and the dynamic section. What the loader uses is read as the loader reads it,
-// through the program headers, so that it needs no section table.
+// The part of ElfFile that reads symbols, relocations and the dynamic section. What the loader uses is found
+// through the program headers, as the loader finds it, so it needs no section table.
 #include <elf.h>
 
 #include <algorithm>
@@ -13,7 +13,9 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 
+// This is 4,096 entries; a real dynamic section has a few dozen.
 constexpr size_t kMaxDynamicBytes = 64 << 10;
+// Mangled template names can run to many kilobytes. A longer one is skipped.
 constexpr size_t kMaxSymbolNameBytes = 64 << 10;
 constexpr uint16_t kHiddenVersionBit = 0x8000;
 

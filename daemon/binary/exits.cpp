@@ -5,6 +5,7 @@
 namespace allocprof::binary {
 namespace {
 
+// The first bounds the time spent on one function. The second bounds the uprobes, since each exit takes one.
 constexpr size_t kMaxWalkedInstructions = 50'000;
 constexpr size_t kMaxExits = 256;
 
@@ -20,14 +21,14 @@ struct ExitFinder::Walk {
   const Symbol& function;
   std::vector<uint64_t> pending;
   Exits exits;
-  int steps_since_addition = 100;
+  int steps_since_addition = 100;  // It starts too high to suggest a switch.
   bool was_swept = false;
 };
 
 ExitFinder::ExitFinder(const ElfFile& file)
     : file_(file), unwind_table_(file, UnwindTable::Format::kEhFrame) {}
 
-// Its offset is its address.
+// The result's `offset` is its address, so that branch targets are addresses too.
 std::optional<Instruction> ExitFinder::instruction_at(uint64_t address) const {
   const auto offset = file_.offset_of_address(address);
   if (!offset || *offset >= file_.size() || file_.address_of_code_offset(*offset) != address)
@@ -100,7 +101,7 @@ void ExitFinder::follow_jump(const Instruction& jump, Walk& walk) {
              !is_switch(jump, walk.steps_since_addition <= 3)) {
     walk.exits.jumps_through_pointer = true;
   } else if (!std::exchange(walk.was_swept, true)) {
-    // Its cases are somewhere in the function.
+    // The jump table is not read, so any instruction of the function may be one of the switch's cases.
     for (auto next = instruction_at(walk.function.address);
          next && next->offset - walk.function.address < walk.function.size &&
          walk.pending.size() <= kMaxWalkedInstructions;

@@ -17,8 +17,8 @@ namespace allocprof::binary {
 struct Exits {
   std::set<uint64_t> returns;
   std::set<uint64_t> jumps_out;        // Unconditional tail calls into other files.
-  std::set<uint64_t> callees;          // In this file.
-  std::set<uint64_t> jump_targets;     // Likewise.
+  std::set<uint64_t> callees;          // The functions of this file that it calls.
+  std::set<uint64_t> jump_targets;     // The addresses in this file that it jumps to.
   std::set<std::string> imports;       // What it calls, or jumps to, by name.
   bool jumps_through_pointer = false;  // A tail call that cannot be followed.
 };
@@ -29,7 +29,7 @@ class ExitFinder {
   explicit ExitFinder(const ElfFile& file);
 
   Result<Exits> find(const Symbol& function);
-  // Where a function that does nothing but jump leads, if that is in this file.
+  // If the function does nothing but jump to another in this file, returns that one's address.
   std::optional<uint64_t> forwards_to(uint64_t address);
 
  private:
@@ -37,9 +37,9 @@ class ExitFinder {
 
   std::optional<Instruction> instruction_at(uint64_t address) const;
   std::optional<Instruction> first_action(uint64_t address) const;
-  // The name whose address the instruction reads from the GOT.
+  // Returns the symbol whose address the instruction reads from the GOT.
   std::optional<std::string> slot_name(const Instruction& instruction);
-  // The name that a call or jump leads to, through the GOT or the PLT.
+  // Returns the symbol that a call or jump leads to, through the GOT or the PLT.
   std::optional<std::string> import_name(const Instruction& branch);
   std::optional<uint64_t> definition_of(const std::string& name) const;
   bool is_inside_function(uint64_t after_call, uint64_t call) const;

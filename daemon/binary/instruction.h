@@ -1,4 +1,5 @@
-// One decoded x86-64 instruction.
+// One x86-64 instruction as Zydis decodes it, with the questions that the code analyses ask of it: choosing
+// where to probe, finding a function's exits, and unwinding without tables.
 #pragma once
 
 #include <Zydis/Zydis.h>
@@ -27,7 +28,7 @@ struct Instruction {
     if (!decoded.raw.imm[0].is_relative) return std::nullopt;
     return next() + decoded.raw.imm[0].value.u;
   }
-  // Any part of the 64-bit register, by name or by implication.
+  // Tells whether it changes any part of this 64-bit register, as an operand or implicitly.
   bool writes(ZydisRegister name) const;
   bool writes_outside_stack() const;
 };

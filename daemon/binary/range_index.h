@@ -1,4 +1,5 @@
-// Finds the address range that holds an address.
+// A sorted list of address ranges, for finding the symbol, function or compilation unit that holds an
+// address. Real files have ranges that overlap or nest, which a plain binary search would miss.
 #pragma once
 
 #include <algorithm>
@@ -29,6 +30,7 @@ class RangeIndex {
   }
 
  private:
+  // A search steps back over ranges that end too early. The limit keeps a miss from scanning the whole list.
   static constexpr int kMaxNestedRanges = 64;
   struct Range {
     uint64_t start;

@@ -1,3 +1,5 @@
+// What a code address is called in the source. It has a header of its own so that code which only passes
+// names along needs neither libdw nor the ELF reader.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +7,7 @@
 
 namespace allocprof::binary {
 
-// Longer names and paths are cut.
+// Longer names and paths are cut. This is PATH_MAX, and more of a template's name than anybody reads.
 inline constexpr size_t kMaxNameBytes = 4096;
 
 // One function, inlined or not, and the line of it that an address belongs to.

@@ -10,7 +10,9 @@
 namespace allocprof::binary {
 namespace {
 
+// A few compressed bytes can unpack to any size.
 constexpr size_t kMaxMiniDebugBytes = 256 << 20;
+// Positions in the names are kept in 32 bits.
 constexpr size_t kMaxSymbolTableNameBytes = 1 << 30;
 
 // MiniDebugInfo is an xz-compressed ELF file, holding the symbols that .dynsym lacks.
@@ -37,7 +39,8 @@ std::shared_ptr<ElfFile> open_mini_debug_info(const ElfFile& file) {
   return ElfFile::open(std::move(unpacked), file.path()).value_or(nullptr);
 }
 
-// So `free` wins over `cfree` and `__libc_free`, and `fopen` over `fopen64`.
+// Prefers current, exported and global names, then fewer underscores, then shorter ones. So `free` wins over
+// `cfree` and `__libc_free`, and `fopen` over `fopen64`.
 uint32_t alias_rank(const Symbol& symbol) {
   const size_t underscores = std::min<size_t>(symbol.name.find_first_not_of('_'), 3);
   const size_t length = std::min<size_t>(symbol.name.size(), 0xffff);

@@ -1,4 +1,5 @@
-// The function symbols of one file and its debug files, by address.
+// Finds the function symbol that holds an address, in a file and its debug files. It names the frames of code
+// that has no DWARF.
 #pragma once
 
 #include <span>
@@ -15,7 +16,8 @@ class SymbolTable {
   // Also reads the files' MiniDebugInfo.
   explicit SymbolTable(std::span<const ElfFile* const> files);
 
-  // Empty unless the address lies within a symbol's size. Of aliases, the name that a programmer would write.
+  // Returns an empty name unless the address lies within a symbol's size, so that a stripped function never
+  // gets its neighbour's name. Of aliases it picks the one that a programmer would write.
   std::string_view find(uint64_t address) const;
 
  private:

@@ -1,5 +1,5 @@
-// Names the addresses of one file. It runs libdw and the demanglers on untrusted bytes: keep it out of
-// a privileged process.
+// Turns offsets in one file into functions, files and lines, from its DWARF and its symbols. It runs libdw
+// and the demanglers on untrusted bytes, so the daemon uses it only in a sandboxed worker process.
 #pragma once
 
 #include <memory>
@@ -20,9 +20,9 @@ class Symbolizer {
   Symbolizer(std::shared_ptr<ElfFile> file, DebugFiles debug_files, Options options);
   ~Symbolizer();
 
-  // Innermost inlined function first. Never empty, but what is unknown is left empty.
+  // Returns at least one entry, the innermost inlined function first. Fields that are unknown are empty.
   std::vector<SourceLine> find(uint64_t file_offset);
-  // Why the DWARF that is there cannot be used; empty if it can.
+  // Says why the file's DWARF cannot be used. It is empty if the DWARF is usable or there is none.
   const std::string& problem() const;
   bool was_overwritten() const;
 

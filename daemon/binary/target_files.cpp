@@ -16,7 +16,9 @@
 namespace allocprof::binary {
 namespace {
 
+// The kernel has the same limit.
 constexpr int kMaxFollowedLinks = 40;
+// Each folder on the way holds a descriptor, so that ".." cannot climb above the root.
 constexpr size_t kMaxFolderDepth = 128;
 
 std::optional<std::string> type_of_own_mount(const std::string& device) {
@@ -70,7 +72,7 @@ class PathWalk {
            permits(status, reader_, S_ISDIR(status.st_mode) ? S_IXOTH : S_IROTH);
   }
 
-  // A link of /proc is taken as its text, like any other.
+  // A magic link of /proc is followed by its text, like any other, so it cannot lead out of the root.
   bool follow(const Fd& link) {
     std::array<char, PATH_MAX> text{};
     const ssize_t size = readlinkat(link.get(), "", text.data(), text.size());

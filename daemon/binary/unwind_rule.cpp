@@ -7,6 +7,7 @@
 namespace allocprof::binary {
 namespace {
 
+// An expression can branch backwards, so it could otherwise run for ever.
 constexpr int kMaxExpressionSteps = 256;
 
 std::optional<uint64_t> read_constant(uint8_t op, ByteReader& reader) {
@@ -74,7 +75,8 @@ std::optional<uint64_t> combine(uint8_t op, uint64_t left, uint64_t right) {
   }
 }
 
-// A stack that turns bad on any misuse.
+// The stack of a DWARF expression. An overflow or underflow marks it as bad, and the expression then has no
+// value.
 class ValueStack {
  public:
   bool ok() const { return ok_; }

@@ -1,4 +1,6 @@
-// How to get from the registers at one instruction to those of its function's caller.
+// An unwind rule says how to get from the registers at one instruction to those of the function's caller.
+// Rules come from DWARF's tables or from reading the code, and the unwinder applies both kinds in the same
+// way. They are evaluated here, not by libdw, for the reason in cfi_program.h.
 #pragma once
 
 #include <array>
@@ -46,12 +48,13 @@ struct RegisterRule {
 };
 
 struct UnwindRule {
-  // The CFA is the caller's stack pointer: the expression's value if there is one, else register + offset.
+  // The canonical frame address (CFA) is the caller's stack pointer. It is the expression's value if there is
+  // one, and otherwise the register plus the offset.
   uint64_t cfa_register = kRegisterCount;
   int64_t cfa_offset = 0;
   std::vector<uint8_t> cfa_expression;
   std::array<RegisterRule, kRegisterCount> registers;
-  bool is_signal_frame = false;  // The caller was interrupted: its address is no return address.
+  bool is_signal_frame = false;  // The caller was interrupted, so its address is not a return address.
   uint64_t function_start = 0;
 
   bool is_outermost() const { return registers[kRip].kind == RegisterRule::Kind::kUndefined; }
@@ -63,7 +66,7 @@ using ReadWord = std::function<std::optional<uint64_t>(uint64_t address)>;
 std::optional<uint64_t> evaluate(std::span<const uint8_t> expression, std::optional<uint64_t> pushed,
                                  const Registers& registers, const ReadWord& read_word);
 
-// The caller's registers. Those that cannot be recovered are unknown.
+// Returns the caller's registers. Those that cannot be recovered are unknown.
 Registers apply(const UnwindRule& rule, const Registers& registers, const ReadWord& read_word);
 
 }  // namespace allocprof::binary

@@ -14,7 +14,9 @@ namespace {
 
 using Area = UnwindTable::Area;
 
+// One function's entry is rarely above a few kilobytes.
 constexpr size_t kMaxCfiRecordBytes = 256 << 10;
+// A section without an index is read whole while events wait, so a larger one is left unused.
 constexpr size_t kMaxIndexedSectionBytes = 64 << 20;
 
 // `base` is the address of the reader's first byte.

@@ -1,4 +1,6 @@
-// Finds unwind rules in a file's .eh_frame or .debug_frame, reading only the entries it is asked for.
+// Finds the unwind rule for an address in a file's .eh_frame or .debug_frame. It searches the linker's index
+// in the file and reads only the entry that it needs, so a large program costs little time or memory.
+// cfi_program.h says why this is not left to libdw.
 #pragma once
 
 #include <optional>
@@ -12,7 +14,7 @@ namespace allocprof::binary {
 class UnwindTable {
  public:
   enum class Format { kEhFrame, kDebugFrame };
-  // Entries are found by their position from here.
+  // Where the entries are in the file. They refer to each other by their distance from its start.
   struct Area {
     Format format = Format::kEhFrame;
     uint64_t offset = 0;
@@ -37,7 +39,7 @@ class UnwindTable {
   Area area_;
   size_t count_ = 0;
   uint64_t search_table_offset_ = 0;  // The linker's index, which stays in the file.
-  std::vector<IndexEntry> index_;     // Ours, where the linker made none.
+  std::vector<IndexEntry> index_;     // Built here if the linker made none.
 };
 
 }  // namespace allocprof::binary

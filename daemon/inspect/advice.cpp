@@ -19,7 +19,8 @@ std::string advice_for(const wire::Explanation& explanation, bool heap_is_glibcs
   const char* purge = heap_is_glibcs ? "malloc_trim(0)" : "the allocator's purge or decay settings";
 
   Part::Kind largest = std::ranges::max_element(explanation.parts(), {}, &Part::bytes)->kind();
-  // Pinned space is the harder to cure, and the sentence about it covers both.
+  // Pinned space is harder to cure than returnable pages, and its sentence mentions both, so it wins even at
+  // half their size.
   if (largest == Part::RETURNABLE && bytes(Part::PINNED) * 2 > bytes(largest)) largest = Part::PINNED;
   switch (largest) {
     case Part::LIVE:

@@ -1,4 +1,5 @@
-// The sentence that an explanation ends with.
+// Chooses the sentence that `explain` ends with. A table of parts does not say what to do next, so this names
+// the largest part and the command or change that deals with it.
 #pragma once
 
 #include <string>

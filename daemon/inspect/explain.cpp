@@ -39,7 +39,8 @@ std::vector<LiveBlock> live_blocks(const Records& records, const profile::Profil
   return blocks;
 }
 
-// Areas past the limit are left out, and so stay unexplained: a sanitizer's shadow spans terabytes.
+// A sanitizer's shadow memory spans terabytes, whose page map would take minutes to read. So areas past the
+// first 512 GiB of address space are left out, and stay unexplained.
 Result<RangeSet> resident_pages(const std::vector<process::Area>& areas, const process::PageMap& memory) {
   uint64_t bytes_to_read = uint64_t{512} << 30;
   RangeSet resident;
@@ -66,15 +67,15 @@ class Explainer {
                       !image_->was_sampled() && image_->gaps().empty() && !image_->allocators().empty();
   }
 
-  void run(const Survey& survey, wire::Explanation& answer) {
-    for (const process::Area& area : survey.areas) {
+  void run(const ProcessMemory& input, wire::Explanation& answer) {
+    for (const process::Area& area : input.areas) {
       answer.set_rss_bytes(answer.rss_bytes() + area.resident_bytes);
       add(Part::FILES, static_cast<double>(area.resident_bytes - area.anonymous_bytes));
       if (area.is_file) add(Part::STATIC_DATA, static_cast<double>(area.anonymous_bytes));
       has_other_malloc_ |= area.is_file && base_name(area.name).find("malloc") != std::string_view::npos;
     }
-    for (const Region& region : find_regions(survey, sites_)) add_region(region, survey);
-    add_read_heaps();
+    for (const Region& region : find_regions(input, sites_)) add_region(region, input);
+    add_walked_heaps();
     add_other_heaps(answer);
     add_unknown(answer);
 
@@ -90,7 +91,7 @@ class Explainer {
     list_sites(pinning_, estimated_pinning_, *answer.mutable_pinning());
     list_sites(mapping_, false, *answer.mutable_mapping());
     if (image_ == nullptr) answer.add_notes("No site can be named, since the process is not being profiled.");
-    answer.set_advice(advice_for(answer, read_.returnable >= other_.returnable));
+    answer.set_advice(advice_for(answer, walked_.returnable >= other_.returnable));
   }
 
  private:
@@ -105,14 +106,15 @@ class Explainer {
            });
   }
 
-  void add_region(const Region& region, const Survey& survey) {
-    const auto bytes = static_cast<double>(survey.resident.bytes_in(region.start, region.end));
-    // Known only by its neighbour, it may have been merged with a mapping of another kind.
-    const bool is_guess = region.stack == 0 && bytes >= kWorthANote;
+  void add_region(const Region& region, const ProcessMemory& input) {
+    const auto bytes = static_cast<double>(input.resident.bytes_in(region.start, region.end));
+    // If its mmap was not seen, its use comes from its neighbour, and the kernel may have merged it with a
+    // mapping of another kind.
+    const bool is_guess = region.stack == 0 && bytes >= kLeastNotedBytes;
     switch (region.use) {
       case Use::kHeap:
-        return (region.used ? read_ : other_)
-            .add(region, blocks_between(survey.blocks, region.start, region.end), survey.resident);
+        return (region.used ? walked_ : other_)
+            .add(region, blocks_between(input.blocks, region.start, region.end), input.resident);
       case Use::kCollector:
         return add(Part::COLLECTOR, bytes);
       case Use::kMapping:
@@ -153,19 +155,20 @@ class Explainer {
     estimated_pinning_ |= estimated && recorded > 0;
   }
 
-  // Their own records say what is in use; ours say by whom.
-  void add_read_heaps() {
-    const bool estimated = read_.is_sampled || !saw_every_call_;
-    const double rest = add_older(add_blocks(read_, read_.used, estimated), estimated && image_ != nullptr);
+  // In a glibc heap, the chunk headers say what is in use, and the recorded blocks say by whom.
+  void add_walked_heaps() {
+    const bool estimated = walked_.is_sampled || !saw_every_call_;
+    const double rest =
+        add_older(add_blocks(walked_, walked_.used, estimated), estimated && image_ != nullptr);
     if (has_collector()) {
-      add(Part::COLLECTOR, rest, true);  // What it takes from malloc to carve up is not recorded.
+      add(Part::COLLECTOR, rest, true);  // A collector's own calls to malloc are not recorded.
     } else {
       // If every call was seen, these are freed blocks that glibc caches, and its own state.
       add(estimated ? Part::LIVE : Part::PINNED, rest, estimated);
     }
-    add(Part::PINNED, read_.pinned);
-    add(Part::RETURNABLE, read_.returnable);
-    add_pinning(read_, read_.pinned, estimated);
+    add(Part::PINNED, walked_.pinned);
+    add(Part::RETURNABLE, walked_.returnable);
+    add_pinning(walked_, walked_.pinned, estimated);
   }
 
   void add_other_heaps(wire::Explanation& answer) {
@@ -177,13 +180,13 @@ class Explainer {
       add(Part::PINNED, pinned, rest != unrecorded);
       add(Part::RETURNABLE, rest - pinned, true);  // The allocator's own state is among them.
       add_pinning(other_, pinned, rest != unrecorded);
-    } else if (rest >= kWorthANote) {
+    } else if (rest >= kLeastNotedBytes) {
       answer.add_notes(fmt::format(
           "{} of the unexplained part is heap, of which not every call was recorded.", format_size(rest)));
     }
   }
 
-  // Mapped before we looked, and with no recorded block in it.
+  // Assigns the memory that was mapped before the attach and holds no recorded block.
   void add_unknown(wire::Explanation& answer) {
     const auto any = [](const auto& texts, const auto& test) { return std::ranges::any_of(texts, test); };
     const auto is_runtime_gap = [this](const std::string& gap) {
@@ -195,9 +198,9 @@ class Explainer {
                                 return name != "glibc";
                               }))) {
       add_older(unknown_, true);
-    } else if (read_.used > 0) {
+    } else if (walked_.used > 0) {
       add(Part::MAPPINGS, unknown_, true);
-      if (unknown_ < kWorthANote) return;
+      if (unknown_ < kLeastNotedBytes) return;
       answer.add_notes(fmt::format(
           "{} of the direct mappings were not seen being made, and could be another allocator's heap.",
           format_size(unknown_)));
@@ -227,7 +230,8 @@ class Explainer {
     }
   }
 
-  static constexpr double kWorthANote = 1 << 20;
+  // An uncertainty below 1 MiB would not change what the user does, so it is not mentioned.
+  static constexpr double kLeastNotedBytes = 1 << 20;
 
   profile::SiteFinder sites_;
   const wire::Image* image_ = nullptr;
@@ -235,7 +239,7 @@ class Explainer {
   bool saw_every_call_ = false;
   bool has_other_malloc_ = false;
 
-  HeapUse read_;  // Heaps whose own records could be read.
+  HeapUse walked_;  // The glibc heaps whose chunks could be walked.
   HeapUse other_;
   double unknown_ = 0;
   std::array<double, Part::Kind_ARRAYSIZE> bytes_{};

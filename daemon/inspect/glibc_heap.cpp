@@ -3,12 +3,13 @@
 namespace allocprof::explain {
 namespace {
 
-constexpr uint64_t kChunkAlignment = 16;
-constexpr uint64_t kSmallestChunk = 32;
-constexpr uint64_t kPreviousInUse = 1;
-constexpr uint64_t kHasOwnMapping = 2;
-constexpr uint64_t kChunkFlags = 7;
-constexpr uint64_t kArenaHeapBytes = uint64_t{64} << 20;  // Each is aligned to this.
+// The comments give the names in glibc's malloc/malloc.c and arena.c.
+constexpr uint64_t kChunkAlignment = 16;                  // MALLOC_ALIGNMENT
+constexpr uint64_t kSmallestChunk = 32;                   // MINSIZE
+constexpr uint64_t kPreviousInUse = 1;                    // PREV_INUSE
+constexpr uint64_t kHasOwnMapping = 2;                    // IS_MMAPPED
+constexpr uint64_t kChunkFlags = 7;                       // SIZE_BITS
+constexpr uint64_t kArenaHeapBytes = uint64_t{64} << 20;  // HEAP_MAX_SIZE; each heap is aligned to it.
 
 }  // namespace
 
@@ -45,6 +46,8 @@ std::optional<RangeSet> GlibcHeapReader::walk_from(uint64_t chunk, uint64_t star
 std::optional<RangeSet> GlibcHeapReader::walk(uint64_t start, uint64_t end) {
   // An arena's state, or a static program's thread-local data, comes before the first chunk.
   constexpr uint64_t kLongestPreamble = 16384;
+  // Other data can pass for a few chunks. A walk that fails after more was in a real heap that changed
+  // meanwhile, so it is tried again from the same start.
   constexpr size_t kChunksByChance = 8;
   constexpr int kAttempts = 3;
   int attempts = 0;
@@ -71,7 +74,7 @@ std::optional<GlibcHeapReader::Heap> GlibcHeapReader::heap_at(uint64_t start, ui
     heap.used->add(start, heap.end);
     return heap;
   }
-  // It opens with its arena, the previous heap, its size, and the size that it once had.
+  // A thread's heap starts with a heap_info: ar_ptr, prev, size and mprotect_size.
   const uint64_t arena = word(start), size = word(start + 16), largest_size = word(start + 24);
   if (start % kArenaHeapBytes != 0 || arena < kArenaHeapBytes ||
       arena % kArenaHeapBytes > kLongestHeapHeader || !fits(size) || largest_size < size ||

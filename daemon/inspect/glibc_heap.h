@@ -17,20 +17,20 @@ class GlibcHeapReader {
  public:
   struct Heap {
     uint64_t end = 0;
-    std::optional<RangeSet> used;  // None if its chunks do not add up, as when it changed under us.
+    std::optional<RangeSet> used;  // Empty if the chunks do not add up, as when the heap changed meanwhile.
   };
 
   GlibcHeapReader(const process::PageMap& memory, const RangeSet& resident)
       : memory_(memory), resident_(resident) {}
 
-  // The chunks in use between these addresses, if they hold a heap.
+  // Returns the chunks in use between these addresses, if they hold a heap.
   std::optional<RangeSet> walk(uint64_t start, uint64_t end);
-  // A thread's arena or a chunk with a mapping of its own, if one starts at this page and ends by `limit`.
+  // Returns a thread's arena or an mmapped chunk, if one starts at this page and ends by `limit`.
   std::optional<Heap> heap_at(uint64_t start, uint64_t limit);
 
  private:
   std::optional<RangeSet> walk_from(uint64_t chunk, uint64_t start, uint64_t end, size_t& chunks);
-  // 0 if it is not resident.
+  // Returns 0 if the page is not resident, since reading it would make it so.
   uint64_t word(uint64_t address);
 
   const process::PageMap& memory_;

@@ -1,3 +1,4 @@
+// Finds processes that grow outside their heap, where a heap profile alone would look healthy.
 #include <fmt/core.h>
 
 #include "base/units.h"
@@ -7,12 +8,15 @@
 namespace allocprof::explain {
 
 void note_other_growth(profile::Profile& profile) {
-  constexpr uint64_t kWorthSaying = uint64_t{16} << 20;
-  constexpr double kLittle = 0.5;
+  // Stacks and allocator caches commonly add a few megabytes, and fragmentation up to as much as is live.
+  // Neither deserves a note.
+  constexpr uint64_t kLeastGrowthBytes = uint64_t{16} << 20;
+  constexpr double kLeastExplainedShare = 0.5;
   absl::flat_hash_map<uint32_t, double> held;
   for (const wire::Image& image : profile.images) {
     const bool is_watched = image.end() == wire::Image::RUNNING && image.coverage() == 1;
-    if (is_watched && image.rss_bytes() >= image.before_attach_bytes() + kWorthSaying) held[image.id()] = 0;
+    if (is_watched && image.rss_bytes() >= image.before_attach_bytes() + kLeastGrowthBytes)
+      held[image.id()] = 0;
   }
   if (held.empty()) return;
 
@@ -31,9 +35,9 @@ void note_other_growth(profile::Profile& profile) {
 
   for (wire::Image& image : profile.images) {
     const auto status = held.contains(image.id()) ? process::read_status(image.pid()) : std::nullopt;
-    if (!status || status->anonymous_bytes < image.before_attach_bytes() + kWorthSaying) continue;
+    if (!status || status->anonymous_bytes < image.before_attach_bytes() + kLeastGrowthBytes) continue;
     const auto growth = static_cast<double>(status->anonymous_bytes - image.before_attach_bytes());
-    if (held[image.id()] >= growth * kLittle) continue;
+    if (held[image.id()] >= growth * kLeastExplainedShare) continue;
     image.add_notes(fmt::format("The heap explains {} of its {} of growth; see 'allocprof explain --pid {}'.",
                                 format_size(held[image.id()]), format_size(growth), image.pid()));
   }

@@ -1,4 +1,5 @@
-// A set of addresses that is built in order, and then asked how much of any range it holds.
+// A set of address ranges, such as a process's resident pages. `explain` asks for every block how much of it
+// is in the set, so each run keeps a running total, and an answer takes two binary searches.
 #pragma once
 
 #include <algorithm>
@@ -31,7 +32,7 @@ class RangeSet {
   bool contains(uint64_t address) const { return bytes_in(address, address + 1) != 0; }
   const std::vector<Run>& runs() const { return runs_; }
 
-  // The first address of the set from `address` on; UINT64_MAX if there is none.
+  // Returns the set's first address from `address` on, or UINT64_MAX if there is none.
   uint64_t next(uint64_t address) const {
     const auto run = std::ranges::upper_bound(runs_, address, {}, &Run::end);
     return run == runs_.end() ? UINT64_MAX : std::max(run->start, address);

@@ -14,7 +14,7 @@ bool mentions(std::string_view text, std::initializer_list<std::string_view> par
   return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != text.npos; });
 }
 
-// What a mapping is for, by the frames from the system call up to the program's own code.
+// Infers what a mapping is for from the frames between the system call and the program's own code.
 Use use_of_stack(uint32_t stack, profile::SiteFinder& sites) {
   const RuntimeTraits& traits = sites.traits();
   google::protobuf::RepeatedPtrField<wire::Frame> frames;
@@ -38,7 +38,8 @@ Use use_of_stack(uint32_t stack, profile::SiteFinder& sites) {
   return Use::kMapping;
 }
 
-// The code that called mmap. In a stripped file its name is an offset, which serves as well.
+// Returns the function that called mmap. In a stripped file its name is an offset, which identifies it as
+// well.
 std::string mapper_of(uint32_t stack, profile::SiteFinder& sites) {
   google::protobuf::RepeatedPtrField<wire::Frame> frames;
   sites.append_frames(stack, frames);
@@ -49,10 +50,10 @@ std::string mapper_of(uint32_t stack, profile::SiteFinder& sites) {
 }
 
 // Code that has mapped a collected block is a collector's, also where no block happened to be sampled.
-std::set<std::string> collectors_mappers(const Survey& survey, profile::SiteFinder& sites) {
+std::set<std::string> collectors_mappers(const ProcessMemory& input, profile::SiteFinder& sites) {
   std::set<uint32_t> stacks;
-  for (const auto& [start, extent] : survey.mapped) {
-    const auto blocks = blocks_between(survey.blocks, start, extent.end);
+  for (const auto& [start, extent] : input.mapped) {
+    const auto blocks = blocks_between(input.blocks, start, extent.end);
     if (!blocks.empty() && blocks.front().is_collected) stacks.insert(extent.stack);
   }
   std::set<std::string> mappers;
@@ -62,14 +63,14 @@ std::set<std::string> collectors_mappers(const Survey& survey, profile::SiteFind
 
 class RegionFinder {
  public:
-  RegionFinder(const Survey& survey, profile::SiteFinder& sites)
-      : survey_(survey),
+  RegionFinder(const ProcessMemory& input, profile::SiteFinder& sites)
+      : input_(input),
         sites_(sites),
-        glibc_(survey.memory, survey.resident),
-        collectors_mappers_(collectors_mappers(survey, sites)) {}
+        glibc_(input.memory, input.resident),
+        collectors_mappers_(collectors_mappers(input, sites)) {}
 
   std::vector<Region> find() && {
-    const std::vector<Area>& areas = survey_.areas;
+    const std::vector<Area>& areas = input_.areas;
     // A heap can span several areas: after a fork the kernel no longer merges them.
     std::vector<uint64_t> run_ends(areas.size());
     for (size_t at = areas.size(); at-- > 0;) {
@@ -86,15 +87,16 @@ class RegionFinder {
       if (auto used = area.name == "[heap]" ? glibc_.walk(done, run_ends[at]) : std::nullopt) {
         done = regions_.emplace_back(Region{done, run_ends[at], Use::kHeap, 0, std::move(used)}).end;
       }
-      const Use usual = usual_use(area, at > 0 ? &areas[at - 1] : nullptr);
-      while (survey_.resident.bytes_in(done, area.end) > 0)
+      const Use usual = use_from_layout(area, at > 0 ? &areas[at - 1] : nullptr);
+      while (input_.resident.bytes_in(done, area.end) > 0)
         done = regions_.emplace_back(region_at(done, area.end, run_ends[at], usual)).end;
     }
     return std::move(regions_);
   }
 
  private:
-  static Use usual_use(const Area& area, const Area* below) {
+  static Use use_from_layout(const Area& area, const Area* below) {
+    // A thread's stack lies just above an inaccessible guard of one or a few pages.
     constexpr uint64_t kLargestGuard = 64 << 10;
     if (area.name == "[stack]") return Use::kStack;
     if (area.name == "[heap]") return Use::kHeap;
@@ -111,35 +113,36 @@ class RegionFinder {
 
   Region region_at(uint64_t start, uint64_t area_end, uint64_t run_end, Use usual) {
     Region region{start, area_end, usual};
-    const auto later = survey_.mapped.upper_bound(start);
-    const bool was_seen = later != survey_.mapped.begin() && std::prev(later)->second.end > start;
+    const auto later = input_.mapped.upper_bound(start);
+    const bool was_seen = later != input_.mapped.begin() && std::prev(later)->second.end > start;
     if (was_seen) {
       region.stack = std::prev(later)->second.stack;
       region.end = std::min(area_end, std::prev(later)->second.end);
       const auto [known, is_new] = uses_.try_emplace(region.stack);
       if (is_new) known->second = use_of(region.stack);
       region.use = known->second;
-    } else if (later != survey_.mapped.end()) {
+    } else if (later != input_.mapped.end()) {
       region.end = std::min(area_end, later->first);
     }
     if (auto heap = glibc_.heap_at(start, run_end)) return {start, heap->end, Use::kHeap, 0, heap->used};
     // The kernel merges neighbouring mappings, so one of glibc's may start at any page.
     for (uint64_t page = start; !was_seen && pages_to_search_ > 0; pages_to_search_--) {
-      page = survey_.resident.next(page + process::kPageSize);
+      page = input_.resident.next(page + process::kPageSize);
       if (page >= region.end) break;
       if (glibc_.heap_at(page, run_end)) region.end = page;
     }
-    const auto blocks = blocks_between(survey_.blocks, start, region.end);
+    const auto blocks = blocks_between(input_.blocks, start, region.end);
     if (!blocks.empty()) region.use = blocks.front().is_collected ? Use::kCollector : Use::kHeap;
     return region;
   }
 
-  const Survey& survey_;
+  const ProcessMemory& input_;
   profile::SiteFinder& sites_;
   GlibcHeapReader glibc_;
   std::set<std::string> collectors_mappers_;
   std::vector<Region> regions_;
   absl::flat_hash_map<uint32_t, Use> uses_;
+  // Looking for glibc's headers reads a page each time, so it stops after 4 GiB.
   size_t pages_to_search_ = size_t{1} << 20;
 };
 
@@ -150,8 +153,8 @@ std::span<const LiveBlock> blocks_between(std::span<const LiveBlock> blocks, uin
           std::ranges::lower_bound(blocks, end, {}, &LiveBlock::start)};
 }
 
-std::vector<Region> find_regions(const Survey& survey, profile::SiteFinder& sites) {
-  return RegionFinder(survey, sites).find();
+std::vector<Region> find_regions(const ProcessMemory& input, profile::SiteFinder& sites) {
+  return RegionFinder(input, sites).find();
 }
 
 }  // namespace allocprof::explain

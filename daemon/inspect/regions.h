@@ -1,4 +1,6 @@
-// Cuts a process's anonymous memory into regions, each with one use.
+// Cuts a process's anonymous memory into regions that each have one use, such as a heap or a stack. The
+// kernel merges neighbouring mappings and does not know what they are for, so the use is inferred from the
+// stack that mapped a region, the blocks in it, and its neighbours.
 #pragma once
 
 #include <optional>
@@ -17,8 +19,8 @@ struct Region {
   uint64_t start = 0;
   uint64_t end = 0;
   Use use = Use::kUnknown;
-  uint32_t stack = 0;            // That mapped it, if that was seen.
-  std::optional<RangeSet> used;  // Of a heap whose own records could be read.
+  uint32_t stack = 0;            // The call stack that mapped it; 0 if that was not seen.
+  std::optional<RangeSet> used;  // Set for a heap whose chunks could be walked.
 };
 
 // A recorded block.
@@ -26,15 +28,16 @@ struct LiveBlock {
   uint64_t start = 0;
   uint64_t size = 0;
   uint64_t real_size = 0;
-  double weight = 1;  // How many like it this one stands for.
+  double weight = 1;  // How many blocks this sample stands for.
   uint32_t stack = 0;
   bool is_collected = false;
 };
 
-// `blocks` is sorted.
+// `blocks` must be sorted by address.
 std::span<const LiveBlock> blocks_between(std::span<const LiveBlock> blocks, uint64_t start, uint64_t end);
 
-struct Survey {
+// All that is known about one process's memory.
+struct ProcessMemory {
   const std::vector<process::Area>& areas;
   const process::PageMap& memory;
   const RangeSet& resident;
@@ -42,6 +45,6 @@ struct Survey {
   std::span<const LiveBlock> blocks;
 };
 
-std::vector<Region> find_regions(const Survey& survey, profile::SiteFinder& sites);
+std::vector<Region> find_regions(const ProcessMemory& input, profile::SiteFinder& sites);
 
 }  // namespace allocprof::explain

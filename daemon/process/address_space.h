@@ -1,4 +1,6 @@
-// The executable mappings of one process image at one moment.
+// Which file is mapped at each code address of one process. The unwinder looks every return address up here.
+// It is kept up to date from mapping events, because the process may be gone by the time that a stack is
+// read.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +13,7 @@
 
 namespace allocprof::process {
 
-// The gate has a section of this name.
+// The gate's library is recognised by a section of this name.
 constexpr std::string_view kProfilerCodeSection = ".allocprof_gate";
 
 // One version of one file, shared by every process that maps it.
@@ -21,7 +23,7 @@ struct Module {
   std::shared_ptr<binary::ElfFile> file;  // Null if it could not be opened or is not ELF.
   std::shared_ptr<const Fd> root;         // The root folder of the first process that mapped it; may be null.
   bool is_program = false;
-  bool is_profiler_code = false;  // The gate: its frames are unwound and left out of stacks.
+  bool is_profiler_code = false;  // This is the gate, whose frames are left out of stacks.
   std::string problem;            // Why there is no `file`, if there should have been one.
 };
 

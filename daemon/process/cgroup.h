@@ -1,4 +1,5 @@
-// Where a process sits in the cgroup hierarchies, and the service and container that this implies.
+// A process's cgroups, and the systemd unit and container that their names imply. --cgroup and --unit select
+// by these, and samples are labelled with them.
 #pragma once
 
 #include <string>
@@ -10,7 +11,7 @@
 namespace allocprof::process {
 
 struct Cgroups {
-  std::vector<std::string> paths;  // One per hierarchy, the most telling first.
+  std::vector<std::string> paths;  // One for each hierarchy: v2, then systemd's, then memory, then the rest.
   std::string unit;
   std::string container;
 

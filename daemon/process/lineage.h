@@ -1,5 +1,6 @@
-// Which process image came from which, and which ended ones to fold into their parents so that the tree
-// stays bounded.
+// The tree of process images, each of which lasts from a fork or exec to the next exec or exit. A server can
+// fork for ever, so this also picks the ended images whose totals should be folded into their parents, which
+// keeps the tree bounded.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -19,14 +20,14 @@ class Lineage {
   ImageId add(ImageId parent);
   void set_parent(ImageId image, ImageId parent);
   void end(ImageId image);
-  // Its children become its parent's.
+  // The image's children become children of its parent.
   void remove(ImageId image);
 
   ImageId parent_of(ImageId image) const;
   bool has_children(ImageId image) const;
   size_t ended_count() const { return ended_leaves_.size() + ended_ancestors_.size(); }
-  // The childless image that ended first. Images with children are offered only once there are more than
-  // `max_ancestors` of them, as when a program execs itself for ever.
+  // Returns the childless image that ended first. Images with children are offered only once there are more
+  // than `max_ancestors` of them, as when a program execs itself for ever.
   std::optional<ImageId> next_to_fold(size_t max_ancestors) const;
 
  private:

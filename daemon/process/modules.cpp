@@ -13,7 +13,10 @@
 namespace allocprof::process {
 namespace {
 
+// This bounds memory on a machine that keeps building new programs. A forgotten file only gets a new id.
 constexpr size_t kMaxRememberedIds = 1 << 16;
+// A file that nothing maps stays open briefly, since a script often runs the same programs again. Holding it
+// also holds a descriptor, and the disk space of a deleted file.
 constexpr size_t kMaxIdleFiles = 128;
 constexpr uint64_t kIdleNanos = 10 * kSecond;
 
@@ -24,13 +27,15 @@ bool is_mapped_file(int handle, const MappedRange& range) {
   struct stat file{};
   if (fstat(handle, &file) != 0 || !S_ISREG(file.st_mode) || file.st_ino != range.inode) return false;
   if (range.seen_at == 0) return true;
-  // Inode numbers are reused at once. Either time alone can move without the bytes changing.
+  // A deleted file's inode number is reused at once, so the file must also be older than the mapping. `touch`
+  // or `chmod` moves one time without changing the bytes, so either time being old enough will do.
   const int64_t mapped_at = to_unix_nanos(range.seen_at) + static_cast<int64_t>(kMillisecond);
   return nanos_of(file.st_mtim) <= mapped_at || nanos_of(file.st_ctim) <= mapped_at;
 }
 
-// A target can choose a path and an inode number, to pass its file off as one that it may not read. The
-// device would tell, but on btrfs and overlayfs the numbers differ anyway.
+// Tells whether a file that was found under another process's root may be used. A target can choose a path
+// and an inode number, to pass its file off as one that it may not read. So the device must match too, or
+// else, since on btrfs and overlayfs it never does, everybody must be allowed to read the file.
 bool may_stand_in(int handle, const MappedRange& range) {
   struct stat file{};
   return fstat(handle, &file) == 0 && (file.st_dev == range.device || (file.st_mode & S_IROTH) != 0);
@@ -88,7 +93,8 @@ std::shared_ptr<const Module> Modules::without_file(const std::string& path, std
       Module{.id = id_of({0, 0, 0, 0, path}), .path = path, .problem = std::move(problem)});
 }
 
-// `device` is what mapping records call it, which on btrfs and overlayfs is not what stat does.
+// `device` is the number in mapping records, which on btrfs and overlayfs differs from the one that stat
+// gives.
 std::shared_ptr<const Module> Modules::add(Pid pid, Fd fd, std::string path, uint64_t device) {
   struct stat stats{};
   if (fstat(fd.get(), &stats) != 0) return without_file(path, "it cannot be read");

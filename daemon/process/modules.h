@@ -1,5 +1,5 @@
-// Finds and holds the files that processes map, so that they can be read after the process, or the file's
-// name, has gone.
+// Opens the files that processes map, and shares each among all that map it. Stacks are unwound and named
+// some time after they were taken, so a file is held open in case the process exits or the file is deleted.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -19,9 +19,9 @@ class Modules {
  public:
   Modules();
 
-  // Never null. Call as early as possible: the process may be about to exit.
+  // Never returns null. Call it as early as possible, since the process may be about to exit.
   std::shared_ptr<const Module> of_mapping(Pid pid, const MappedRange& range);
-  // For a file that `pid` is opening now.
+  // Takes a file that `pid` is opening now, and has not mapped yet.
   std::shared_ptr<const Module> of_descriptor(Pid pid, Fd fd, std::string path);
   // Closes files that nothing has used for a while.
   void release_unused(uint64_t now);
@@ -32,7 +32,7 @@ class Modules {
     uint64_t device = 0;
     uint64_t used_at = 0;
   };
-  // Device, inode, size, time of writing, and build id or path.
+  // A file's contents are identified by its device, inode, size, modification time, and build id or path.
   using Version = std::tuple<uint64_t, uint64_t, int64_t, int64_t, std::string>;
 
   std::shared_ptr<const Module> find(uint64_t inode, uint64_t device);

@@ -12,6 +12,7 @@
 namespace allocprof::process {
 namespace {
 
+// These are the fields of a pagemap entry; see the kernel's admin-guide/mm/pagemap.rst.
 constexpr uint64_t kPresentBit = uint64_t{1} << 63;
 constexpr uint64_t kFileBit = uint64_t{1} << 61;
 constexpr uint64_t kFrameBits = (uint64_t{1} << 55) - 1;
@@ -22,7 +23,8 @@ bool read_entries(const Fd& page_map, uint64_t address, std::span<uint64_t> entr
          static_cast<ssize_t>(entries.size_bytes());
 }
 
-// The one frame behind all memory that has been read and never written; 0 if frames are hidden from us.
+// Memory that has been read but never written maps the kernel's one zero page, which is present yet not part
+// of RSS. Returns that page's frame number, or 0 if frame numbers are hidden from us.
 uint64_t find_zero_frame() {
   void* page = mmap(nullptr, kPageSize, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (page == MAP_FAILED) return 0;
@@ -77,6 +79,7 @@ Result<PageMap> PageMap::open(Pid pid) {
 }
 
 Result<std::vector<bool>> PageMap::resident(uint64_t start, uint64_t end) const {
+  // One read covers 16 MiB of the process, so its memory map is never locked for long.
   constexpr uint64_t kPagesAtOnce = 4096;
   static const uint64_t kZeroFrame = find_zero_frame();
   std::vector<bool> pages;

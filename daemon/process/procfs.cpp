@@ -57,8 +57,8 @@ bool is_32_bit(Pid thread) {
          identity[EI_CLASS] == ELFCLASS32;
 }
 
-// For files that show the process's memory. It can put that on a page that never comes in, so a thread that
-// can be left behind does the waiting.
+// `cmdline` and `environ` are read from the process's memory, which it can put on a page that never comes in,
+// as with userfaultfd. So the read runs on a thread that is abandoned after a second.
 std::string read_memory_file(Pid pid, std::string_view name, size_t max_bytes) {
   std::packaged_task<std::string()> task([path = proc_path(live_thread(pid), name), max_bytes] {
     std::string bytes(max_bytes, '\0');
@@ -169,8 +169,8 @@ std::optional<ProcessStatus> read_status(Pid pid) {
 
 std::optional<uint32_t> read_owner(Pid pid) {
   const Pid thread = live_thread(pid);
-  // The kernel gives root the files of a process that is not dumpable, and of one that is ending: so this
-  // comes first, and counts only if the process still has its memory afterwards.
+  // The kernel makes root the owner of these files if the process is not dumpable, but also while it is
+  // exiting. So the owner is read first, and is believed only if the process still has its memory afterwards.
   struct stat file{};
   if (stat(proc_path(thread, "status").c_str(), &file) != 0) return std::nullopt;
   const auto status = read_own_status(thread);

@@ -1,4 +1,6 @@
-// What /proc says about a process. Everything here may fail because the process has just gone.
+// What /proc says about a target: its status, owner, code mappings and command line. The process can exit at
+// any moment, so every function may come back empty. They also work when only its main thread has exited,
+// which leaves most of /proc/PID blank.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +16,7 @@
 namespace allocprof::process {
 
 struct ProcessStatus {
-  Pid pid = 0;  // Of the process, also when a thread was asked for.
+  Pid pid = 0;  // The process's id, even if a thread was asked about.
   Pid parent = 0;
   uint32_t uid = 0;
   bool has_mixed_ids = false;  // Its real, effective and saved users, or groups, differ.
@@ -43,25 +45,26 @@ std::vector<MappedRange> parse_executable_maps(std::string_view text);
 
 // Parents come before their children. This process and its own descendants are left out.
 std::vector<Pid> list_descendants(const std::set<Pid>& roots);
-// A thread through which the process's memory can be reached: the main one, unless it has exited.
+// Returns a thread through which the process's memory can be reached: the main one, unless it has exited.
 Pid live_thread(Pid pid);
 std::optional<ProcessStatus> read_status(Pid pid);
-// The user whom the kernel would let debug it; 0 if that takes privileges. None if it has ended.
+// Returns the user whom the kernel would let debug the process, 0 if that takes privileges, or nothing if it
+// has ended.
 std::optional<uint32_t> read_owner(Pid pid);
 std::vector<MappedRange> read_executable_maps(Pid pid);
-// When it was forked, to within a clock tick.
+// Returns when the process was forked, to within a clock tick.
 std::optional<int64_t> read_start_unix_nanos(Pid pid);
 std::string read_comm(Pid pid);
 std::string read_command_line(Pid pid);
-// As the process was started with, each entry ended by a NUL.
+// Returns the environment that the process was started with, each entry ended by a NUL.
 std::string read_environment(Pid pid);
-// As the process names it, from its own root.
+// The path is as the process itself would name it, from its own root.
 std::string read_working_folder(Pid pid);
 std::string read_program_path(Pid pid);
-// Arguments joined by spaces.
+// Joins the arguments with spaces.
 std::string join_arguments(std::string_view nul_separated);
 
-// The process that `pid` is or belongs to, or why it cannot be profiled.
+// Returns the process that `pid` is or is a thread of, or says why it cannot be profiled.
 Result<Pid> check_target(Pid pid);
 Result<std::vector<Pid>> check_targets(const std::vector<Pid>& pids);
 

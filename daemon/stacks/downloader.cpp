@@ -8,10 +8,13 @@
 namespace allocprof::stacks {
 namespace {
 
+// Each waiting download holds its module's file open.
 constexpr size_t kMaxWaitingDownloads = 256;
+// Debug files reach gigabytes, but a stalled server must not hold up the queue for good.
 constexpr std::chrono::minutes kDownloadTimeLimit{10};
 
-// Of two entries with one name, the first counts.
+// getenv() takes the first entry of a name, so the user's own DEBUGINFOD_MAXSIZE overrides the 4 GiB at the
+// end.
 std::vector<std::string> download_environment(const std::string& urls) {
   std::vector<std::string> entries = {"DEBUGINFOD_URLS=" + urls};
   for (const char* prefix :

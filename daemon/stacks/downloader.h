@@ -1,5 +1,5 @@
-// Fetches debug files from debuginfod servers, one at a time. Each download has a process of its own,
-// which keeps a network stack out of the daemon and can be ended at any moment.
+// Fetches the debug files of stripped libraries from debuginfod servers, one at a time. Each download has a
+// process of its own, which keeps curl and TLS out of the daemon and can be ended at any moment.
 #pragma once
 
 #include <condition_variable>
@@ -16,13 +16,13 @@ namespace allocprof::stacks {
 
 class Downloader {
  public:
-  // Called on the downloader's thread. That no server has the file is no failure: the result is empty.
+  // This is called on the downloader's thread. If no server has the file, the result is empty, not an error.
   using Done = std::function<void(Result<binary::DebugFiles>)>;
 
   explicit Downloader(const Stacks::Options& options);
   ~Downloader();
 
-  // False if too many are waiting.
+  // Returns false if too many downloads are waiting.
   bool request(std::string build_id, Done done);
 
  private:
@@ -39,7 +39,7 @@ class Downloader {
   std::thread thread_;
 };
 
-// The worker's half.
+// Does one download. This runs in the worker process.
 Message answer_download(const Message& request);
 
 }  // namespace allocprof::stacks

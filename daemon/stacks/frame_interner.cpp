@@ -1,8 +1,8 @@
-#include "daemon/stacks/frame_table.h"
+#include "daemon/stacks/frame_interner.h"
 
 namespace allocprof::stacks {
 
-FrameId FrameTable::intern_native(const std::shared_ptr<const process::Module>& module, uint64_t offset) {
+FrameId FrameInterner::intern_native(const std::shared_ptr<const process::Module>& module, uint64_t offset) {
   if (const auto found = native_.find({module->id, offset}); found != native_.end()) return found->second;
   if (is_full()) return kTruncatedFrame;
   native_[{module->id, offset}] = count_;
@@ -12,7 +12,7 @@ FrameId FrameTable::intern_native(const std::shared_ptr<const process::Module>& 
   return count_++;
 }
 
-FrameId FrameTable::intern_named(std::string_view function, std::string_view file, uint32_t line) {
+FrameId FrameInterner::intern_named(std::string_view function, std::string_view file, uint32_t line) {
   function = function.substr(0, binary::kMaxNameBytes);
   file = file.substr(0, binary::kMaxNameBytes);
   const std::array<size_t, 2> numbers = {line, function.size()};
@@ -25,17 +25,17 @@ FrameId FrameTable::intern_named(std::string_view function, std::string_view fil
   return count_++;
 }
 
-FrameId FrameTable::add_named(std::string_view function, std::string_view file) {
+FrameId FrameInterner::add_named(std::string_view function, std::string_view file) {
   if (is_full()) return kTruncatedFrame;
   rename(count_, function, file);
   return count_++;
 }
 
-void FrameTable::rename(FrameId frame, std::string_view function, std::string_view file) {
+void FrameInterner::rename(FrameId frame, std::string_view function, std::string_view file) {
   if (frame == kTruncatedFrame) return;
   new_.named.emplace_back(frame, SourceLine{std::string(function), std::string(function), std::string(file)});
 }
 
-NewFrames FrameTable::take_new() { return std::exchange(new_, {}); }
+NewFrames FrameInterner::take_new() { return std::exchange(new_, {}); }
 
 }  // namespace allocprof::stacks

@@ -1,4 +1,5 @@
-// Numbers frames, and keeps the new ones until they are passed on for naming.
+// Gives each distinct frame a small number, so that stacks are stored and compared as numbers. Naming a frame
+// is slow, so new ones are collected here and named later, on another thread.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -13,7 +14,7 @@
 
 namespace allocprof::stacks {
 
-// As opposed to a file that could not be read.
+// Tells a JIT compiler's code, which has no file, from a file that could not be read.
 inline bool holds_generated_code(const process::Module& module) {
   return !module.file && (module.path == "[anon]" || module.path.starts_with("/memfd:"));
 }
@@ -33,9 +34,10 @@ struct NewFrames {
   std::vector<std::pair<FrameId, SourceLine>> named;
 };
 
-// Once it is full, every new frame is kTruncatedFrame.
-class FrameTable {
+// Once it holds kMaxFrames, every new frame is kTruncatedFrame.
+class FrameInterner {
  public:
+  // Every frame keeps its name for good, so this bounds memory where a JIT compiler makes code without end.
   static constexpr size_t kMaxFrames = size_t{1} << 22;
 
   // A file that is closed and opened again gets its old frames, so a program that is run often adds none.
@@ -51,7 +53,7 @@ class FrameTable {
   NewFrames new_;
   absl::flat_hash_map<std::pair<uint32_t, uint64_t>, FrameId> native_;  // By module id and offset.
   absl::flat_hash_map<std::string, FrameId> named_;
-  std::string key_;  // Kept for its buffer.
+  std::string key_;  // A member only so that its buffer is reused.
 };
 
 }  // namespace allocprof::stacks

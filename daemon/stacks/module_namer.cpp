@@ -7,6 +7,7 @@
 namespace allocprof::stacks {
 namespace {
 
+// Warnings are kept for good, and every profile repeats them.
 constexpr size_t kMaxWarnings = 100;
 
 std::shared_ptr<const NamedFrame> make_frame(const std::shared_ptr<const ModuleName>& module, uint64_t offset,
@@ -28,7 +29,7 @@ void ModuleNamer::name(const ModuleFrames& frames, NamedFrames& named) {
     state.module = frames.module;
     state.name = std::make_shared<const ModuleName>(
         ModuleName{module.id, module.path, module.file ? module.file->build_id() : "", module.is_program});
-    if (!module.file) state.trust = Trust::kNothing;
+    if (!module.file) state.detail = Detail::kNothing;
     if (!module.file && !holds_generated_code(module) && module.path.starts_with('/')) {
       warn(*state.name, "it could not be read as an ELF file");
     }
@@ -51,19 +52,19 @@ void ModuleNamer::name(const ModuleFrames& frames, NamedFrames& named) {
 
 std::vector<std::vector<SourceLine>> ModuleNamer::look_up(const process::Module& module, State& state,
                                                           std::span<const uint64_t> offsets) {
-  while (state.trust != Trust::kNothing) {
-    auto answer = client_.ask({module, offsets, state.trust == Trust::kEverything,
+  while (state.detail != Detail::kNothing) {
+    auto answer = client_.ask({module, offsets, state.detail == Detail::kEverything,
                                [&] { return find_debug_files(module, state); }});
     if (module.file->was_overwritten()) {
       warn(*state.name, "it was overwritten while in use; replace files by renaming instead");
-      state.trust = Trust::kNothing;
+      state.detail = Detail::kNothing;
     } else if (answer) {
       if (!answer->problem.empty()) warn(*state.name, answer->problem);
       return std::move(answer->lines);
     } else {
       warn(*state.name, answer.error().message);
       if (answer.error().code == EAGAIN || answer.error().code == ECANCELED) break;
-      state.trust = state.trust == Trust::kEverything ? Trust::kSymbols : Trust::kNothing;
+      state.detail = state.detail == Detail::kEverything ? Detail::kSymbols : Detail::kNothing;
     }
   }
   return {offsets.size(), std::vector<SourceLine>(1)};

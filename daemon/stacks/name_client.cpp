@@ -7,7 +7,7 @@ namespace allocprof::stacks {
 Result<NameAnswer> NameClient::ask(const Question& question) {
   const bool was_running = is_running();
   auto answer = ask_once(question);
-  // Other files may have used up its memory, or someone may have killed it.
+  // An old worker may have died of other files' memory, or been killed, so a fresh one gets a second try.
   if (!answer && was_running && answer.error().code == EPIPE) answer = ask_once(question);
   return answer;
 }
@@ -54,6 +54,7 @@ void NameClient::forget(uint32_t module_id) {
 std::optional<std::chrono::steady_clock::duration> NameClient::idle_time() const {
   using namespace std::chrono_literals;
   if (!is_running()) return std::nullopt;
+  // Waiting 50 times the slowest answer keeps the cost of reading files again near 2% of the time.
   return std::clamp<std::chrono::steady_clock::duration>(longest_answer_ * 50, 2s, 5min);
 }
 

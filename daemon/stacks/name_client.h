@@ -1,4 +1,5 @@
-// Gets names from the worker, which it starts when needed and replaces when it fails.
+// The daemon's side of the conversation with the symbol worker. It starts the worker when names are needed,
+// tracks which files the worker has open, and replaces it when it fails.
 #pragma once
 
 #include <functional>
@@ -22,11 +23,12 @@ class NameClient {
   NameClient(const Stacks::Options& options, const Cancellation& cancellation)
       : options_(options), cancellation_(cancellation) {}
 
-  // Fails with EAGAIN if the file is not to blame.
+  // Fails with EAGAIN if the fault is not the file's, so that the caller does not give up on the file.
   Result<NameAnswer> ask(const Question& question);
   void forget(uint32_t module_id);
 
-  // How long the worker is worth keeping idle, which grows with what it took to fill. None if there is none.
+  // Returns how long an idle worker should be kept, or nothing if none is running. The worker holds much
+  // memory, but the longer it took to read its files, the more a restart costs.
   std::optional<std::chrono::steady_clock::duration> idle_time() const;
   void stop_worker();
 

@@ -1,4 +1,5 @@
-// The request for names, its answer, and the server that gets from one to the other.
+// The messages between the daemon and the symbol worker, and the worker's side of the conversation. Files
+// travel as descriptors, because the sandboxed worker can open none.
 #pragma once
 
 #include <array>
@@ -12,15 +13,17 @@
 
 namespace allocprof::stacks {
 
-// The server keeps this many files open; the client says which goes where.
+// The worker keeps this many files' symbols in memory, which covers the libraries in most programs' stacks.
+// The client chooses the slot of each.
 inline constexpr size_t kSymbolSlots = 16;
 
 struct NameRequest {
+  // Offsets go in batches, so that one answer stays well within the worker's time limit.
   static constexpr size_t kMaxOffsets = 512;
 
   uint8_t slot = 0;
   std::span<const uint64_t> offsets;
-  // The rest is for a file that is new to the slot.
+  // The fields from here on are set only when the slot gets a new file.
   const binary::ElfFile* file = nullptr;
   binary::DebugFiles debug_files;
   bool use_dwarf = true;
@@ -32,7 +35,7 @@ struct NameAnswer {
 };
 
 Result<Message> encode(const NameRequest& request);
-// The answer comes from a process that has read untrusted files.
+// The worker has read untrusted files, so its answer is checked as untrusted too.
 Result<NameAnswer> decode_answer(const Message& answer, size_t offset_count);
 
 class NameServer {

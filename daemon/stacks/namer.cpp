@@ -3,7 +3,8 @@
 namespace allocprof::stacks {
 namespace {
 
-// Enough for a cached file or a near server, so that a short run gets its names too.
+// A query waits this long for downloads. That is enough for a cached file or a nearby server, so a short run
+// gets its names too.
 constexpr std::chrono::seconds kDownloadWait{2};
 
 std::shared_ptr<const NamedFrame> frame_without_module(SourceLine line) {
@@ -59,7 +60,7 @@ void Namer::run() {
   while (auto job = next_job()) {
     NamedFrames named;
     (*job)(named);
-    job.reset();  // It holds modules.
+    job.reset();  // The job holds modules, which would otherwise count as in use.
     modules_.forget_unused_modules();
     publish(std::move(named));
 

@@ -1,4 +1,5 @@
-// Names frames on a thread of its own, in the order that they come.
+// Names frames on a thread of its own, in the order that they come. Reading debug information can take
+// seconds, and the event thread cannot wait that long without losing events.
 #pragma once
 
 #include <condition_variable>
@@ -16,7 +17,7 @@ class Namer {
   explicit Namer(Stacks::Options options);
   ~Namer();
 
-  // From one thread. Never waits for naming.
+  // Call it from one thread only. It never waits for naming.
   void submit(NewFrames frames);
   Names names();
 
@@ -32,7 +33,7 @@ class Namer {
   const Stacks::Options options_;
   Cancellation cancellation_;
 
-  // For the naming thread alone.
+  // Only the naming thread uses these two.
   NameClient client_{options_, cancellation_};
   ModuleNamer modules_{client_, [this](const process::Module& module) { return start_download(module); }};
 
@@ -45,7 +46,7 @@ class Namer {
   std::chrono::steady_clock::time_point download_wait_ends_;
   bool stopping_ = false;
 
-  std::mutex names_mutex_;  // Apart, so that copying the names never holds up submit().
+  std::mutex names_mutex_;  // A second lock, so that copying the names never holds up submit().
   Names names_;
 
   std::optional<Downloader> downloader_;

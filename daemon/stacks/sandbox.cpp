@@ -21,6 +21,7 @@ namespace allocprof::stacks {
 namespace {
 
 constexpr uid_t kNobody = 65534;
+// This fits the debug information of very large programs, and stops a hostile file from taking all memory.
 constexpr rlim_t kWorkerMemoryBytes = rlim_t{4} << 30;
 
 // Pipes and sigaltstack are for the sanitizers.

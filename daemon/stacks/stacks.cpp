@@ -11,7 +11,7 @@ namespace allocprof::stacks {
 struct Stacks::Parts {
   explicit Parts(Options options) : table(options.max_nodes), namer(std::move(options)) {}
 
-  FrameTable frames;
+  FrameInterner frames;
   Unwinder unwinder{frames};
   StackTable table;
   Namer namer;

@@ -1,3 +1,5 @@
+// The main function of the worker process, which is allocprofd run with --symbol-worker. Its first request
+// decides whether it downloads one file, or enters the sandbox and names frames.
 #include <poll.h>
 #include <sys/prctl.h>
 
@@ -12,7 +14,8 @@
 namespace allocprof::stacks {
 namespace {
 
-// For the moments in which the parent's death would send no signal.
+// PR_SET_PDEATHSIG sends nothing if the daemon died before it was set, so the socket is checked for a
+// hang-up.
 bool daemon_is_gone() {
   pollfd socket{STDIN_FILENO, 0};
   return poll(&socket, 1, 0) > 0;

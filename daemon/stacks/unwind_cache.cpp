@@ -10,6 +10,7 @@ namespace {
 
 using binary::UnwindRule;
 
+// A rule that cannot be packed takes most of a kilobyte. Real code has few, in signal frames and assembly.
 constexpr size_t kMaxGeneralRules = 1 << 14;
 // Start-up code is written in assembly, often without the rule that marks it as outermost.
 constexpr uint64_t kStartUpCodeBytes = 96;
@@ -40,7 +41,7 @@ bool pack_simple(const UnwindRule& rule, UnwindEntry& entry) {
 
 UnwindCache::UnwindCache(const std::shared_ptr<const process::Module>& module) : module_(module) {}
 
-const UnwindEntry& UnwindCache::add_entry(uint64_t offset, bool is_return_address, FrameTable& frames) {
+const UnwindEntry& UnwindCache::add_entry(uint64_t offset, bool is_return_address, FrameInterner& frames) {
   static constexpr UnwindEntry kNoRoom;
   const auto module = module_.lock();
   if (!module || frames.is_full()) return kNoRoom;
@@ -48,7 +49,7 @@ const UnwindEntry& UnwindCache::add_entry(uint64_t offset, bool is_return_addres
   UnwindEntry entry;
   uint64_t frame_offset = offset;
   if (module->file) {
-    entry = study(*module->file, frame_offset, is_return_address);
+    entry = work_out_entry(*module->file, frame_offset, is_return_address);
     if (module->file->was_overwritten()) entry = {};
   } else {
     // Compilers that run in the process keep frame pointers. Nothing says that an unreadable file does.
@@ -60,7 +61,8 @@ const UnwindEntry& UnwindCache::add_entry(uint64_t offset, bool is_return_addres
   return entries_[offset] = entry;
 }
 
-UnwindEntry UnwindCache::study(const binary::ElfFile& file, uint64_t& offset, bool is_return_address) {
+UnwindEntry UnwindCache::work_out_entry(const binary::ElfFile& file, uint64_t& offset,
+                                        bool is_return_address) {
   UnwindEntry entry;
   const auto address = file.address_of_code_offset(offset);
   if (!address) return entry;
@@ -70,7 +72,7 @@ UnwindEntry UnwindCache::study(const binary::ElfFile& file, uint64_t& offset, bo
   if (auto rule = binary::signal_return_rule(file, resumes_at)) {
     offset += resumes_at - *address;
     entry.can_be_returned_to = entry.is_from_table = true;
-    adopt(std::move(*rule), entry);
+    store_rule(std::move(*rule), entry);
     return entry;
   }
   if (is_return_address && !entry.can_be_returned_to) {
@@ -91,7 +93,7 @@ UnwindEntry UnwindCache::study(const binary::ElfFile& file, uint64_t& offset, bo
   }
   if (!rule) rule = binary::rule_from_epilogue(file, resumes_at, is_return_address);
   if (rule) {
-    adopt(std::move(*rule), entry);
+    store_rule(std::move(*rule), entry);
   } else if (*address - file.entry_address() < kStartUpCodeBytes) {
     entry.step = UnwindEntry::Step::kOutermost;
   }
@@ -110,7 +112,7 @@ std::optional<UnwindRule> UnwindCache::find_in_tables(const binary::ElfFile& fil
   return debug_frame_ ? debug_frame_->find(address) : std::nullopt;
 }
 
-void UnwindCache::adopt(UnwindRule rule, UnwindEntry& entry) {
+void UnwindCache::store_rule(UnwindRule rule, UnwindEntry& entry) {
   if (rule.is_outermost()) {
     entry.step = UnwindEntry::Step::kOutermost;
   } else if (pack_simple(rule, entry)) {

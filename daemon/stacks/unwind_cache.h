@@ -1,4 +1,6 @@
-// What is known about each code address of one module that a stack has passed through.
+// Remembers, for each code address of one module that a stack has passed through, its frame's number and how
+// to step to its caller. Working that out reads the file, and the same few addresses come up in nearly every
+// stack.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -9,7 +11,7 @@
 #include <vector>
 
 #include "daemon/binary/unwind_table.h"
-#include "daemon/stacks/frame_table.h"
+#include "daemon/stacks/frame_interner.h"
 
 namespace allocprof::stacks {
 
@@ -34,8 +36,8 @@ struct UnwindEntry {
   uint8_t cfa_register = 0;
   uint8_t saved_count = 0;
   bool is_hidden : 1 = false;
-  bool is_from_table : 1 = false;  // If not, the caller is believed only if it can be returned to.
-  bool can_be_returned_to : 1 = false;
+  bool is_from_table : 1 = false;       // If not, the step is a guess, and the caller must follow a call.
+  bool can_be_returned_to : 1 = false;  // A call instruction ends here.
   std::array<SavedRegister, binary::kCalleeSaved.size()> saved{};
 };
 
@@ -45,7 +47,7 @@ class UnwindCache {
 
   bool module_is_gone() const { return module_.expired(); }
   // `offset` points into the call if it comes from a return address. The result lasts until the next call.
-  const UnwindEntry& entry(uint64_t offset, bool is_return_address, FrameTable& frames) {
+  const UnwindEntry& entry(uint64_t offset, bool is_return_address, FrameInterner& frames) {
     const auto found = entries_.find(offset);
     return found != entries_.end() ? found->second : add_entry(offset, is_return_address, frames);
   }
@@ -54,11 +56,11 @@ class UnwindCache {
   }
 
  private:
-  const UnwindEntry& add_entry(uint64_t offset, bool is_return_address, FrameTable& frames);
-  // Also moves `offset` on where the instruction before a return address is not part of the frame.
-  UnwindEntry study(const binary::ElfFile& file, uint64_t& offset, bool is_return_address);
+  const UnwindEntry& add_entry(uint64_t offset, bool is_return_address, FrameInterner& frames);
+  // Also advances `offset` to the return address where no call precedes that, as in a signal frame.
+  UnwindEntry work_out_entry(const binary::ElfFile& file, uint64_t& offset, bool is_return_address);
   std::optional<binary::UnwindRule> find_in_tables(const binary::ElfFile& file, uint64_t address);
-  void adopt(binary::UnwindRule rule, UnwindEntry& entry);
+  void store_rule(binary::UnwindRule rule, UnwindEntry& entry);
 
   std::weak_ptr<const process::Module> module_;
   absl::flat_hash_map<uint64_t, UnwindEntry> entries_;

@@ -27,7 +27,8 @@ class Cursor {
   uint64_t stack_pointer() const { return registers_.values[kRsp]; }
   bool frame_pointer_is_zero() const { return registers_.get(kRbp) == 0; }
 
-  // A return probe's trampoline is in no file, so other addresses are safe from stale records.
+  // Finds the mapping of the current address, first undoing a return probe's change to it. The probe's
+  // trampoline is in no file, so an address in a file is never replaced, even by a stale record.
   const process::Mapping* find_mapping(const process::AddressSpace& space) {
     const process::Mapping* mapping = space.find(address());
     for (const DivertedReturn& diverted : stack_.diverted_returns) {
@@ -107,7 +108,7 @@ inline const UnwindEntry& Unwinder::entry_at(const process::Mapping& mapping, ui
   RecentEntry& recent = recent_[offset * kGoldenRatio >> (64 - kRecentEntryBits)];
   if (recent.offset != offset || recent.module_id != mapping.module->id) [[unlikely]] {
     const UnwindEntry& entry = cache_of(mapping.module).entry(offset, is_return_address, frames_);
-    // Its rule goes when the file is closed, and `recent_` outlasts that.
+    // A general rule is freed when its file is closed, so `recent_` must not keep an index to one.
     if (entry.step == UnwindEntry::Step::kGeneral) return entry;
     recent = {offset, mapping.module->id, entry};
   }

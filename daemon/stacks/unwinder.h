@@ -1,4 +1,6 @@
-// Walks a copy of a stack from the innermost frame outwards.
+// Turns a copy of a thread's registers and stack into frames, from the innermost outwards. It uses DWARF's
+// unwind tables, so targets need no frame pointers. It runs for every sample, on the event thread; where it
+// cannot be sure of a caller, it ends the stack with "[truncated]" rather than guess.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -13,7 +15,7 @@ namespace allocprof::stacks {
 
 class Unwinder {
  public:
-  explicit Unwinder(FrameTable& frames) : frames_(frames) {}
+  explicit Unwinder(FrameInterner& frames) : frames_(frames) {}
 
   // The result lasts until the next call.
   std::span<const UnwoundFrame> unwind(const CapturedStack& stack, const process::AddressSpace& space);
@@ -25,14 +27,16 @@ class Unwinder {
     uint32_t module_id = 0;
     UnwindEntry entry;
   };
+  // 2,048 entries hold the hot addresses of a large program, and still fit in a core's second-level cache.
   static constexpr int kRecentEntryBits = 11;
 
   const UnwindEntry& entry_at(const process::Mapping& mapping, uint64_t address, bool is_return_address);
   UnwindCache& cache_of(const std::shared_ptr<const process::Module>& module);
 
-  FrameTable& frames_;
+  FrameInterner& frames_;
   absl::flat_hash_map<uint32_t, std::unique_ptr<UnwindCache>> modules_;
-  // Each frame waits for the look-up before it, and one slot is found sooner than a place in two maps.
+  // This direct-mapped cache is in front of the two hash maps. Each look-up depends on the one before it, so
+  // their latency sets the speed of unwinding.
   std::vector<RecentEntry> recent_{size_t{1} << kRecentEntryBits};
   std::vector<UnwoundFrame> unwound_{kMaxStackDepth + 1};
 };

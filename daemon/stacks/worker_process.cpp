@@ -13,7 +13,7 @@
 namespace allocprof::stacks {
 namespace {
 
-// A worker stuck in a dead file system cannot be waited for.
+// A worker that is stuck in a dead file system ignores even SIGKILL, so the wait for it has a limit.
 constexpr int kExitWaitMilliseconds = 2000;
 
 std::vector<char*> null_terminated(const std::vector<std::string>& strings) {
@@ -69,7 +69,7 @@ Result<std::unique_ptr<WorkerProcess>> WorkerProcess::start(const std::vector<st
 
   Fd process(static_cast<int>(syscall(SYS_pidfd_open, *pid, 0)));
   if (const int code = errno; !process) {
-    ours.reset();  // Which ends it.
+    ours.reset();  // The worker exits when its socket closes.
     waitpid(*pid, nullptr, 0);
     return fail_errno("cannot watch a worker", code);
   }

@@ -1,4 +1,5 @@
-// A child process that answers messages on its standard input.
+// A child process that answers messages on its standard input. Work that may crash, hang or use the network
+// is done in one, where it can be given a time limit and killed.
 #pragma once
 
 #include <sys/eventfd.h>
@@ -12,7 +13,7 @@
 
 namespace allocprof::stacks {
 
-// Ends the waits of other threads, for good.
+// Once cancel() is called, every wait that is given this object fails at once, now and later.
 class Cancellation {
  public:
   int fd() const { return fd_.get(); }
@@ -38,7 +39,7 @@ class WorkerProcess {
   Fd socket_;
 };
 
-// The "NAME=value" entries of this process whose names start with the prefix.
+// Returns the "NAME=value" entries of this process's environment that start with the prefix.
 std::vector<std::string> environment_with_prefix(std::string_view prefix);
 
 }  // namespace allocprof::stacks
