@@ -1,4 +1,4 @@
-#include "daemon/stacks/channel.h"
+#include "base/channel.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -8,7 +8,7 @@
 #include <cstring>
 #include <span>
 
-namespace allocprof::stacks {
+namespace allocprof {
 namespace {
 
 Result<> wait_until_ready(int socket, short event, const Patience& patience) {
@@ -100,4 +100,4 @@ Result<Message> receive_message(int socket, const Patience& patience) {
   return message;
 }
 
-}  // namespace allocprof::stacks
+}  // namespace allocprof

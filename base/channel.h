@@ -1,4 +1,5 @@
-// Messages with descriptors, between the daemon and a worker process.
+// Length-prefixed messages, with descriptors, between the daemon and a worker process that it has started:
+// one that names symbols, or one that places the gate.
 #pragma once
 
 #include <chrono>
@@ -11,10 +12,7 @@
 #include "base/fd.h"
 #include "base/result.h"
 
-namespace allocprof::stacks {
-
-// The first byte of a request.
-enum class RequestKind : uint8_t { kNames, kDownload };
+namespace allocprof {
 
 // Written with put(), read with a binary::ByteReader.
 struct Message {
@@ -44,4 +42,4 @@ struct Patience {
 Result<> send_message(int socket, const Message& message, const Patience& patience = {});
 Result<Message> receive_message(int socket, const Patience& patience = {});
 
-}  // namespace allocprof::stacks
+}  // namespace allocprof

@@ -1,7 +1,8 @@
-// The addresses of the sampled blocks that are still live. All zero is the empty table.
+// The addresses of the sampled blocks that are still live, by which the gate knows which frees to report. A
+// hash table holds them, and a counting filter in front lets the stubs pass most frees with one load.
 //
-// Lock-free, so that a fork, a signal or a stop may come at any instruction. The allocator never hands out
-// a live address twice, so no two threads work on the same address at once.
+// Both are lock-free, so that a fork, a signal or a stop may come at any instruction. The allocator never
+// hands out a live address twice, so no two threads work on the same address at once. All zero is empty.
 #pragma once
 
 #include <cstddef>
@@ -11,45 +12,64 @@
 
 namespace allocprof::gate {
 
+struct AddressFilter {
+  uint8_t counters[1 << GATE_FILTER_BITS];
+  int64_t size;  // Of the table.
+};
+
+struct AddressBucket {
+  uint64_t overflows;  // How many addresses found this bucket full and lie in a later one.
+  uint64_t cells[15];
+};
+
+// A view of a filter and an array of buckets, which are mapped separately.
 class AddressTable {
  public:
   enum class Insertion : uint8_t { kAdded, kAlreadyThere, kFull };
 
+  // Every address tries one of these first, so that a program with few blocks touches only eight pages.
+  static constexpr uint64_t kFirstBuckets = 256;
+  // 1 MiB, for 126,000 addresses. Pace keeps the table below nine tenths of that.
+  static constexpr uint64_t kAdaptiveBuckets = kFirstBuckets + 8192;
+  // 9 MiB, for a million addresses. Nothing thins the samples of a fixed interval.
+  static constexpr uint64_t kFixedBuckets = 9 * 8192;
+
+  AddressTable(AddressFilter& filter, AddressBucket* buckets, uint64_t bucket_count)
+      : filter_(filter), buckets_(buckets), bucket_count_(bucket_count) {}
+
   Insertion insert(uint64_t address) {
-    if (find(address) != nullptr) return Insertion::kAlreadyThere;
-    for (unsigned level = 0; level < kLevels; ++level) {
-      uint64_t* cells = bucket(level, address);
-      for (uint64_t* cell = cells; cell < cells + kBucketCells; ++cell) {
-        if (load(*cell) != 0 || !exchange(*cell, uint64_t{0}, address)) continue;
-        __atomic_store_n(&level_used_[level], true, __ATOMIC_RELAXED);
-        __atomic_add_fetch(&size_, 1, __ATOMIC_RELAXED);
+    if (unsigned probe = 0; find(address, probe) != nullptr) return Insertion::kAlreadyThere;
+    for (unsigned probe = 0; probe < kMostProbes; ++probe) {
+      AddressBucket& candidate = bucket(address, probe);
+      for (uint64_t& cell : candidate.cells) {
+        if (load(cell) != 0 || !exchange(cell, uint64_t{0}, address)) continue;
+        __atomic_add_fetch(&filter_.size, 1, __ATOMIC_RELAXED);
         count_in_filter(address, 1);
         return Insertion::kAdded;
       }
+      __atomic_add_fetch(&candidate.overflows, 1, __ATOMIC_RELAXED);
     }
+    forget_overflows(address, kMostProbes);
     return Insertion::kFull;
   }
 
   bool remove(uint64_t address) {
-    uint64_t* cell = find(address);
+    unsigned probe = 0;
+    uint64_t* cell = find(address, probe);
     if (cell == nullptr) return false;
     __atomic_store_n(cell, 0, __ATOMIC_RELAXED);
-    __atomic_sub_fetch(&size_, 1, __ATOMIC_RELAXED);
+    forget_overflows(address, probe);
+    __atomic_sub_fetch(&filter_.size, 1, __ATOMIC_RELAXED);
     count_in_filter(address, -1);
     return true;
   }
 
   // The test that the stubs make: never false for an address in the table.
-  bool may_contain(uint64_t address) const { return load(filter_[filter_index(address)]) != 0; }
-  int64_t size() const { return load(size_); }
+  bool may_contain(uint64_t address) const { return load(counter_of(address)) != 0; }
 
  private:
-  // Each level takes what overflows the one before, so a small table touches few pages. The last is
-  // for the few buckets of the largest that fill early.
-  static constexpr unsigned kLevels = 4;
-  static constexpr unsigned kLevelBits[kLevels] = {8, 12, 16, 12};
-  static constexpr size_t kBucketCells = 16;
-  static constexpr size_t kBuckets = (1 << 8) + (1 << 12) + (1 << 16) + (1 << 12);
+  // At nine tenths full about half of the buckets have room, so this many probes all but never fail.
+  static constexpr unsigned kMostProbes = 48;
   static constexpr uint8_t kSaturated = 255;
 
   template <class T>
@@ -61,13 +81,13 @@ class AddressTable {
     return __atomic_compare_exchange_n(&value, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
   }
 
-  // Not hashed: blocks that are near each other share a cache line of the filter.
-  static size_t filter_index(uint64_t address) {
-    return (address >> GATE_FILTER_SHIFT) & ((1 << GATE_FILTER_BITS) - 1);
+  // The index is not hashed, so that blocks that are near each other share a cache line of the filter.
+  uint8_t& counter_of(uint64_t address) const {
+    return filter_.counters[(address >> GATE_FILTER_SHIFT) & ((1 << GATE_FILTER_BITS) - 1)];
   }
 
   void count_in_filter(uint64_t address, int change) {
-    uint8_t& counter = filter_[filter_index(address)];
+    uint8_t& counter = counter_of(address);
     for (;;) {
       const uint8_t count = load(counter);
       if (count == kSaturated || count + change < 0) return;
@@ -75,30 +95,33 @@ class AddressTable {
     }
   }
 
-  uint64_t* bucket(unsigned level, uint64_t address) {
-    size_t first = 0;
-    for (unsigned before = 0; before < level; ++before) first += 1 << kLevelBits[before];
-    uint64_t hash = address * 0x9e3779b97f4a7c15;
-    hash = (hash ^ (hash >> 32)) * 0xd6e8feb86659fd93;
-    return cells_[first + (hash >> (64 - kLevelBits[level]))];
+  AddressBucket& bucket(uint64_t address, unsigned probe) const {
+    uint64_t hash = (address + (uint64_t{probe} << 56)) * 0x9e3779b97f4a7c15;
+    hash = (hash ^ (hash >> 32)) * 0xd6e8feb86659fd93 >> 32;
+    return buckets_[probe == 0 ? hash * kFirstBuckets >> 32
+                               : kFirstBuckets + (hash * (bucket_count_ - kFirstBuckets) >> 32)];
   }
 
-  uint64_t* find(uint64_t address) {
+  uint64_t* find(uint64_t address, unsigned& probe) const {
     if (address == 0 || !may_contain(address)) return nullptr;
-    for (unsigned level = 0; level < kLevels; ++level) {
-      if (!load(level_used_[level])) continue;
-      uint64_t* cells = bucket(level, address);
-      for (uint64_t* cell = cells; cell < cells + kBucketCells; ++cell) {
-        if (load(*cell) == address) return cell;
+    for (; probe < kMostProbes; ++probe) {
+      AddressBucket& candidate = bucket(address, probe);
+      for (uint64_t& cell : candidate.cells) {
+        if (load(cell) == address) return &cell;
       }
+      if (load(candidate.overflows) == 0) break;
     }
     return nullptr;
   }
 
-  uint8_t filter_[1 << GATE_FILTER_BITS];  // First: stubs.S finds it there.
-  int64_t size_;
-  bool level_used_[kLevels];
-  alignas(128) uint64_t cells_[kBuckets][kBucketCells];
+  void forget_overflows(uint64_t address, unsigned probes) {
+    for (unsigned probe = 0; probe < probes; ++probe)
+      __atomic_sub_fetch(&bucket(address, probe).overflows, 1, __ATOMIC_RELAXED);
+  }
+
+  AddressFilter& filter_;
+  AddressBucket* buckets_;
+  uint64_t bucket_count_;
 };
 
 }  // namespace allocprof::gate

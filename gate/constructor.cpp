@@ -2,14 +2,18 @@
 // and no test for a weak symbol; it runs before every other constructor, while there is one thread.
 // None of this runs in a gate that the daemon placed, so only here may anything be imported.
 #include <link.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "gate/exec_environment.h"
+#include "gate/memory_limits.h"
 #include "gate/redirector.h"
 #include "gate/symbols.h"
 
 #pragma weak dl_iterate_phdr
 #pragma weak _r_debug
+#pragma weak environ
 extern "C" __attribute__((weak, visibility("default"))) void __sanitizer_get_allocated_size();  // NOLINT
 
 const char* allocprof_gate_path;
@@ -99,11 +103,74 @@ void hide_from_sanitizer(char** environment) {
   }
 }
 
-Refusal stand_in_front(State& state) {
+// Go starts programs with its own system calls, which no hook sees, and would pass the gate's name on
+// unchecked.
+bool is_go_program(const OwnObject& program) {
+  constexpr uint32_t kGoOwner = 'G' | 'o' << 8;
+  bool found = false;
+  program.for_each_segment([&](const Elf64_Phdr& segment, const Range& range) {
+    if (segment.p_type != PT_NOTE) return;
+    const uint64_t padding = segment.p_align == 8 ? 7 : 3;
+    for (uint64_t at = range.start; at + sizeof(Elf64_Nhdr) + sizeof kGoOwner <= range.end;) {
+      const auto* note = reinterpret_cast<const Elf64_Nhdr*>(at);
+      found = found || *reinterpret_cast<const uint32_t*>(note + 1) == kGoOwner;
+      at = (at + sizeof *note + note->n_namesz + padding) & ~padding;
+      at = (at + note->n_descsz + padding) & ~padding;
+    }
+  });
+  return found;
+}
+
+MemoryLimit own_limit(int resource, uint64_t used) {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  system_call(SYS_prlimit64, 0, resource, 0, &limit);
+  return {limit.rlim_cur, used};
+}
+
+bool may_lock_any_amount() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct sets[2] = {};
+  system_call(SYS_capget, &header, sets);
+  return (sets[0].effective >> CAP_IPC_LOCK & 1) != 0;
+}
+
+Refusal map_sampling_memory(OwnMemory& memory, State& state) {
+  uint64_t used = 0;  // So early, the objects are nearly all that is mapped.
+  for_each_object(memory, [&](const OwnObject& object, const char*) {
+    object.for_each_segment([&](const Elf64_Phdr& segment, const Range&) {
+      used += segment.p_type == PT_LOAD ? segment.p_memsz : 0;
+    });
+  });
+  const uint64_t buckets =
+      affordable_buckets(allocprof_gate_interval, own_limit(RLIMIT_AS, used), own_limit(RLIMIT_DATA, used));
+  if (buckets == 0) return Refusal::kMemoryLimit;
+  if (could_fail_mlockall(own_limit(RLIMIT_MEMLOCK, used), buckets)) {
+    bool locks = false;
+    for_each_object(
+        memory, [&](const OwnObject& object, const char*) { locks = locks || object.imports("mlockall"); });
+    if (locks && !may_lock_any_amount()) return Refusal::kLockLimit;
+  }
+  const uint64_t bytes = sampling_bytes(buckets);
+  const long start = system_call(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  if (start < 0) return Refusal::kMemoryLimit;
+  system_call(SYS_madvise, start, bytes, MADV_NOHUGEPAGE);
+  if (system_call(SYS_madvise, start, sizeof Workspace::countdowns, MADV_WIPEONFORK) != 0) {
+    system_call(SYS_munmap, start, bytes);
+    return Refusal::kWriteRefused;
+  }
+  state.workspace = start;
+  state.table = {
+      .buckets = start + sizeof(Workspace), .bucket_count = buckets, .adopted_blocks = 0, .is_unused = 0};
+  return Refusal::kNone;
+}
+
+Refusal stand_in_front(State& state, char** environment) {
   OwnMemory memory;
   const auto stubs = reinterpret_cast<uint64_t>(allocprof_gate_stubs);
   Redirector redirector(memory, Arrival::kPreloaded, stubs, nullptr);
   bool started_late = false;
+  bool is_first = true, is_go = false, is_glibc = false;
   for_each_object(memory, [&](const OwnObject& object, const char* name) {
     if (object.code().contains(stubs)) {
       allocprof_gate_path = name;
@@ -111,26 +178,33 @@ Refusal stand_in_front(State& state) {
       // glibc grants that to the last library that asks, as its libpthread did before 2.34.
       started_late = true;
     }
+    is_go = is_go || (is_first && is_go_program(object));
+    is_first = false;
+    is_glibc = is_glibc || (is_go && object.find("gnu_get_libc_version"));
     redirector.survey(object);
   });
-  state.routes = redirector.routes();
-  // After a refusal the routes still hold the exec hooks, which the program's children need.
+  // Go finds the auxiliary vector at the end of the environment, so an emptied variable keeps its place.
+  // musl passes no arguments to a constructor, but has set `environ` by now.
+  if (is_go) remove_from_preload(allocprof_gate_path, is_glibc ? environment : environ);
   Refusal refusal = redirector.refusal();
+  if (refusal == Refusal::kNone) refusal = map_sampling_memory(memory, state);
+  if (refusal != Refusal::kNone) redirector.keep_only_hooks();
+  state.routes = redirector.routes();
+  unsigned bypasses = 0;
   for_each_object(memory, [&](const OwnObject& object, const char*) {
+    redirector.for_each_bypass(object,
+                               [&](Bypass bypass) { bypasses |= 1U << static_cast<unsigned>(bypass); });
     ObjectWriter writer(object);
     redirector.redirect(object, Direction::kToGate, [&](uint64_t address, uint64_t value) {
       if (!writer.write(address, value)) refusal = Refusal::kWriteRefused;
     });
   });
   if (refusal != Refusal::kNone) return refusal;
-  if (system_call(SYS_madvise, state.countdowns, sizeof state.countdowns, MADV_WIPEONFORK) != 0) {
-    return Refusal::kWriteRefused;
-  }
-  system_call(SYS_madvise, &state, sizeof state, MADV_NOHUGEPAGE);
   redirector.for_each_allocator(
       [](const Range& code) { allocprof_gate_noticed(Notice::kCovers, code.start); });
   allocprof_gate_noticed(Notice::kStarted, 0);
   if (started_late) allocprof_gate_noticed(Notice::kStartedLate, 0);
+  for (; bypasses != 0; bypasses &= bypasses - 1) allocprof_gate_noticed(kBypassed, __builtin_ctz(bypasses));
   state.switches = {.sampling = 1, .interval = allocprof_gate_interval};
   return Refusal::kNone;
 }
@@ -142,7 +216,7 @@ __attribute__((constructor)) void start(int, char**, char** environment) {
     hide_from_sanitizer(environment);
     refusal = Refusal::kSanitizer;
   } else if (dl_iterate_phdr != nullptr) {
-    refusal = stand_in_front(allocprof_gate_state);
+    refusal = stand_in_front(allocprof_gate_state, environment);
   }
   if (refusal != Refusal::kNone) allocprof_gate_noticed(Notice::kDeclined, static_cast<uint64_t>(refusal));
 }

@@ -1,4 +1,5 @@
-// The table of entry_points.def. It holds no pointers: a placed gate is never relocated.
+// The functions that the gate can stand in front of, as a table made from entry_points.def. It holds no
+// pointers, because a placed gate is never relocated.
 #pragma once
 
 #include <cstddef>
@@ -27,7 +28,11 @@ enum class Shape : uint8_t {
   kHeapResizeOrFree,
   kHeapResizeCount,
   kFree,  // (block)
-  kHook,  // Replaced by a function of ours.
+  // These are only watched, for a Bypass.
+  kShadowed,       // Any
+  kOpenLibrary,    // (path, flags)
+  kOpenNamespace,  // (namespace, path, flags)
+  kHook,           // Replaced by a function of ours.
 };
 
 // A C library's function that only forwards to another through the GOT is left out, or it would count twice.
@@ -35,8 +40,10 @@ enum class Scope : uint8_t {
   kAny,
   kNotMusl,
   kNotLibc,
-  kAlias,        // Only as another name for a function that an earlier row took.
-  kPreloadOnly,  // The C library's, and only under a preloaded gate.
+  kAlias,         // Only as another name for a function that an earlier row took.
+  kPreloadOnly,   // The C library's, and only under a preloaded gate.
+  kShadowedLibc,  // The C library's, where an allocator that never calls it comes first.
+  kLoader,        // The C library's, or libdl's before glibc 2.34.
 };
 
 struct EntryPoint {

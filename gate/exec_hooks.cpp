@@ -12,6 +12,9 @@ namespace {
 
 using Strings = char* const*;
 
+// One for each place that is starting a program, or has done so after vfork. Any more use the stack.
+ExecBuffer exec_buffers[8];
+
 template <size_t Row, class Result = int, class... Arguments>
 Result call_real(Arguments... arguments) {
   return reinterpret_cast<Result (*)(Arguments...)>(allocprof_gate_state.routes.real[Row])(arguments...);
@@ -26,7 +29,7 @@ bool may_preload(Check can_load) {
 
 template <class Check, class Start>
 int start_program(Check can_load, Strings environment, Start start) {
-  return with_gate_preloaded(may_preload(can_load), allocprof_gate_path, environment, start);
+  return with_gate_preloaded(may_preload(can_load), allocprof_gate_path, environment, exec_buffers, start);
 }
 
 bool can_preload_into_named(const char* name) {

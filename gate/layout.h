@@ -1,14 +1,19 @@
-// The numbers that stubs.S and the C++ side must agree on; state.h checks them.
+// The sizes and offsets that the stubs, in assembly, share with the C++ side; state.h checks them.
 #pragma once
 
 #define GATE_STUB_BYTES 128
+// Each 64 KiB of stack has a countdown, in a cache line of its own. With 4,096 of them, fewer than one in 50
+// of 64 running threads shares one.
 #define GATE_STACK_SHIFT 16
-#define GATE_SLOT_BITS 15
+#define GATE_SLOT_BITS 12
 #define GATE_SLOT_SHIFT 6
+// One counter for each 16 bytes, the alignment of blocks. With 10,000 sampled blocks live, one free in 100
+// takes the slow path for nothing.
 #define GATE_FILTER_BITS 20
 #define GATE_FILTER_SHIFT 4
 
-// Offsets into the gate's state.
-#define GATE_REAL_OFFSET 0
-#define GATE_SLOTS_OFFSET 0x1000
-#define GATE_FILTER_OFFSET 0x201000
+// Offsets into State.
+#define GATE_WORKSPACE_OFFSET 0
+#define GATE_REAL_OFFSET 8
+// Offset into Workspace, which begins with the countdowns.
+#define GATE_FILTER_OFFSET (1 << (GATE_SLOT_BITS + GATE_SLOT_SHIFT))

@@ -46,6 +46,7 @@ class LoadedObject {
       if (tag.d_tag == DT_VERSYM) versions_ = pointer(tag.d_un.d_ptr);
       if (tag.d_tag == DT_FLAGS_1) starts_first_ = (tag.d_un.d_val & DF_1_INITFIRST) != 0;
       if (tag.d_tag == DT_RELACOUNT) relative_count_ = tag.d_un.d_val;
+      if (tag.d_tag == kMarkedPltTag) has_marked_plt_ = true;
     }
   }
 
@@ -53,6 +54,7 @@ class LoadedObject {
   uint64_t dynamic() const { return dynamic_; }
   uint64_t debug_record() const { return tags_[DT_DEBUG]; }
   bool asks_to_start_first() const { return starts_first_; }
+  bool has_marked_plt() const { return has_marked_plt_; }
   const Range& code() const { return code_; }
   const Range& relro() const { return relro_; }
 
@@ -77,6 +79,25 @@ class LoadedObject {
 
   Elf64_Sym symbol(uint64_t index) const { return read<Elf64_Sym>(pointer(tags_[DT_SYMTAB]), index); }
 
+  bool soname_contains(const char* part) const {
+    char soname[64] = {};
+    for (uint64_t i = 0; tags_[DT_SONAME] != 0 && i + 1 < sizeof soname; ++i) {
+      soname[i] = read<char>(pointer(tags_[DT_STRTAB]) + tags_[DT_SONAME], i);
+      if (soname[i] == 0) break;
+    }
+    return has_part(soname, part);
+  }
+
+  // This reads every relocation, so it is slow for a large object.
+  bool imports(const char* name) const {
+    bool found = false;
+    for_each_relocation([&](const Elf64_Rela& relocation) {
+      const Elf64_Sym named = symbol(ELF64_R_SYM(relocation.r_info));
+      found = found || (named.st_shndx == SHN_UNDEF && is_named(named, name));
+    });
+    return found;
+  }
+
   // The default version of the name, or else an old one.
   Definition find(const char* name) const {
     Definition found{};
@@ -95,6 +116,7 @@ class LoadedObject {
   static constexpr uint64_t kMostTags = 4096;
   static constexpr uint64_t kMostRelocations = 16 << 20;
   static constexpr unsigned kLongestChain = 4096;
+  static constexpr int64_t kMarkedPltTag = 0x70000000;  // DT_X86_64_PLT
   static constexpr uint16_t kOldVersion = 0x8000;
 
   template <class T>
@@ -165,6 +187,7 @@ class LoadedObject {
   uint64_t versions_ = 0;
   uint64_t relative_count_ = 0;
   bool starts_first_ = false;
+  bool has_marked_plt_ = false;
 };
 
 }  // namespace allocprof::gate

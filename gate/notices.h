@@ -16,7 +16,18 @@ enum class Notice : uint64_t {
   kStartedLate = 8,   // Other libraries' constructors have run before a preloaded gate's.
   kStopped = 9,       // It no longer samples, since the program has given up the time-stamp counter.
 };
+// Calls go around the gate, in the way of this Bypass.
+inline constexpr Notice kBypassed{10};
 
+// The ways, other than a saved pointer, in which allocations can go around the gate.
+enum class Bypass : uint8_t {
+  kNamespace,     // dlmopen has loaded a second copy of the allocator.
+  kShadowedLibc,  // Something calls the C library's allocator although another comes first.
+  kInnerCalls,    // The library that provides malloc may do other work, and call it directly.
+  kRewrittenPlt,  // glibc has turned a PLT entry into a direct jump.
+};
+
+// Why the gate stays out of a process.
 enum class Refusal : uint64_t {
   kNone,
   kOwnAllocator,
@@ -25,6 +36,9 @@ enum class Refusal : uint64_t {
   kOtherGate,
   kSanitizer,
   kWriteRefused,
+  kNoClock,
+  kMemoryLimit,
+  kLockLimit,
 };
 
 }  // namespace allocprof::gate

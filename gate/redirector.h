@@ -31,24 +31,44 @@ class Redirector {
   // First, call this on every object in the dynamic linker's order.
   void survey(const Object& object) {
     const bool is_program = surveyed_++ == 0;
-    if (past_libc_ || !object.find("malloc")) return;
-    const bool is_libc = !is_program && object.find("__libc_start_main");
-    past_libc_ = is_libc;
-    // Calls within the program do not pass through any slot.
-    if (is_program) refuse(Refusal::kOwnAllocator);
-    if (object.find("__sanitizer_get_allocated_size")) refuse(Refusal::kSanitizer);
-    if (allocator_count_ == kMostAllocators) refuse(Refusal::kOwnAllocator);
-    if (!is_relocated(object)) refuse(Refusal::kStarting);
-    const bool is_musl = is_libc && !object.find("gnu_get_libc_version");
-    for (size_t row = 0; row < kRows; ++row) {
-      if (is_in_scope(kEntryPoints[row].scope, is_libc, is_musl)) take(object, row, is_libc);
-    }
-    if (refusal_ != Refusal::kNone) return;
-    if (!is_libc) add_allocator_code(object.code());
-    allocators_[allocator_count_++] = {object.code(), is_libc};
+    if (routes_.clock_gettime == 0) routes_.clock_gettime = object.find("__vdso_clock_gettime").address;
+    if (!past_libc_ && object.find("malloc")) survey_allocator(object, is_program);
+    if (!past_libc_ || refusal_ != Refusal::kNone) return;
+    if (!definitions_[row_of("dlmopen")]) take(object, row_of("dlmopen"), false);
+    // An unknown allocator may call the C library's itself, so only the flag tells of a plugin that does.
+    if (allocator_count_ > 1 && !replaces_libc_ && !definitions_[row_of("dlopen")])
+      take(object, row_of("dlopen"), false);
   }
 
-  Refusal refusal() const { return refusal_ == Refusal::kNone && !past_libc_ ? Refusal::kNoLibc : refusal_; }
+  Refusal refusal() const {
+    if (refusal_ != Refusal::kNone) return refusal_;
+    if (!past_libc_) return Refusal::kNoLibc;
+    return routes_.clock_gettime == 0 ? Refusal::kNoClock : Refusal::kNone;
+  }
+
+  // For a preloaded gate that will not sample. The program's children still need the exec hooks.
+  void keep_only_hooks() {
+    for (size_t row = 0; row < kRows; ++row) {
+      if (kEntryPoints[row].shape == Shape::kHook) continue;
+      routes_.real[row] = 0;
+      definitions_[row] = {};
+    }
+  }
+
+  // Calls visit(Bypass) for each way in which the object's calls go around the gate.
+  template <class Visit>
+  void for_each_bypass(const Object& object, Visit visit) const {
+    if (is_allocator_only(object)) {
+      const bool is_named_so = object.soname_contains("alloc") || object.soname_contains("scudo") ||
+                               object.soname_contains("hoard");
+      if (!is_named_so || object.code().end - object.code().start > kLargestAllocator)
+        visit(Bypass::kInnerCalls);
+    } else if (object.has_marked_plt() && has_direct_jump(object)) {
+      visit(Bypass::kRewrittenPlt);
+    }
+  }
+
+  const Range& libc_code() const { return libc_code_; }
   const Routes& routes() const { return routes_; }
   // A survey does not depend on where a new gate will be mapped.
   void set_stubs(uint64_t stubs) { stubs_ = stubs; }
@@ -58,6 +78,9 @@ class Redirector {
   void for_each_allocator(Visit visit) const {
     for (size_t i = 0; i < allocator_count_; ++i) visit(allocators_[i].code);
   }
+
+  // From the lowest address to the highest for which row_of_function() gives a row.
+  Range function_span() const { return {lowest_real_, highest_real_ + 1}; }
 
   // The row that stands in front of this function, or kRows.
   size_t row_of_function(uint64_t address) const {
@@ -106,8 +129,49 @@ class Redirector {
     Range code;
     bool is_libc;
   };
-  static constexpr uint64_t kLargestCopy = 4096;
-  static constexpr uint64_t kLargestLinkerData = 64 << 10;
+  static constexpr uint64_t kLargestCopy = 4096;            // A table of hooks is small; more is other data.
+  static constexpr uint64_t kLargestLinkerData = 64 << 10;  // glibc's is about 16 KiB.
+  static constexpr uint64_t kLargestAllocator = 4 << 20;    // jemalloc, the largest, has under 1 MiB of code.
+  // offsetof(struct pthread, tid). The id only seeds the sampler, so a wrong offset does no harm.
+  static constexpr uint64_t kGlibcThreadId = 0x2d0;
+  static constexpr uint64_t kMuslThreadId = 0x30;
+
+  void survey_allocator(const Object& object, bool is_program) {
+    const bool is_libc = !is_program && object.find("__libc_start_main");
+    past_libc_ = is_libc;
+    if (is_libc) libc_code_ = object.code();
+    // Calls within the program do not pass through any slot.
+    if (is_program) refuse(Refusal::kOwnAllocator);
+    if (object.find("__sanitizer_get_allocated_size")) refuse(Refusal::kSanitizer);
+    if (allocator_count_ == kMostAllocators) refuse(Refusal::kOwnAllocator);
+    if (!is_relocated(object)) refuse(Refusal::kStarting);
+    const bool is_musl = is_libc && !object.find("gnu_get_libc_version");
+    routes_.thread_id_offset = is_musl ? kMuslThreadId : kGlibcThreadId;
+    if (allocator_count_ == 0)
+      replaces_libc_ = object.find("mallocx") || object.find("tc_malloc") || object.find("mi_malloc");
+    for (size_t row = 0; row < kRows; ++row) {
+      if (is_in_scope(kEntryPoints[row].scope, is_libc, is_musl)) take(object, row, is_libc);
+    }
+    if (refusal_ != Refusal::kNone) return;
+    if (!is_libc) add_allocator_code(object.code());
+    allocators_[allocator_count_++] = {object.code(), is_libc};
+  }
+
+  // With -z mark-plt, a slot's addend is its PLT entry, which glibc.cpu.plt_rewrite may have replaced.
+  bool has_direct_jump(const Object& object) const {
+    constexpr uint32_t kEndBranch = 0xfa1e0ff3;
+    constexpr uint8_t kJump = 0xe9, kAbsoluteJump = 0xd5;
+    bool found = false;
+    object.for_each_relocation([&](const Elf64_Rela& relocation) {
+      if (ELF64_R_TYPE(relocation.r_info) != R_X86_64_JUMP_SLOT || relocation.r_addend == 0) return;
+      const size_t row = row_of_function(function_behind(word(object.bias() + relocation.r_offset)));
+      if (row == kRows || kEntryPoints[row].shape > Shape::kFree) return;
+      uint64_t code = word(object.bias() + relocation.r_addend);
+      if (static_cast<uint32_t>(code) == kEndBranch) code >>= 32;
+      found = found || static_cast<uint8_t>(code) == kJump || static_cast<uint8_t>(code) == kAbsoluteJump;
+    });
+    return found;
+  }
 
   uint64_t word(uint64_t address) const { return memory_.template read<uint64_t>(address); }
 
@@ -117,6 +181,8 @@ class Redirector {
 
   bool is_in_scope(Scope scope, bool is_libc, bool is_musl) const {
     if (scope == Scope::kPreloadOnly) return is_libc && arrival_ == Arrival::kPreloaded;
+    if (scope == Scope::kLoader || (scope == Scope::kShadowedLibc && !(is_libc && replaces_libc_)))
+      return false;
     return refusal_ == Refusal::kNone && !(scope == Scope::kNotMusl && is_musl) &&
            !(scope == Scope::kNotLibc && is_libc);
   }
@@ -154,7 +220,7 @@ class Redirector {
       used_rows_[used_count_++] = static_cast<uint8_t>(row);
       lowest_real_ = std::min(lowest_real_, definition.address);
       highest_real_ = std::max(highest_real_, definition.address);
-      if (is_libc && entry.shape != Shape::kHook) {
+      if (is_libc && entry.shape <= Shape::kFree) {
         add_allocator_code({definition.address, definition.address + definition.size});
       }
     }
@@ -165,10 +231,19 @@ class Redirector {
   bool choose_twin(const Object& object, size_t row) {
     const EntryPoint& entry = kEntryPoints[row];
     if (arrival_ == Arrival::kPreloaded || entry.twin[0] == 0) return true;
-    // mimalloc built as C lets an exception out of its nothrow forms.
+    // A nothrow form would call the new-handler, and the real function then again. So where the allocator is
+    // known to let its own delete free them, blocks come from its C functions.
+    const bool is_mimalloc = static_cast<bool>(object.find("mi_malloc"));
+    const bool is_tcmalloc = static_cast<bool>(object.find("tc_malloc"));
     Definition twin{};
-    if (entry.shape == Shape::kSize) twin = find_function(object, "mi_malloc");
-    if (entry.shape == Shape::kSizeAlign) twin = find_function(object, "mi_malloc_aligned");
+    if (is_mimalloc || is_tcmalloc || object.find("mallocx")) {
+      const char* plain = is_mimalloc ? "mi_malloc" : is_tcmalloc ? "tc_malloc_skip_new_handler" : "malloc";
+      if (entry.shape == Shape::kSize) twin = find_function(object, plain);
+      if (entry.shape == Shape::kSizeAlign) {
+        twin = find_function(object, is_mimalloc ? "mi_malloc_aligned" : "aligned_alloc");
+        routes_.twin_takes_alignment_first = twin && !is_mimalloc ? 1 : 0;
+      }
+    }
     routes_.twin[row] = (twin ? twin : find_function(object, entry.twin)).address;
     return routes_.twin[row] != 0;
   }
@@ -241,6 +316,8 @@ class Redirector {
   size_t allocator_count_ = 0;
   size_t surveyed_ = 0;
   bool past_libc_ = false;
+  Range libc_code_{};
+  bool replaces_libc_ = false;  // The first allocator is known never to call the C library's.
   Refusal refusal_ = Refusal::kNone;
 };
 

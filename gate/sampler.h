@@ -40,7 +40,9 @@ struct alignas(64) Countdown {
   uint64_t reserve;   // The rest of the distance.
   uint64_t interval;  // The mean that the distance was drawn with.
   uint64_t random;
-  bool was_announced;  // The daemon has been told that this countdown passes over calls.
+  bool was_announced;         // The daemon has been told that this countdown passes over calls.
+  uint8_t reported_bypasses;  // A bit for each Bypass that the daemon has been told of.
+  uint32_t table_users;  // Threads that are at work in the address table. It lies here to be uncontended.
 
   bool started() const { return random != 0; }
 
@@ -74,21 +76,23 @@ struct alignas(64) Countdown {
 };
 
 // Chooses the mean interval of a process: 0, which is every call, for a burst and for as long as calls are
-// rare; otherwise whatever yields one sample per period. Time is in processor cycles, as a sample's cost is.
-// All zero is the initial state.
+// rare; otherwise whatever yields one sample per period. Time is in nanoseconds, and may move in
+// steps as long as the kernel's tick. All zero is the initial state.
 class Pace {
  public:
-  static constexpr uint64_t kPeriodCycles = 8'000'000;
+  // A sample costs the process a few microseconds, so this rate costs it about 0.1%.
+  static constexpr uint64_t kPeriodNanos = 3'000'000;
+  // Most small programs make fewer allocations than this, and so are recorded exactly.
   static constexpr uint64_t kBurstSamples = 4096;
 
   // Accounts for one visit to the slow path.
   void observe(uint64_t now, bool sampled) {
     // Whoever finds another at work skips its turn. A turn that a fork or a jump cut short expires.
     uint64_t busy = __atomic_load_n(&busy_since_, __ATOMIC_RELAXED);
-    if (busy != 0 && now - busy < kPeriodCycles) return;
+    if (busy != 0 && now - busy < kPeriodNanos) return;
     if (!__atomic_compare_exchange_n(&busy_since_, &busy, now, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
       return;
-    adapt(now + kBurstCycles, sampled);
+    adapt(now + kBurstNanos, sampled);
     __atomic_store_n(&busy_since_, 0, __ATOMIC_RELEASE);
   }
 
@@ -101,19 +105,21 @@ class Pace {
   }
 
  private:
-  static constexpr uint64_t kBurstCycles = kBurstSamples * kPeriodCycles;
+  static constexpr uint64_t kBurstNanos = kBurstSamples * kPeriodNanos;
+  // Enough to know the rate to a quarter, and to span several ticks.
   static constexpr uint64_t kWindowSamples = 16;
   static constexpr uint64_t kFirstInterval = 4 << 10;
-  static constexpr uint64_t kLeastInterval = 64;
+  static constexpr uint64_t kLeastInterval = 64;  // Below it, nearly every call is sampled anyway.
   static constexpr uint64_t kMostInterval = uint64_t{1} << 30;
-  static constexpr uint64_t kMostGrowth = 16;
+  static constexpr uint64_t kMostGrowth = 16;  // In one window, which may fall within a single tick.
   // No sample stands for more than this part of the bytes so far, or a short program would get too few.
   static constexpr uint64_t kLeastParts = 64;
+  // The 24 doublings from kLeastInterval to kMostInterval end at 114,688 blocks, which the table holds.
   static constexpr int64_t kCrowdedBlocks = 64 << 10;
-  static constexpr int64_t kBlocksPerDoubling = 12 << 10;
+  static constexpr int64_t kBlocksPerDoubling = 2 << 10;
 
   void adapt(uint64_t now, bool sampled) {
-    if (sampled) paid_until_ = std::min(std::max(paid_until_, now - kBurstCycles), now) + kPeriodCycles;
+    if (sampled) paid_until_ = std::min(std::max(paid_until_, now - kBurstNanos), now) + kPeriodNanos;
     if (interval_ == 0) {
       if (paid_until_ > now) start_window(now, kFirstInterval);
       return;
@@ -121,8 +127,8 @@ class Pace {
     window_samples_ += sampled ? 1 : 0;
     sampled_bytes_ += sampled ? interval_ : 0;
     const uint64_t elapsed = now - window_start_;
-    if (window_samples_ < kWindowSamples && elapsed < kWindowSamples * kPeriodCycles) return;
-    const uint64_t earned = std::max<uint64_t>(window_samples_, 1) * kPeriodCycles;
+    if (window_samples_ < kWindowSamples && elapsed < kWindowSamples * kPeriodNanos) return;
+    const uint64_t earned = std::max<uint64_t>(window_samples_, 1) * kPeriodNanos;
     const uint64_t wanted = interval_ * earned / std::max(elapsed, earned / kMostGrowth);
     const uint64_t most = std::min(kFirstInterval + sampled_bytes_ / kLeastParts, kMostInterval);
     start_window(now, wanted < kLeastInterval ? 0 : std::min(wanted, most));

@@ -1,5 +1,10 @@
-// What happens when a countdown runs out or the filter matches. It makes no system call, takes no lock and
-// leaves errno alone, so it is safe wherever the allocator is, with or without a daemon.
+// What happens when a countdown runs out or the filter matches. It makes no system call, reads no time-stamp
+// counter, takes no lock and leaves errno alone, so it is safe wherever the allocator is: in any sandbox, and
+// with or without a daemon.
+#include <dlfcn.h>
+
+#include <ctime>
+
 #include "bpf/core/size_hints.h"
 #include "gate/symbols.h"
 
@@ -65,9 +70,39 @@ uint64_t alignment_of(const Call& call, const Request& request) {
   return request.shape == Shape::kSizeAlign || has_part(name, "_aligned") ? size[1] : 0;
 }
 
+AddressFilter& filter_of(const State& state) { return reinterpret_cast<Workspace*>(state.workspace)->filter; }
+
 uint64_t wanted_interval(const State& state) {
   const uint64_t fixed = state.switches.interval;
-  return fixed == kAdaptive ? state.pace.interval(state.tracked.size()) : fixed;
+  if (fixed != kAdaptive) return fixed;
+  const int64_t tracked = __atomic_load_n(&filter_of(state).size, __ATOMIC_RELAXED);
+  return state.pace.interval(tracked - static_cast<int64_t>(state.table.adopted_blocks));
+}
+
+// The vDSO answers for a coarse clock from memory alone, whatever the machine's clock source.
+uint64_t coarse_nanos(const Routes& routes) {
+  timespec time{};
+  reinterpret_cast<int (*)(clockid_t, timespec*)>(routes.clock_gettime)(CLOCK_MONOTONIC_COARSE, &time);
+  return time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec;
+}
+
+// Children that are forked within one tick have the same time and stack, and differ only in their ids.
+uint64_t choose_seed(const Routes& routes, const Call& call, uint64_t now) {
+  uint32_t thread_id = 0;
+  asm("mov %%fs:(%1), %0" : "=r"(thread_id) : "r"(routes.thread_id_offset));
+  const uint64_t mixed = (now ^ uint64_t{thread_id} << 40) * 0xd6e8feb86659fd93;
+  return ((mixed ^ mixed >> 32) * 0xd6e8feb86659fd93 ^ reinterpret_cast<uint64_t>(&call)) | 1;
+}
+
+// Calls use(table), unless a detach has taken the table away. The count keeps that from happening meanwhile.
+template <class Use>
+void with_table(State& state, const Call& call, Use use) {
+  uint32_t& users = call.countdown->table_users;
+  __atomic_add_fetch(&users, 1, __ATOMIC_SEQ_CST);
+  if (const uint64_t buckets = __atomic_load_n(&state.table.buckets, __ATOMIC_ACQUIRE); buckets != 0)
+    use(AddressTable(filter_of(state), reinterpret_cast<AddressBucket*>(buckets), state.table.bucket_count));
+  // A fork in a signal handler may have wiped the count.
+  if (__atomic_load_n(&users, __ATOMIC_RELAXED) != 0) __atomic_sub_fetch(&users, 1, __ATOMIC_SEQ_CST);
 }
 
 bool is_nested(const Routes& routes, uint64_t return_address) {
@@ -85,9 +120,9 @@ Decision decide(State& state, const Call& call, uint64_t size) {
     countdown.bytes = Countdown::kPieceBytes;
     return {};
   }
-  const uint64_t now = __builtin_ia32_rdtsc();
+  const uint64_t now = coarse_nanos(state.routes);
   if (!countdown.started()) {
-    countdown.random = (now * 0xd6e8feb86659fd93 ^ reinterpret_cast<uint64_t>(&call)) | 1;
+    countdown.random = choose_seed(state.routes, call, now);
     countdown.draw(wanted_interval(state));
   }
   const uint64_t interval = countdown.interval;
@@ -104,19 +139,31 @@ Decision decide(State& state, const Call& call, uint64_t size) {
 }
 
 // Whether the block's free will be seen.
-bool track(State& state, uint64_t block, uint64_t size) {
-  const AddressTable::Insertion insertion = state.tracked.insert(block);
-  if (insertion == AddressTable::Insertion::kAlreadyThere) allocprof_gate_noticed(Notice::kMissedFree, block);
-  if (insertion == AddressTable::Insertion::kFull) allocprof_gate_noticed(Notice::kDropped, size);
-  return insertion != AddressTable::Insertion::kFull;
+bool track(State& state, const Call& call, uint64_t block, uint64_t size) {
+  using Insertion = AddressTable::Insertion;
+  Insertion insertion = Insertion::kFull;
+  with_table(state, call, [&](AddressTable table) { insertion = table.insert(block); });
+  if (insertion == Insertion::kAlreadyThere) allocprof_gate_noticed(Notice::kMissedFree, block);
+  if (insertion == Insertion::kFull && state.switches.sampling != 0)
+    allocprof_gate_noticed(Notice::kDropped, size);
+  return insertion != Insertion::kFull;
+}
+
+// Whether the block was tracked.
+bool untrack(State& state, const Call& call, uint64_t block) {
+  bool was_tracked = false;
+  with_table(state, call, [&](AddressTable table) { was_tracked = table.remove(block); });
+  return was_tracked;
 }
 
 uint64_t make_call(const Routes& routes, const Call& call) {
   using Function = uint64_t (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
   const uint64_t function = routes.twin[call.row] != 0 ? routes.twin[call.row] : routes.real[call.row];
   const uint64_t* arguments = call.arguments;
-  return reinterpret_cast<Function>(function)(arguments[0], arguments[1], arguments[2], arguments[3],
-                                              arguments[4], arguments[5]);
+  const bool swaps = routes.twin[call.row] != 0 && routes.twin_takes_alignment_first != 0 &&
+                     kEntryPoints[call.row].shape == Shape::kSizeAlign;
+  return reinterpret_cast<Function>(function)(arguments[swaps ? 1 : 0], arguments[swaps ? 0 : 1],
+                                              arguments[2], arguments[3], arguments[4], arguments[5]);
 }
 
 Outcome pass(const Routes& routes, const Call& call) { return {0, routes.real[call.row]}; }
@@ -136,7 +183,7 @@ Outcome allocate(State& state, const Call& call, const Request& request) {
     block = static_cast<int>(result) == 0 ? *reinterpret_cast<const uint64_t*>(call.arguments[0]) : 0;
   }
   if (block == 0) return fail(state.routes, call, result);
-  if (track(state, block, size))
+  if (track(state, call, block, size))
     allocprof_gate_allocated(block, size, decision.interval, 0, alignment_of(call, request));
   return {result, 0};
 }
@@ -147,7 +194,7 @@ Outcome copy_string(State& state, const Call& call) {
   uint64_t size = 1;
   while (reinterpret_cast<const char*>(block)[size - 1] != 0) ++size;
   const Decision decision = decide(state, call, size);
-  if (decision.sampled && track(state, block, size))
+  if (decision.sampled && track(state, call, block, size))
     allocprof_gate_allocated(block, size, decision.interval, 0, 0);
   return {block, 0};
 }
@@ -158,16 +205,16 @@ Outcome resize(State& state, const Call& call, const Request& request) {
   const bool only_frees = size == 0 && given != 0 && !is_in_place;
   const Decision decision = only_frees ? Decision{} : decide(state, call, size);
   // Before the call, since another thread may be given this address before it returns.
-  const uint64_t old_block = state.tracked.remove(given) ? given : 0;
+  const uint64_t old_block = untrack(state, call, given) ? given : 0;
   if (old_block == 0 && !decision.sampled) return pass(state.routes, call);
   if (old_block != 0) allocprof_gate_resizing();
   const uint64_t result = make_call(state.routes, call);
   const uint64_t block = !is_in_place ? result : result >= size ? given : 0;
   if (block == 0 && !only_frees && request.shape != Shape::kResizeOrFree) {
-    if (old_block != 0) track(state, old_block, 0);
+    if (old_block != 0) track(state, call, old_block, 0);
     return fail(state.routes, call, result);
   }
-  if (decision.sampled && block != 0 && track(state, block, size)) {
+  if (decision.sampled && block != 0 && track(state, call, block, size)) {
     const uint64_t hints = is_in_place ? result | AP_SIZE_IS_GIVEN
                                        : alignment_of(call, request) | (given != 0 ? AP_WAS_RESIZED : 0);
     allocprof_gate_allocated(block, size, decision.interval, old_block, hints);
@@ -177,6 +224,17 @@ Outcome resize(State& state, const Call& call, const Request& request) {
   return {result, 0};
 }
 
+void watch_for_bypass(const State& state, const Call& call, Shape shape) {
+  if (shape == Shape::kOpenLibrary && (call.arguments[1] & RTLD_DEEPBIND) == 0) return;
+  if (shape == Shape::kOpenNamespace && call.arguments[0] == LM_ID_BASE) return;
+  const auto bypass =
+      static_cast<uint8_t>(shape == Shape::kOpenNamespace ? Bypass::kNamespace : Bypass::kShadowedLibc);
+  uint8_t& reported = call.countdown->reported_bypasses;
+  if (state.switches.sampling == 0 || (reported >> bypass & 1) != 0) return;
+  reported |= 1 << bypass;
+  allocprof_gate_noticed(kBypassed, bypass);
+}
+
 }  // namespace
 
 extern "C" Outcome allocprof_gate_slow_path(const Call& call) {
@@ -184,11 +242,15 @@ extern "C" Outcome allocprof_gate_slow_path(const Call& call) {
   const Request request = request_of(call);
   const Shape shape = request.shape;
   if (shape == Shape::kFree) {
-    if (state.tracked.remove(call.arguments[0])) allocprof_gate_freed(call.arguments[0]);
+    if (untrack(state, call, call.arguments[0])) allocprof_gate_freed(call.arguments[0]);
     return pass(state.routes, call);
   }
   if (shape == Shape::kReleaseHeap) {
     allocprof_gate_noticed(Notice::kHeapReleased, 0);
+    return pass(state.routes, call);
+  }
+  if (shape > Shape::kFree) {
+    watch_for_bypass(state, call, shape);
     return pass(state.routes, call);
   }
   if (shape == Shape::kString) return copy_string(state, call);

@@ -1,5 +1,6 @@
-// All of the gate's writable memory. It starts as zeros; the daemon or the gate's constructor fills in
-// `routes`.
+// The gate's writable memory, which the daemon or the gate's constructor sets up. It has three parts, so that
+// a process holds no more than it needs: State lies beside the code, the Workspace is mapped only if the gate
+// is to sample, and the table's buckets are unmapped again at a detach.
 #pragma once
 
 #include <cstddef>
@@ -30,7 +31,10 @@ struct Routes {
   // Called for a sampled allocation in place of `real`, if set. No unwinder knows a placed gate, so an
   // exception must not meet a frame of it.
   uint64_t twin[kRows];
-  Range allocator_code[kMostRanges];  // A call from here is the allocator nesting its own calls.
+  uint64_t twin_takes_alignment_first;  // Whether the twins of aligned forms are like memalign.
+  Range allocator_code[kMostRanges];    // A call from here is the allocator nesting its own calls.
+  uint64_t clock_gettime;               // The vDSO's.
+  uint64_t thread_id_offset;            // Where the C library keeps a thread's id, from the thread pointer.
 };
 
 struct Switches {
@@ -38,18 +42,33 @@ struct Switches {
   uint64_t interval;
 };
 
-struct State {
-  Routes routes;
-  Switches switches;
-  alignas(64) Pace pace;
-  // Wiped by fork, so that relatives do not sample alike.
-  alignas(kPageBytes) Countdown countdowns[1 << GATE_SLOT_BITS];
-  alignas(kPageBytes) AddressTable tracked;
+// What the stubs touch. It is never unmapped: a signal handler may have interrupted a stub.
+struct Workspace {
+  Countdown countdowns[1 << GATE_SLOT_BITS];  // Wiped by fork, so that relatives do not sample alike.
+  alignas(kPageBytes) AddressFilter filter;
 };
 
+// It changes only while the process is stopped and no Countdown has `table_users`.
+struct TableMapping {
+  uint64_t buckets;  // 0 while there is no table.
+  uint64_t bucket_count;
+  uint64_t adopted_blocks;  // Those that the daemon put in. They were given room of their own.
+  uint64_t is_unused;       // The daemon has emptied the table, and has not yet let the gate sample.
+
+  uint64_t bytes() const { return bucket_count * sizeof(AddressBucket); }
+};
+
+struct State {
+  uint64_t workspace;  // First, to share a cache line with the routes of malloc and free.
+  Routes routes;
+  Switches switches;
+  TableMapping table;
+  alignas(64) Pace pace;
+};
+
+static_assert(offsetof(State, workspace) == GATE_WORKSPACE_OFFSET);
 static_assert(offsetof(State, routes.real) == GATE_REAL_OFFSET);
-static_assert(offsetof(State, countdowns) == GATE_SLOTS_OFFSET);
-static_assert(offsetof(State, tracked) == GATE_FILTER_OFFSET);
+static_assert(offsetof(Workspace, filter.counters) == GATE_FILTER_OFFSET);
 static_assert(sizeof(Countdown) == 1 << GATE_SLOT_SHIFT && offsetof(Countdown, bytes) == 0);
 
 }  // namespace allocprof::gate

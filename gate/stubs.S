@@ -24,7 +24,7 @@
   mov %esp, %eax
   shr $GATE_STACK_SHIFT - GATE_SLOT_SHIFT, %eax
   and $((1 << GATE_SLOT_BITS) - 1) << GATE_SLOT_SHIFT, %eax
-  lea allocprof_gate_state + GATE_SLOTS_OFFSET(%rip), %r10
+  mov allocprof_gate_state + GATE_WORKSPACE_OFFSET(%rip), %r10
 .endm
 
 // Subtracts max(size, 1). Nothing is stored on a borrow, so a countdown of 0 stops every call.
@@ -48,8 +48,8 @@
   mov \block, %eax
   shr $GATE_FILTER_SHIFT, %eax
   and $(1 << GATE_FILTER_BITS) - 1, %eax
-  lea allocprof_gate_state + GATE_FILTER_OFFSET(%rip), %r10
-  cmpb $0, (%r10, %rax)
+  mov allocprof_gate_state + GATE_WORKSPACE_OFFSET(%rip), %r10
+  cmpb $0, GATE_FILTER_OFFSET(%r10, %rax)
   jne 1f
 .endm
 
@@ -113,7 +113,7 @@
   check_kHeapResize
 .endm
 // These are rare, and always take the slow path. The first may have six arguments.
-.irp shape, kHeapResizeCount, kString, kReleaseHeap
+.irp shape, kHeapResizeCount, kString, kReleaseHeap, kShadowed, kOpenLibrary, kOpenNamespace
   .macro check_\shape
     jmp 1f
   .endm

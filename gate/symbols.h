@@ -1,4 +1,4 @@
-// What the gate's own files share. Not for the daemon.
+// The functions and variables that the gate's own files share. The daemon finds some by name, in the file.
 #pragma once
 
 #include <cstdint>

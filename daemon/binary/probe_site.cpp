@@ -22,7 +22,7 @@ bool is_emulated(std::span<const uint8_t> code, const Instruction& instruction) 
   const auto is_push = [](uint8_t opcode) { return (opcode & 0xf8) == 0x50; };
   const bool is_conditional_jump = (first & 0xf0) == 0x70 || (first == 0x0f && (second & 0xf0) == 0x80);
   return is_push(first) || (first == 0x41 && is_push(second)) || is_conditional_jump || first == 0x90 ||
-         first == 0xe8 || first == 0xe9 || first == 0xeb;
+         first == 0xe9 || first == 0xeb;
 }
 
 bool can_be_probed(const Instruction& instruction) {
@@ -30,6 +30,9 @@ bool can_be_probed(const Instruction& instruction) {
   // Kernels either refuse vector encodings or mistake some of them for jumps.
   if (decoded.encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY) return false;
   if (instruction.is(ZYDIS_MNEMONIC_NOP) && decoded.length == 5) return false;
+  // For a probed call the kernel pushes the return address itself, and before Linux 7.2 not on the shadow
+  // stack too, so a process that has one dies at the return.
+  if (instruction.is(ZYDIS_MNEMONIC_CALL)) return false;
   const bool is_branch = instruction.branch_target() || decoded.opcode == 0x90;
   for (size_t i = 0; i < decoded.raw.prefix_count; ++i) {
     const uint8_t prefix = decoded.raw.prefixes[i].value;

@@ -1,5 +1,5 @@
-// Chooses where in a function's prologue a uprobe costs least. The kernel emulates push, nop, call and
-// jumps; any other instruction costs a second trap.
+// Chooses where in a function's prologue a uprobe costs least. The kernel emulates push, nop and jumps;
+// any other instruction costs a second trap. A call is never chosen, since that can kill the process.
 #pragma once
 
 #include <cstdint>

@@ -18,6 +18,9 @@ extern "C" const char allocprof_borrowed_code[], allocprof_borrowed_cleanup[], a
 namespace allocprof::inject {
 namespace {
 
+using process::TraceStop;
+
+// A thread that takes longer is frozen. By then the others have long been let go.
 constexpr auto kLongestCall = std::chrono::seconds(1);
 constexpr uint64_t kLongModeSegment = 0x33;
 constexpr uint64_t kNoSystemCall = ~uint64_t{0};
@@ -39,26 +42,14 @@ static_assert(offsetof(Mailbox, sockets) == 0 && offsetof(Mailbox, received) == 
 
 std::string_view borrowed_code() { return {allocprof_borrowed_code, allocprof_borrowed_saved}; }
 
-Result<> write_words(const StoppedProcess& process, uint64_t address, std::string_view bytes) {
-  for (size_t at = 0; at + sizeof(uint64_t) <= bytes.size(); at += sizeof(uint64_t)) {
-    uint64_t word = 0;
-    std::memcpy(&word, &bytes[at], sizeof word);
-    if (auto written = process.write_word(address + at, word); !written) return written;
-  }
-  return {};
-}
-
 // A place where an earlier helper died is passed over: its thread may not have left yet.
 uint64_t find_unused_code(RemoteMemory& memory, const std::vector<NamedObject>& objects) {
   const uint64_t size = borrowed_code().size() + sizeof(SavedWords);
   for (const auto& [name, object] : objects) {
     if (object.code().contains(memory.auxiliary_value(AT_SYSINFO_EHDR))) continue;
-    const uint64_t page_end = (object.code().end + gate::kPageBytes - 1) & -gate::kPageBytes;
-    bool shares_page = false;
-    object.for_each_segment([&](const Elf64_Phdr& segment, const gate::Range& range) {
-      shares_page |= segment.p_type == PT_LOAD && range.start < page_end && range.end > object.code().end;
-    });
-    for (uint64_t place = (object.code().end + 7) & -uint64_t{8}; !shares_page && place + size <= page_end;
+    // The very end is kept for finishing a transfer.
+    const gate::Range spare = spare_code(object);
+    for (uint64_t place = spare.start; place + size + process::CallRepair::kSpareBytes <= spare.end;
          place += size) {
       const std::string bytes = memory.read_now(place, size);
       if (bytes.size() == size && !bytes.starts_with(borrowed_code())) return place;
@@ -135,8 +126,7 @@ Result<> send_descriptor(pid_t pid, pid_t thread, int their_socket, int fd) {
 
 }  // namespace
 
-Result<std::unique_ptr<BorrowedThread>> BorrowedThread::borrow(const StoppedProcess& process,
-                                                               RemoteMemory& memory,
+Result<std::unique_ptr<BorrowedThread>> BorrowedThread::borrow(StoppedProcess& process, RemoteMemory& memory,
                                                                const std::vector<NamedObject>& objects) {
   StoppedThread thread = process.threads().front();
   if (thread.registers.cs != kLongModeSegment) return fail("it is running 32-bit code");
@@ -157,7 +147,7 @@ Result<> BorrowedThread::prepare(uint64_t place) {
   const std::string bytes =
       std::string(borrowed_code()).append(reinterpret_cast<const char*>(saved.data()), sizeof saved);
   overwritten_ = memory_.read_now(place, bytes.size());
-  if (auto written = write_words(process_, place, bytes); !written) return written;
+  if (auto written = process_.write_words(place, bytes); !written) return written;
   // Signals are blocked only once the thread is on the way that unblocks them.
   user_regs_struct registers = thread_.registers;
   registers.rip = place + (allocprof_borrowed_cleanup - allocprof_borrowed_code);
@@ -172,28 +162,40 @@ Result<> BorrowedThread::prepare(uint64_t place) {
   return {};
 }
 
-// A thread that does not respond is left to find its own way back.
+// A thread that cannot even be interrupted, or still has our descriptors, is left to find its own way back.
 BorrowedThread::~BorrowedThread() {
   if (code_ == 0 || mailbox_ != 0) return;
-  // Only from this kind of stop does the kernel restart the system call that the thread was in.
-  if (ptrace(PTRACE_INTERRUPT, thread_.id, 0L, 0L) != 0 || ptrace(PTRACE_CONT, thread_.id, 0L, 0L) != 0)
-    return;
-  const auto stop = wait_for_stop(thread_.id, std::chrono::steady_clock::now() + kLongestCall);
+  // Only from this kind of stop does the kernel restart the system call that the thread was in. A thread that
+  // was late may first report the entry to our call, and the return.
+  std::optional<TraceStop> stop;
+  bool is_stopped = !is_late_;
+  do {
+    if (ptrace(PTRACE_INTERRUPT, thread_.id, 0L, 0L) != 0) return;
+    if (std::exchange(is_stopped, true) && ptrace(PTRACE_CONT, thread_.id, 0L, 0L) != 0) return;
+    stop = wait_for_thread();
+  } while (stop && stop->kind == TraceStop::Kind::kSystemCall);
   if (!stop || stop->kind != TraceStop::Kind::kInterrupted) return;
   if (ptrace(PTRACE_SETSIGMASK, thread_.id, sizeof signal_mask_, &signal_mask_) != 0) return;
   if (ptrace(PTRACE_SETREGS, thread_.id, 0L, &thread_.registers) != 0) return;
-  (void)write_words(process_, code_, overwritten_);
+  (void)process_.write_words(code_, overwritten_);
+}
+
+// The thread may wait for a processor, or for a lock in the kernel. The others must not wait with it.
+std::optional<TraceStop> BorrowedThread::wait_for_thread() {
+  constexpr double kShareForCalls = 0.7;
+  if (const auto stop = process::wait_for_stop(thread_.id, process_.deadline(kShareForCalls))) return stop;
+  process_.release_all_but_first();
+  return process::wait_for_stop(thread_.id, StoppedProcess::Clock::now() + kLongestCall);
 }
 
 Result<> BorrowedThread::run_system_calls(int count) {
-  const auto deadline = std::chrono::steady_clock::now() + kLongestCall;
   long signal = 0;
   for (int stops_left = 2 * count; stops_left > 0;) {  // One on entry and one on return.
     ptrace(PTRACE_SYSCALL, thread_.id, 0L, std::exchange(signal, 0));
-    const auto stop = wait_for_stop(thread_.id, deadline);
+    const auto stop = wait_for_thread();
     if (!stop) {
-      code_ = 0;
-      return fail(stop.error());
+      is_late_ = true;
+      return fail("the process does not respond", EAGAIN);
     }
     if (stop->kind == TraceStop::Kind::kEnded) return fail("the process has ended", ESRCH);
     if (stop->kind == TraceStop::Kind::kSystemCall) --stops_left;
@@ -207,7 +209,7 @@ Result<> BorrowedThread::run_system_calls(int count) {
 
 Result<uint64_t> BorrowedThread::call(const char* name, long number, std::array<uint64_t, 6> arguments) {
   constexpr uint64_t kLargestErrno = 4095;
-  if (code_ == 0) return fail("the process does not respond", EAGAIN);
+  if (is_late_) return fail("the process does not respond", EAGAIN);
   user_regs_struct r = thread_.registers;
   std::tie(r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9) = std::tuple_cat(arguments);
   r.rip = code_;
@@ -263,7 +265,7 @@ Result<> BorrowedThread::send_and_map(int fd, uint64_t address, uint64_t size) {
 
 // The thread stands just before the clean-up. Letting it go on closes each exactly once, whenever we die.
 Result<> BorrowedThread::close_descriptors() {
-  if (code_ == 0) return fail("the process does not respond", EAGAIN);
+  if (is_late_) return fail("the process does not respond", EAGAIN);
   auto ran = run_system_calls(3);
   if (ran) mailbox_ = 0;
   return ran;

@@ -1,48 +1,43 @@
 #include "daemon/inject/placement.h"
 
-#include <sys/mman.h>
-#include <sys/syscall.h>
-
 #include <algorithm>
 #include <cstring>
-#include <sstream>
+#include <set>
 #include <thread>
 
-#include "daemon/inject/borrowed_thread.h"
+#include "base/clock.h"
+#include "base/files.h"
+#include "daemon/binary/byte_reader.h"
+#include "daemon/inject/gate_memory.h"
 #include "daemon/inject/helper_process.h"
-#include "daemon/inject/stopped_process.h"
-#include "daemon/inject/target_survey.h"
+#include "daemon/inject/saved_pointers.h"
 
 namespace allocprof::inject {
 namespace {
 
 using gate::State;
+using Duration = StoppedProcess::Clock::duration;
 
-constexpr int kAttempts = 4;
+// What an attempt meets, such as a fork or a wait for a processor, is mostly over within milliseconds. The
+// process runs for kRetryDelay times the attempt's number in between, so that its pauses do not add up.
+constexpr int kAttempts = 6;
+constexpr auto kRetryDelay = std::chrono::milliseconds(10);
+// Putting this many in the table takes about half of a pause. A fixed interval asks for all that fit.
+constexpr size_t kMostAdoptedBlocks = 128 << 10;
+constexpr size_t kMostAdoptedAtFixedInterval = 1 << 20;
 
-// One attempt, in the helper process.
-class Placer {
- public:
-  Placer(pid_t pid, const GateFile& file, const PlacementOptions& options, const AskDaemon& ask)
-      : pid_(pid), file_(file), options_(options), ask_(ask) {}
-
-  Result<Placement> place(bool is_last_attempt);
-
- private:
-  Result<> survey();
-  Result<> change(const StoppedProcess& process, bool is_last_attempt);
-  Result<> map_gate(const StoppedProcess& process);
-  Result<> write_routes();
-  Result<> adopt_blocks();
-  uint64_t state() const { return placement_.address + file_.layout().state; }
-
-  pid_t pid_;
-  const GateFile& file_;
-  const PlacementOptions& options_;
-  const AskDaemon& ask_;
-  std::unique_ptr<TargetSurvey> target_;
-  Placement placement_;
-};
+// An emulated machine does everything tens of times slower, its processes included, and could never finish
+// within a real one's allowance.
+Duration stretch_for_machine(Duration allowance) {
+  constexpr uint64_t kSlowestRealRead = 50'000;  // Nanoseconds; 10,000 is usual.
+  uint64_t quickest = UINT64_MAX;
+  for (int read = 0; read < 3; ++read) {
+    const uint64_t start = monotonic_nanos();
+    (void)read_file("/proc/thread-self/status");
+    quickest = std::min(quickest, monotonic_nanos() - start);
+  }
+  return allowance * static_cast<int64_t>(std::max<uint64_t>(quickest / kSlowestRealRead, 1));
+}
 
 Result<> redirect_all(const TargetSurvey& target, const StoppedProcess& process, gate::Direction direction) {
   Result<> result;
@@ -54,19 +49,14 @@ Result<> redirect_all(const TargetSurvey& target, const StoppedProcess& process,
   return result;
 }
 
-// Brings in every page that the real pass reads, so that the process does not wait for a disk.
-void rehearse(const TargetSurvey& target) {
+// Brings in every page that the real pass reads, so that the stopped process does not wait for a disk.
+void read_slots_ahead(const TargetSurvey& target) {
   for (const NamedObject& named : target.objects) {
     target.redirector->redirect(named.object, gate::Direction::kToGate, [](uint64_t, uint64_t) {});
   }
 }
 
-Result<> stop_sampling(const TargetSurvey& target, const GateFile& file) {
-  return target.memory.write_value(
-      target.gate->address + file.layout().state + offsetof(State, switches.sampling), uint64_t{0});
-}
-
-// Whether a thread may have looked up an allocator function and be about to store it in a slot.
+// Whether the dynamic linker may have looked up an allocator function, and be about to store it in a slot.
 bool may_be_binding(const StoppedProcess& process, const TargetSurvey& target) {
   std::vector<uint64_t> biases{0};
   target.redirector->for_each_allocator([&](const gate::Range& code) {
@@ -74,9 +64,10 @@ bool may_be_binding(const StoppedProcess& process, const TargetSurvey& target) {
       if (named.object.code().start == code.start) biases.push_back(named.object.bias());
     }
   });
+  const gate::Range linker = target.linker_code();
   for (const StoppedThread& thread : process.threads()) {
-    if (thread.is_in_system_call()) continue;
     const user_regs_struct& r = thread.registers;
+    if (thread.is_in_system_call() || !linker.contains(r.rip)) continue;
     for (const uint64_t value : {r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.r8, r.r9, r.r10, r.r11,
                                  r.r12, r.r13, r.r14, r.r15}) {
       for (const uint64_t bias : biases) {
@@ -87,193 +78,252 @@ bool may_be_binding(const StoppedProcess& process, const TargetSurvey& target) {
   return false;
 }
 
-Result<Placement> Placer::place(bool is_last_attempt) {
-  // First while it runs, so that a process that cannot have the gate is never stopped.
-  if (auto surveyed = survey(); !surveyed) return fail(surveyed.error());
-  rehearse(*target_);
-  if (target_->gate) {
-    if (auto stopped = stop_sampling(*target_, file_); !stopped) return fail(stopped.error());
-  }
-  const auto start = std::chrono::steady_clock::now();
+// What the helper process is given for one attempt.
+struct Attempt {
+  pid_t pid;
+  const GateFile& file;
+  const AskDaemon& ask;
+  Duration allowance;
+  Duration& pause;
+};
+
+class PlacementAttempt {
+ public:
+  PlacementAttempt(const Attempt& attempt, const PlacementOptions& options)
+      : attempt_(attempt), options_(options) {}
+
+  Result<Placement> place();
+
+ private:
+  Result<std::unique_ptr<TargetSurvey>> survey(const TargetSurvey* earlier) const;
+  Result<> change(StoppedProcess& process);
+  Result<std::vector<uint64_t>> ask_for_blocks(const StoppedProcess& process) const;
+  Result<> start_sampling(const StoppedProcess& process, GateMemory& memory);
+
+  const Attempt& attempt_;
+  const PlacementOptions& options_;
+  std::unique_ptr<TargetSurvey> target_;
+  uint64_t buckets_ = 0;
+  Placement placement_;
+};
+
+Result<Placement> PlacementAttempt::place() {
+  // It is first surveyed as it runs, so that a process that cannot have the gate is never stopped.
+  const auto running = survey(nullptr);
+  if (!running) return fail(running.error());
+  const auto buckets = (*running)->choose_buckets(options_.interval);
+  if (!buckets) return fail(buckets.error());
+  buckets_ = *buckets;
+  read_slots_ahead(**running);
   {
-    StoppedProcess process(pid_);
-    auto changed = process.stop().and_then([&] { return change(process, is_last_attempt); });
-    if (!changed) return fail(changed.error());
+    const process::CallRepair repair((*running)->memory, (*running)->code_for_repairs());
+    StoppedProcess process(attempt_.pid, repair, attempt_.allowance, attempt_.pause);
+    auto stopped = process.stop().and_then([&] { return survey(running->get()); });
+    if (!stopped) return fail(stopped.error());
+    target_ = std::move(*stopped);
+    if (auto changed = change(process); !changed) return fail(changed.error());
   }
-  placement_.pause =
-      std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - start);
-  placement_.bypasses = target_->find_bypasses();
+  for (const std::string& pointer : find_pointers_in_memory(*target_)) placement_.bypasses.push_back(pointer);
+  placement_.other_bypasses = target_->find_bypasses();
   target_->redirector->for_each_allocator(
       [&](const gate::Range& code) { placement_.allocators.push_back(code.start); });
   return placement_;
 }
 
-Result<> Placer::survey() {
-  auto target = TargetSurvey::take(pid_, file_, target_.get());
-  if (!target) return fail(target.error());
-  target_ = std::move(*target);
-  if (target_->gate && target_->gate->is_in_use && !target_->gate->is_ours) {
-    return fail("another allocprof is using its gate", EBUSY);
-  }
-  const gate::Refusal refusal = target_->redirector->refusal();
-  if (refusal == gate::Refusal::kNone) return {};
+Result<std::unique_ptr<TargetSurvey>> PlacementAttempt::survey(const TargetSurvey* earlier) const {
+  auto target = TargetSurvey::take(attempt_.pid, attempt_.file, earlier);
+  if (!target) return target;
+  const std::optional<MappedGate>& gate = (*target)->gate;
+  if (gate && gate->is_in_use && !gate->is_ours) return fail("another allocprof is using its gate", EBUSY);
+  const gate::Refusal refusal = (*target)->redirector->refusal();
+  if (refusal == gate::Refusal::kNone) return target;
   return fail(describe(refusal),
               refusal == gate::Refusal::kStarting || refusal == gate::Refusal::kNoLibc ? EAGAIN : 0);
 }
 
+// A gate of ours that is already sampling goes on doing so until the last thing that commonly fails is past.
+Result<> PlacementAttempt::change(StoppedProcess& process) {
+  GateMemory memory(process, *target_, attempt_.file);
+  if (may_be_binding(process, *target_)) return fail("it is binding the allocator", EAGAIN);
+  if (memory.is_in_use()) return fail("a thread is inside its gate", EAGAIN);
+  const MappedGate found = target_->gate.value_or(MappedGate{});
+  placement_.reused = found.state.routes.clock_gettime != 0;
+  const auto too_slow = [] { return fail("it was too slow to map the gate within one pause", EAGAIN); };
+
+  gate::TableMapping table = found.state.table;
+  if (!found.is_ours || table.buckets == 0) {
+    if (auto prepared = memory.prepare(buckets_); !prepared) return prepared;
+    // What is mapped stays, so the next attempt has a whole pause for the rest.
+    if (!process.is_still() || StoppedProcess::Clock::now() > process.deadline(0.4)) return too_slow();
+    table = {.bucket_count = buckets_, .is_unused = 1};
+  }
+  const auto blocks = ask_for_blocks(process);
+  if (!blocks) return fail(blocks.error());
+  // Adopted blocks get room of their own, at twelve to a bucket of fifteen. A few fit in the table's slack.
+  constexpr uint64_t kSlackBlocks = 4096, kBlocksPerBucket = 12;
+  const bool needs_room = blocks->size() > kSlackBlocks && buckets_ == gate::AddressTable::kAdaptiveBuckets;
+  const uint64_t wanted = buckets_ + (needs_room ? blocks->size() / kBlocksPerBucket : 0);
+  if (table.is_unused == 0 || table.bucket_count < wanted) {
+    // With some to spare, in case there are more blocks by the next attempt.
+    if (auto prepared = memory.prepare(wanted + (wanted - buckets_) / 4); !prepared) return prepared;
+    if (!process.is_still()) return too_slow();
+  }
+  const auto left_out = memory.fill(*blocks);
+  if (!left_out) return fail(left_out.error());
+  placement_.untracked_blocks = *left_out;
+  return start_sampling(process, memory);
+}
+
+Result<std::vector<uint64_t>> PlacementAttempt::ask_for_blocks(const StoppedProcess& process) const {
+  if (!options_.while_stopped) return {};
+  // The daemon gets a quarter of the allowance at least, or a process with many libraries would never
+  // succeed.
+  const auto answer =
+      attempt_.ask(std::max(process.deadline(0.6), StoppedProcess::Clock::now() + attempt_.allowance / 4));
+  if (!answer) return fail(answer.error());
+  std::vector<uint64_t> blocks(answer->bytes.size() / sizeof(uint64_t));
+  if (!blocks.empty()) std::memcpy(blocks.data(), answer->bytes.data(), blocks.size() * sizeof(uint64_t));
+  return blocks;
+}
+
 // Sampling begins last, when every free already passes through the gate.
-Result<> Placer::change(const StoppedProcess& process, bool is_last_attempt) {
-  if (auto surveyed = survey(); !surveyed) return surveyed;
-  if (!is_last_attempt && may_be_binding(process, *target_))
-    return fail("it is binding the allocator", EAGAIN);
-  return map_gate(process)
-      .and_then([&] { return write_routes(); })
-      .and_then([&] { return adopt_blocks(); })
+Result<> PlacementAttempt::start_sampling(const StoppedProcess& process, GateMemory& memory) {
+  const MappedGate& mapped = target_->gate.value();
+  placement_.address = mapped.address;
+  const std::set<std::string> in_registers = find_pointers_in_registers(process, *target_);
+  placement_.bypasses.assign(in_registers.begin(), in_registers.end());
+  auto& redirector = target_->redirector.value();
+  redirector.set_stubs(mapped.address + attempt_.file.layout().stubs);
+  gate::Routes routes = redirector.routes();
+  // A gate that was preloaded has more routes than a placed one, and they may be in use.
+  for (size_t row = 0; row < gate::kRows; ++row) {
+    if (routes.real[row] == 0) routes.real[row] = mapped.state.routes.real[row];
+  }
+  return memory.store(&State::routes, routes)
+      .and_then([&] { return memory.store(&State::pace, {}); })
       .and_then([&] { return redirect_all(*target_, process, gate::Direction::kToGate); })
       .and_then([&] {
-        const gate::Switches switches{.sampling = 1, .interval = options_.interval.value_or(gate::kAdaptive)};
-        return target_->memory.write_value(state() + offsetof(State, switches), switches);
+        return memory.store(&State::switches,
+                            {.sampling = 1, .interval = options_.interval.value_or(gate::kAdaptive)});
       });
 }
 
-Result<> Placer::map_gate(const StoppedProcess& process) {
-  const GateLayout& layout = file_.layout();
-  const auto borrowed = BorrowedThread::borrow(process, target_->memory, target_->objects);
-  if (!borrowed) return fail(borrowed.error());
-  BorrowedThread& thread = **borrowed;
-  placement_.reused = target_->gate.has_value();
-  if (!placement_.reused) make_room_to_lock(pid_, layout);
-  const auto address = placement_.reused ? target_->gate->address
-                                         : thread.call("mmap", SYS_mmap,
-                                                       {0, layout.total_bytes, PROT_READ | PROT_WRITE,
-                                                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE});
-  if (!address) return fail(address.error());
-  placement_.address = *address;
-  // Over another recorder's copy this swaps the file, and with it the probes, but no instruction.
-  if (!placement_.reused || !target_->gate->is_ours) {
-    auto mapped = thread.map_code(file_.fd(), *address, layout.code_bytes);
-    if (!mapped && !placement_.reused)
-      (void)thread.call("munmap", SYS_munmap, {*address, layout.total_bytes});
-    if (!mapped) return mapped;
-  }
-  const uint64_t countdowns = state() + offsetof(State, countdowns);
-  (void)thread.call("madvise", SYS_madvise, {state(), sizeof(State), MADV_NOHUGEPAGE});
-  auto advised = thread.call("madvise", SYS_madvise, {countdowns, sizeof State::countdowns, MADV_WIPEONFORK});
-  if (advised && placement_.reused) {
-    // Blocks were freed unseen since the last time, so the table is stale.
-    constexpr uint64_t kDontNeedLocked = 24;  // MADV_DONTNEED, even after mlockall.
-    advised = thread.call("madvise", SYS_madvise,
-                          {countdowns, sizeof(State) - offsetof(State, countdowns), kDontNeedLocked});
-  }
-  if (!advised) return fail(advised.error());
-  return {};
-}
-
-Result<> Placer::write_routes() {
-  target_->redirector->set_stubs(placement_.address + file_.layout().stubs);
-  gate::Routes routes = target_->redirector->routes();
-  // A gate that was preloaded has more routes than a placed one, and they may be in use.
-  for (size_t row = 0; target_->gate && row < gate::kRows; ++row) {
-    if (routes.real[row] == 0) routes.real[row] = target_->gate->routes.real[row];
-  }
-  return target_->memory.write_value(state() + offsetof(State, routes), routes).and_then([&] {
-    return target_->memory.write_value(state() + offsetof(State, pace), gate::Pace{});
-  });
-}
-
-Result<> Placer::adopt_blocks() {
-  if (!options_.while_stopped) return {};
-  const auto blocks = ask_();
-  if (!blocks) return fail(blocks.error());
-  if (blocks->empty()) return {};
-  // The helper's exit unmaps it.
-  void* pages =
-      mmap(nullptr, sizeof(gate::AddressTable), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) return fail_errno("cannot build the gate's table");
-  auto& table = *static_cast<gate::AddressTable*>(pages);
-  for (size_t at = 0; at < blocks->size(); at += sizeof(uint64_t)) {
-    uint64_t block = 0;
-    std::memcpy(&block, &(*blocks)[at], sizeof block);
-    if (table.insert(block) == gate::AddressTable::Insertion::kFull) ++placement_.untracked_blocks;
-  }
-  std::vector<unsigned char> touched((sizeof table + gate::kPageBytes - 1) / gate::kPageBytes);
-  if (mincore(pages, sizeof table, touched.data()) != 0) return fail_errno("cannot build the gate's table");
-  for (size_t page = 0; page < touched.size(); ++page) {
-    if ((touched[page] & 1) == 0) continue;
-    const size_t offset = page * gate::kPageBytes;
-    auto written = target_->memory.write(state() + offsetof(State, tracked) + offset,
-                                         {static_cast<const std::byte*>(pages) + offset, gate::kPageBytes});
-    if (!written) return written;
-  }
-  return {};
-}
-
-Result<std::string> take_gate_out(pid_t pid, const GateFile& file) {
-  const auto running = TargetSurvey::take(pid, file, nullptr);
+Result<> take_gate_out(const Attempt& attempt) {
+  const auto running = TargetSurvey::take(attempt.pid, attempt.file, nullptr);
   // A process that cannot be surveyed for a lasting reason cannot have been given the gate either.
-  if (!running) return running.error().code == 0 ? Result<std::string>() : fail(running.error());
-  if (!(*running)->gate || !(*running)->gate->is_ours) return {};
-  if (auto stopped = stop_sampling(**running, file); !stopped) return fail(stopped.error());
-  rehearse(**running);
-  StoppedProcess process(pid);
-  if (auto stopped = process.stop(); !stopped) return fail(stopped.error());
-  const auto target = TargetSurvey::take(pid, file, running->get());
+  if (!running) return running.error().code == 0 ? Result<>() : fail(running.error());
+  const TargetSurvey& before = **running;
+  if (!before.gate || !before.gate->is_ours) return {};
+  // Sampling ends at once, so that a process that cannot be stopped at least pays no more for it.
+  const uint64_t state = before.gate->address + attempt.file.layout().state;
+  if (auto ended = before.memory.write_value(state + offsetof(State, switches.sampling), uint64_t{0}); !ended)
+    return ended;
+  read_slots_ahead(before);
+  const process::CallRepair repair(before.memory, before.code_for_repairs());
+  StoppedProcess process(attempt.pid, repair, attempt.allowance, attempt.pause);
+  const auto target =
+      process.stop().and_then([&] { return TargetSurvey::take(attempt.pid, attempt.file, &before); });
   if (!target) return fail(target.error());
-  if (!(*target)->gate) return {};
-  return redirect_all(**target, process, gate::Direction::kToAllocator).map([] { return std::string(); });
+  const std::optional<MappedGate>& gate = (*target)->gate;
+  if (!gate) return {};
+  if (auto restored = redirect_all(**target, process, gate::Direction::kToAllocator); !restored)
+    return restored;
+  if (gate->state.table.buckets == 0) return {};
+  // Only the memory is left to give back. If that cannot be done, it waits for the next placement.
+  GateMemory memory(process, **target, attempt.file);
+  if (!memory.is_in_use() && StoppedProcess::Clock::now() < process.deadline(0.7)) (void)memory.release();
+  return {};
 }
 
-std::string encode(const Placement& placement) {
-  std::ostringstream text;
-  text << placement.address << ' ' << placement.reused << ' ' << placement.pause.count() << ' '
-       << placement.untracked_blocks << ' ' << placement.allocators.size();
-  for (const uint64_t allocator : placement.allocators) text << ' ' << allocator;
-  for (const std::string& bypass : placement.bypasses) text << '\n' << bypass;
-  return text.str();
+// An attempt's outcome, as it comes back from the helper.
+Message encode(Duration pause, const Result<Placement>& result) {
+  Message message;
+  message.put(pause.count());
+  message.put(result.has_value());
+  if (!result) {
+    message.put(result.error().code);
+    message.put(result.error().message);
+    return message;
+  }
+  message.put(result->address);
+  message.put(result->reused);
+  message.put(result->untracked_blocks);
+  const auto put_all = [&](const auto& values) {
+    message.put(values.size());
+    for (const auto& value : values) message.put(value);
+  };
+  put_all(result->allocators);
+  put_all(result->bypasses);
+  put_all(result->other_bypasses);
+  return message;
 }
 
-Placement decode(const std::string& encoded) {
-  std::istringstream text(encoded);
-  Placement placement;
-  int64_t pause = 0;
-  size_t allocator_count = 0;
-  text >> placement.address >> placement.reused >> pause >> placement.untracked_blocks >> allocator_count;
-  placement.pause = std::chrono::microseconds(pause);
-  placement.allocators.resize(allocator_count);
-  for (uint64_t& allocator : placement.allocators) text >> allocator;
-  for (std::string bypass; std::getline(text >> std::ws, bypass);) placement.bypasses.push_back(bypass);
+Result<Placement> decode(const Message& message, Duration& pause) {
+  binary::ByteReader reader(message.bytes);
+  pause = Duration(reader.read<Duration::rep>());
+  if (!reader.read<bool>()) {
+    const int code = reader.read<int>();
+    return fail(std::string(reader.c_string()), code);
+  }
+  Placement placement{.address = reader.read<uint64_t>(),
+                      .reused = reader.read<bool>(),
+                      .untracked_blocks = reader.read<uint64_t>()};
+  for (auto left = reader.read<size_t>(); left > 0; --left)
+    placement.allocators.push_back(reader.read<uint64_t>());
+  for (auto left = reader.read<size_t>(); left > 0; --left)
+    placement.bypasses.emplace_back(reader.c_string());
+  for (auto left = reader.read<size_t>(); left > 0; --left)
+    placement.other_bypasses.push_back(reader.read<gate::Bypass>());
   return placement;
 }
 
-template <class Attempt>
-Result<std::string> with_retries(Attempt attempt) {
-  for (int count = 1;; ++count) {
-    auto result = attempt(count == kAttempts);
-    if (result || result.error().code != EAGAIN || count == kAttempts) return result;
-    std::this_thread::sleep_for(std::chrono::milliseconds(count));
+// Runs the job in a new helper each time, for as long as it fails with EAGAIN.
+Result<Placement> run_attempts(pid_t pid, const GateFile& file, const PauseOptions& options,
+                               const std::function<Result<Placement>(const Attempt&)>& job,
+                               const std::function<Message()>& answer = {}) {
+  const Duration allowance = stretch_for_machine(options.allowance);
+  std::chrono::microseconds longest{};
+  for (int number = 1;; ++number) {
+    Duration pause{};
+    const auto in_helper = [&](const AskDaemon& ask) {
+      const auto result = job({pid, file, ask, allowance, pause});
+      return encode(pause, result);
+    };
+    auto result = run_in_helper(file.fd(), in_helper, answer).and_then([&](const Message& outcome) {
+      return decode(outcome, pause);
+    });
+    const auto paused = std::chrono::ceil<std::chrono::microseconds>(pause);
+    if (options.on_pause && paused.count() != 0) options.on_pause(paused);
+    longest = std::max(longest, paused);
+    if (result) result->pause = longest;
+    if (result || result.error().code != EAGAIN || number == kAttempts) return result;
+    std::this_thread::sleep_for(kRetryDelay * number);
   }
 }
 
 }  // namespace
 
 Result<Placement> place_gate(pid_t pid, const GateFile& file, const PlacementOptions& options) {
+  size_t left_out = 0;
   const auto answer = [&] {
     const std::vector<uint64_t> blocks = options.while_stopped();
-    return std::string(reinterpret_cast<const char*>(blocks.data()), blocks.size() * sizeof(uint64_t));
+    const size_t count =
+        std::min(blocks.size(), options.interval ? kMostAdoptedAtFixedInterval : kMostAdoptedBlocks);
+    left_out = blocks.size() - count;
+    const auto* bytes = reinterpret_cast<const uint8_t*>(blocks.data());
+    return Message{.bytes = {bytes, bytes + count * sizeof(uint64_t)}};
   };
-  return with_retries([&](bool is_last) {
-           return run_in_helper(
-               [&](const AskDaemon& ask) {
-                 return Placer(pid, file, options, ask).place(is_last).map(encode);
-               },
-               answer);
-         })
-      .map(decode);
+  const auto job = [&](const Attempt& attempt) { return PlacementAttempt(attempt, options).place(); };
+  auto placement = run_attempts(pid, file, options.pause, job, answer);
+  if (placement) placement->untracked_blocks += left_out;
+  return placement;
 }
 
-Result<> remove_gate(pid_t pid, const GateFile& file) {
-  const auto removed = with_retries(
-      [&](bool) { return run_in_helper([&](const AskDaemon&) { return take_gate_out(pid, file); }); });
+Result<> remove_gate(pid_t pid, const GateFile& file, const PauseOptions& pause) {
+  const auto job = [](const Attempt& attempt) {
+    return take_gate_out(attempt).map([] { return Placement(); });
+  };
+  const auto removed = run_attempts(pid, file, pause, job);
   if (!removed && removed.error().code != ESRCH) return fail(removed.error());
   return {};
 }
@@ -292,6 +342,12 @@ std::string describe(gate::Refusal refusal) {
       return "it is built with a sanitizer";
     case gate::Refusal::kWriteRefused:
       return "it may not change its own memory protection";
+    case gate::Refusal::kNoClock:
+      return "it has no vDSO, from which the gate reads the time";
+    case gate::Refusal::kMemoryLimit:
+      return "its limit on address space or data leaves too little room for the gate";
+    case gate::Refusal::kLockLimit:
+      return "it may lock all its memory, and its limit on that leaves too little room for the gate";
     default:
       return "the gate gave no reason";
   }

@@ -17,32 +17,44 @@
 
 namespace allocprof::inject {
 
+struct PauseOptions {
+  // An attempt that would pause the process for longer is given up. On an emulated machine it is stretched.
+  std::chrono::microseconds allowance = std::chrono::milliseconds(20);
+  // If set, told the length of every pause, also in attempts that fail.
+  std::function<void(std::chrono::microseconds)> on_pause;
+};
+
 struct PlacementOptions {
   GateInterval interval;
   // If set, called while every thread is stopped, just before sampling begins. It returns the live blocks
-  // whose frees the gate is to report as well. It must be quick, and placing may still fail afterwards.
+  // whose frees the gate is to report as well. It runs on the caller's thread, once in each attempt that
+  // gets so far. If it takes more than a few milliseconds the process goes on, and the attempt fails.
   std::function<std::vector<uint64_t>()> while_stopped;
+  PauseOptions pause;
 };
 
 struct Placement {
   uint64_t address = 0;
   bool reused = false;
-  std::chrono::microseconds pause{};
-  std::vector<uint64_t> allocators;  // A code address in each library whose allocator is covered.
-  uint64_t untracked_blocks = 0;     // Those of `while_stopped` that did not fit.
+  std::chrono::microseconds pause{};  // The longest, over all attempts.
+  std::vector<uint64_t> allocators;   // A code address in each library whose allocator is covered.
+  uint64_t untracked_blocks = 0;      // Those of `while_stopped` that did not fit.
   // Pointers to the allocator that were saved earlier and still go around the gate, such as "free in
   // libx.so".
   std::vector<std::string> bypasses;
+  std::vector<gate::Bypass> other_bypasses;  // Those that arise later come as notices.
 };
 
 // Attach the probes to the file first: sampling has begun on return. Children forked later inherit the gate.
 // Fails with EAGAIN if the process is still starting or will not stop, so that later may do.
 Result<Placement> place_gate(pid_t pid, const GateFile& file, const PlacementOptions& options);
 
-// Sends calls straight to the allocator again. The gate stays mapped, since a thread may be in it or hold a
-// pointer to it, and the next place_gate uses it. Succeeds if the process has no gate from this file.
-Result<> remove_gate(pid_t pid, const GateFile& file);
+// Sends calls straight to the allocator again. The gate's code stays mapped, since a thread may be in it or
+// hold a pointer to it, and the next place_gate uses it. Its table and its pages are given back. Succeeds if
+// the process has no gate from this file.
+Result<> remove_gate(pid_t pid, const GateFile& file, const PauseOptions& pause = {});
 
+// A clause that can follow "because".
 std::string describe(gate::Refusal refusal);
 
 }  // namespace allocprof::inject

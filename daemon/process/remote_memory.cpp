@@ -1,8 +1,8 @@
-#include "daemon/inject/remote_memory.h"
+#include "daemon/process/remote_memory.h"
 
+#include <elf.h>
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <link.h>
 
 #include <algorithm>
 #include <cstring>
@@ -10,43 +10,18 @@
 #include "base/files.h"
 #include "base/proc.h"
 
-namespace allocprof::inject {
+namespace allocprof::process {
 namespace {
 
-constexpr size_t kMostCachedPages = 16 << 10;
-constexpr size_t kMostObjects = 8192;
-
-// The program's bias is wherever the kernel put its headers, less where they say that they are.
-gate::ObjectPlace place_of_program(RemoteMemory& memory) {
-  gate::ObjectPlace place{0, memory.auxiliary_value(AT_PHDR), memory.auxiliary_value(AT_PHNUM)};
-  RemoteObject(memory, place).for_each_segment([&](const Elf64_Phdr& segment, const gate::Range&) {
-    if (segment.p_type == PT_PHDR) place.bias = place.headers - segment.p_vaddr;
-  });
-  return place;
-}
-
-gate::ObjectPlace place_of_library(RemoteMemory& memory, uint64_t bias) {
-  const auto header = memory.read<Elf64_Ehdr>(bias);
-  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return {};
-  return {bias, bias + header.e_phoff, header.e_phnum};
-}
-
-std::string read_object_name(RemoteMemory& memory, uint64_t address) {
-  std::string name;
-  for (uint64_t i = 0; i < PATH_MAX; ++i) {
-    const char c = memory.read<char>(address + i);
-    if (c == 0) break;
-    name += c >= ' ' && c <= '~' ? c : '?';
-    if (c == '/') name.clear();
-  }
-  return name.substr(0, 80);
-}
+constexpr size_t kMostCachedPages = 16 << 10;  // 64 MiB, however large the process claims its tables to be.
+constexpr uint64_t kCachedPageBytes = 4096;
 
 }  // namespace
 
 Result<RemoteMemory> RemoteMemory::open(pid_t pid) {
   for (const Pid thread : list_threads(pid)) {
     RemoteMemory memory;
+    memory.thread_ = thread;
     memory.proc_folder_ = fmt::format("/proc/{}", thread);
     auto fd = open_file(memory.proc_folder_ + "/mem", O_RDWR);
     if (!fd && (errno == EACCES || errno == EPERM)) return fail(fd.error());
@@ -76,13 +51,13 @@ std::string RemoteMemory::read_now(uint64_t address, size_t size) const {
 void RemoteMemory::read_cached(uint64_t address, std::span<std::byte> bytes) {
   while (!bytes.empty()) {
     if (pages_.size() >= kMostCachedPages) pages_.clear();
-    const uint64_t offset = address % gate::kPageBytes;
+    const uint64_t offset = address % kCachedPageBytes;
     const auto [page, is_new] = pages_.try_emplace(address - offset);
     if (is_new) {
-      page->second = read_now(page->first, gate::kPageBytes);
-      page->second.resize(gate::kPageBytes);
+      page->second = read_now(page->first, kCachedPageBytes);
+      page->second.resize(kCachedPageBytes);
     }
-    const size_t count = std::min(bytes.size(), gate::kPageBytes - offset);
+    const size_t count = std::min(bytes.size(), kCachedPageBytes - offset);
     std::memcpy(bytes.data(), &page->second[offset], count);
     bytes = bytes.subspan(count);
     address += count;
@@ -95,30 +70,4 @@ Result<> RemoteMemory::write(uint64_t address, std::span<const std::byte> bytes)
   return fail_errno("cannot write to the process", written < 0 ? errno : ESRCH);
 }
 
-Result<std::vector<NamedObject>> list_objects(RemoteMemory& memory) {
-  if (memory.auxiliary_value(AT_PHENT) != sizeof(Elf64_Phdr)) return fail("it is not a 64-bit program");
-  if (memory.auxiliary_value(AT_BASE) == 0) return fail("it is linked statically");
-  std::vector<NamedObject> objects;
-  objects.push_back({"the program", RemoteObject(memory, place_of_program(memory))});
-  const auto record = memory.read<r_debug>(objects.front().object.debug_record());
-  if (record.r_map == nullptr) return fail("its dynamic linker shows no list of libraries", EAGAIN);
-  const auto read_link = [&](const link_map* link) {
-    return memory.read<link_map>(reinterpret_cast<uint64_t>(link));
-  };
-  size_t count = 0;
-  for (link_map link = read_link(record.r_map); link.l_next != nullptr;) {
-    if (++count > kMostObjects) return fail(fmt::format("it has more than {} libraries", kMostObjects));
-    link = read_link(link.l_next);
-    const RemoteObject object(memory, place_of_library(memory, link.l_addr));
-    const std::string name = read_object_name(memory, reinterpret_cast<uint64_t>(link.l_name));
-    if (object.dynamic() != 0 && object.dynamic() == reinterpret_cast<uint64_t>(link.l_ld)) {
-      objects.push_back({name, object});
-    } else if (record.r_state == r_debug::RT_CONSISTENT) {
-      // Otherwise it is half loaded and will bind to the gate by itself, or half unloaded.
-      return fail(fmt::format("the headers of {} are not where it was loaded", name), EAGAIN);
-    }
-  }
-  return objects;
-}
-
-}  // namespace allocprof::inject
+}  // namespace allocprof::process

@@ -1,4 +1,5 @@
-// Another process's memory, and the objects that its dynamic linker has loaded there.
+// Reads and writes another process's memory through /proc. Walking its tables takes many small reads, so
+// those go through a cache of pages.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -10,10 +11,10 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "base/proc.h"
 #include "base/result.h"
-#include "gate/loaded_object.h"
 
-namespace allocprof::inject {
+namespace allocprof::process {
 
 class RemoteMemory {
  public:
@@ -36,7 +37,8 @@ class RemoteMemory {
     return write(address, std::as_bytes(std::span(&value, 1)));
   }
 
-  // The /proc folder of a thread that was alive at open(); the first thread may have ended.
+  // A thread that was alive at open(), and its /proc folder. The first thread may have ended.
+  Pid thread() const { return thread_; }
   const std::string& proc_folder() const { return proc_folder_; }
   uint64_t auxiliary_value(uint64_t type) const;
 
@@ -44,19 +46,10 @@ class RemoteMemory {
   void read_cached(uint64_t address, std::span<std::byte> bytes);
 
   Fd fd_;
+  Pid thread_ = 0;
   std::string proc_folder_;
   std::string auxiliary_vector_;
   absl::flat_hash_map<uint64_t, std::string> pages_;
 };
 
-using RemoteObject = gate::LoadedObject<RemoteMemory>;
-
-struct NamedObject {
-  std::string name;  // The file's last component, printable; "the program" for the first.
-  RemoteObject object;
-};
-
-// In the dynamic linker's order. Fails with EAGAIN if the process is too young to have a list.
-Result<std::vector<NamedObject>> list_objects(RemoteMemory& memory);
-
-}  // namespace allocprof::inject
+}  // namespace allocprof::process

@@ -1,34 +1,53 @@
-#include "daemon/inject/stopped_process.h"
+#include "daemon/process/stopped_process.h"
 
 #include <fmt/format.h>
-#include <linux/io_uring.h>
 #include <sys/ptrace.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <csignal>
-#include <filesystem>
+#include <cstring>
 #include <set>
-#include <sstream>
 
-#include "base/files.h"
+#include "base/clock.h"
 #include "base/proc.h"
 
-namespace allocprof::inject {
+namespace allocprof::process {
 namespace {
 
-constexpr auto kLongestWaitToStop = std::chrono::milliseconds(200);
+using TraceClock = StoppedProcess::Clock;
 
-// False if the thread has ended.
-Result<bool> seize(pid_t thread) {
-  if (ptrace(PTRACE_SEIZE, thread, 0L, long{PTRACE_O_TRACESYSGOOD}) == 0) {
-    ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
-    return true;
+// The rest of the allowance is for the work, and for letting the threads go, which takes as long.
+constexpr double kShareForStopping = 0.45;
+// A wait that is younger is made again in full, and so ends late by less than this. Only for an older one is
+// it all but certain that the thread does not begin another in the microseconds before it is interrupted.
+constexpr uint64_t kLongWaitNanos = 50 * kMillisecond;
+
+// Kills this process unless it is destroyed in time.
+class Watchdog {
+ public:
+  explicit Watchdog(TraceClock::duration limit) {
+    const auto nanos = static_cast<uint64_t>(std::chrono::nanoseconds(limit).count());
+    const itimerspec once{
+        .it_value = {static_cast<time_t>(nanos / kSecond), static_cast<long>(nanos % kSecond)}};
+    is_set_ = timer_create(CLOCK_MONOTONIC, nullptr, &timer_) == 0;
+    if (is_set_) timer_settime(timer_, 0, &once, nullptr);
   }
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog() {
+    if (is_set_) timer_delete(timer_);
+  }
+
+ private:
+  timer_t timer_{};
+  bool is_set_ = false;
+};
+
+// False if the thread has ended. The thread runs on.
+Result<bool> seize(pid_t thread) {
+  if (ptrace(PTRACE_SEIZE, thread, 0L, long{PTRACE_O_TRACESYSGOOD}) == 0) return true;
   const int error = errno;
   const std::string state = status_field(thread, "State");
   if (error == ESRCH || state.empty() || state[0] == 'Z' || state[0] == 'X') return false;
@@ -38,84 +57,169 @@ Result<bool> seize(pid_t thread) {
   return fail_errno("ptrace was refused", error);
 }
 
-Result<bool> wait_until_interrupted(pid_t thread, std::chrono::steady_clock::time_point deadline) {
-  for (;;) {
-    const auto stop = wait_for_stop(thread, deadline);
-    if (!stop) return fail(stop.error());
-    if (stop->kind != TraceStop::Kind::kSignal) return stop->kind != TraceStop::Kind::kEnded;
-    ptrace(PTRACE_INTERRUPT, thread, 0L, 0L);
-    ptrace(PTRACE_CONT, thread, 0L, long{stop->signal});
-  }
+// Whether the call may copy or change the address space, or start a thread, while the others are stopped.
+bool changes_process(int64_t call) {
+  constexpr int64_t kCalls[] = {SYS_clone,    SYS_clone3, SYS_fork,   SYS_vfork,  SYS_execve,
+                                SYS_execveat, SYS_mmap,   SYS_munmap, SYS_mremap, SYS_mprotect};
+  return std::ranges::count(kCalls, call) != 0;
 }
 
-// A few calls fail with EINTR after any stop. Those without a time limit can simply be made again.
-void restart_endless_wait(StoppedThread& thread) {
-  constexpr int64_t kRestartUnlessHandled = -514;  // The kernel's ERESTARTNOHAND.
-  user_regs_struct& registers = thread.registers;
-  const uint64_t call = registers.orig_rax;
-  const bool is_endless =
-      ((call == SYS_epoll_wait || call == SYS_epoll_pwait) && static_cast<int>(registers.r10) < 0) ||
-      ((call == SYS_epoll_pwait2 || call == SYS_semtimedop) && registers.r10 == 0) ||
-      (call == SYS_rt_sigtimedwait && registers.rdx == 0) || call == SYS_semop ||
-      ((call == SYS_io_getevents || call == SYS_io_pgetevents) && registers.r8 == 0) ||
-      (call == SYS_io_uring_enter && (registers.r10 & IORING_ENTER_EXT_ARG) == 0);
-  if (!is_endless || static_cast<int64_t>(registers.rax) != -EINTR) return;
-  registers.rax = kRestartUnlessHandled;
-  ptrace(PTRACE_SETREGS, thread.id, 0L, &registers);
+// An interrupted thread that is blocked in the kernel, as on a disk, is as good as stopped.
+bool is_blocked_harmlessly(pid_t thread) {
+  const auto wait = read_wait(thread);
+  return wait && wait->is_uninterruptible && wait->call >= 0 && !changes_process(wait->call);
 }
 
-// A call that has moved some of its bytes returns their count after any stop, which few programs expect.
-bool is_in_transfer(Pid thread) {
-  std::istringstream fields(read_file(proc_path(thread, "syscall")).value_or(""));
-  long call = -1;
-  std::array<uint64_t, 4> arguments{};
-  if (!(fields >> call)) return false;  // It says "running".
-  for (uint64_t& argument : arguments) fields >> std::hex >> argument;
-  if (call == SYS_recvfrom) return (arguments[3] & MSG_WAITALL) != 0;
-  if (call == SYS_recvmsg) return (arguments[2] & MSG_WAITALL) != 0;
-  if (call != SYS_write && call != SYS_writev && call != SYS_sendto && call != SYS_sendmsg) return false;
-  // Writes to files are not interrupted, and a small one to a pipe is all or nothing.
-  std::error_code ignored;
-  const std::string file = std::filesystem::read_symlink(
-      proc_path(thread, fmt::format("fd/{}", static_cast<int>(arguments[0]))), ignored);
-  if (file.starts_with("pipe:") && call == SYS_write && arguments[2] <= PIPE_BUF) return false;
-  return status_field(thread, "State").starts_with('S');
+Failure slow_to_stop(pid_t thread) {
+  return fail(fmt::format("thread {} does not respond: it is frozen, or busy in the kernel", thread), EAGAIN);
+}
+
+void wait_for_child_signal() {
+  sigset_t child_signal;
+  sigemptyset(&child_signal);
+  sigaddset(&child_signal, SIGCHLD);
+  const timespec slice{0, kMillisecond / 2};  // Deadlines are checked this often.
+  sigtimedwait(&child_signal, nullptr, &slice);
 }
 
 }  // namespace
 
+Result<std::vector<StoppedProcess::Tracee>> StoppedProcess::inspect_threads() const {
+  std::vector<Tracee> tracees;
+  SchedulerClocks clocks;
+  for (const Pid listed : list_threads(pid_)) {
+    Tracee& tracee = tracees.emplace_back(Tracee{static_cast<pid_t>(listed)});
+    const auto wait = read_wait(tracee.id);
+    if (!wait) continue;
+    if (wait->is_uninterruptible && changes_process(wait->call)) return slow_to_stop(tracee.id);
+    if (repair_.would_cut_short(tracee.id, *wait))
+      return fail("stopping it would cut short a write or a receive that it is waiting in", EAGAIN);
+    if (!repair_.has_time_limit(*wait)) continue;
+    const auto run = read_last_run(tracee.id);
+    const auto since = run ? clocks.to_monotonic(wait->processor, run->end) : std::nullopt;
+    if (!run || !since || *since + kLongWaitNanos > monotonic_nanos()) continue;
+    // It may have woken, and gone to sleep on another processor, between the two reads.
+    const auto again = read_wait(tracee.id);
+    if (again && again->processor == wait->processor) tracee.long_wait = LongWait{*wait, *run, *since};
+  }
+  return tracees;
+}
+
 Result<> StoppedProcess::stop() {
-  if (std::ranges::any_of(list_threads(pid_), is_in_transfer))
-    return fail("stopping it would cut short a write or a receive that it is waiting in", EAGAIN);
-  const auto deadline = std::chrono::steady_clock::now() + kLongestWaitToStop;
+  auto tracees = inspect_threads();
+  if (!tracees) return fail(tracees.error());
+  start_ = Clock::now();
   std::set<pid_t> seen;
-  // A thread that is still running may start another.
-  for (bool found_new = true; found_new;) {
-    found_new = false;
-    std::vector<pid_t> stopping;
+  while (!tracees->empty()) {
+    for (const Tracee& tracee : *tracees) seen.insert(tracee.id);
+    if (auto stopped = interrupt(*tracees).and_then([&] { return wait_for_threads(); }); !stopped)
+      return stopped;
+    // A thread that was still running may have started another.
+    tracees->clear();
     for (const Pid listed : list_threads(pid_)) {
-      const auto thread = static_cast<pid_t>(listed);
-      if (!seen.insert(thread).second) continue;
-      found_new = true;
-      const auto seized = seize(thread);
-      if (!seized) return fail(seized.error());
-      if (*seized) stopping.push_back(thread);
-    }
-    for (const pid_t id : stopping) {
-      const auto stopped = wait_until_interrupted(id, deadline);
-      if (!stopped) return fail(stopped.error());
-      StoppedThread thread{id};
-      if (!*stopped || ptrace(PTRACE_GETREGS, id, 0L, &thread.registers) != 0) continue;
-      restart_endless_wait(thread);
-      threads_.push_back(thread);
+      if (!seen.contains(static_cast<pid_t>(listed))) tracees->push_back({static_cast<pid_t>(listed)});
     }
   }
-  if (threads_.empty()) return fail("the process has ended", ESRCH);
+  if (threads_.empty()) return stopping_.empty() ? fail("the process has ended", ESRCH) : slow_to_stop(pid_);
+  is_still_ = true;
   return {};
 }
 
+Result<> StoppedProcess::interrupt(const std::vector<Tracee>& tracees) {
+  {
+    // An exec waits for us to reap the threads that it kills, while it holds a lock that seizing needs. All
+    // are seized before any is interrupted, so that our death leaves no call unrepaired.
+    const Watchdog watchdog(allowance_ * 3 / 4);
+    for (const Tracee& tracee : tracees) {
+      const auto is_alive = seize(tracee.id);
+      if (!is_alive) return fail(is_alive.error());
+      if (*is_alive) stopping_.push_back(tracee);
+      if (Clock::now() > deadline(kShareForStopping))
+        return fail("its threads take too long to stop", EAGAIN);
+    }
+  }
+  for (Tracee& tracee : stopping_) {
+    if (tracee.is_interrupted) continue;
+    if (Clock::now() > deadline(kShareForStopping)) return fail("its threads take too long to stop", EAGAIN);
+    if (tracee.long_wait && read_last_run(tracee.id) != tracee.long_wait->run) tracee.long_wait.reset();
+    ptrace(PTRACE_INTERRUPT, tracee.id, 0L, 0L);
+    tracee.is_interrupted = true;
+  }
+  return {};
+}
+
+Result<> StoppedProcess::wait_for_threads() {
+  for (;; wait_for_child_signal()) {
+    collect_stops();
+    const auto awaited = std::ranges::find_if_not(stopping_, is_blocked_harmlessly, &Tracee::id);
+    if (awaited == stopping_.end() && (stopping_.empty() || !threads_.empty())) return {};
+    if (Clock::now() > deadline(kShareForStopping))
+      return slow_to_stop(awaited != stopping_.end() ? awaited->id : stopping_.front().id);
+  }
+}
+
+void StoppedProcess::collect_stops() {
+  std::vector<Tracee> waiting;
+  for (Tracee& tracee : stopping_) {
+    if (!collect_stop(tracee)) waiting.push_back(tracee);
+  }
+  stopping_ = std::move(waiting);
+}
+
+// Whether the thread has stopped or ended.
+bool StoppedProcess::collect_stop(Tracee& tracee) {
+  const auto stop = wait_for_stop(tracee.id, {});
+  if (!stop) return false;
+  if (stop->kind == TraceStop::Kind::kSignal) {
+    ptrace(PTRACE_INTERRUPT, tracee.id, 0L, 0L);
+    ptrace(PTRACE_CONT, tracee.id, 0L, long{stop->signal});
+    tracee.is_interrupted = true;
+    return false;
+  }
+  StoppedThread thread{tracee.id};
+  if (stop->kind == TraceStop::Kind::kEnded || ptrace(PTRACE_GETREGS, tracee.id, 0L, &thread.registers) != 0)
+    return true;
+  uint64_t waited = 0;
+  if (tracee.long_wait) {
+    // It is the same call only if the stop is the one time that the thread has slept since.
+    const auto& [wait, before, since] = *tracee.long_wait;
+    const user_regs_struct& r = thread.registers;
+    const auto run = read_last_run(tracee.id);
+    const bool is_same = run && run->sleeps == before.sleeps + 1 &&
+                         static_cast<int64_t>(r.orig_rax) == wait.call &&
+                         wait.arguments == std::array<uint64_t, 6>{r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9};
+    if (is_same) waited = monotonic_nanos() - since;
+  }
+  repair_.repair(thread, waited);
+  threads_.push_back(thread);
+  return true;
+}
+
+void StoppedProcess::release(size_t kept) {
+  is_still_ = false;
+  for (; threads_.size() > kept; threads_.pop_back()) ptrace(PTRACE_DETACH, threads_.back().id, 0L, 0L);
+}
+
+void StoppedProcess::release_all_but_first() { release(1); }
+
 StoppedProcess::~StoppedProcess() {
-  for (const StoppedThread& thread : threads_) ptrace(PTRACE_DETACH, thread.id, 0L, 0L);
+  // Long enough for a thread of a throttled cgroup to get its turn. One that is blocked gets a tenth.
+  constexpr auto kLongestLinger = std::chrono::milliseconds(2000);
+  if (start_ == Clock::time_point()) return;
+  collect_stops();
+  release(0);
+  const auto released = Clock::now();
+  pause_ = released - start_;
+  const auto is_awaited = [&](const Tracee& tracee) {
+    const auto lingered = Clock::now() - released;
+    return tracee.is_interrupted && lingered < kLongestLinger &&
+           (lingered < kLongestLinger / 10 || !is_blocked_harmlessly(tracee.id));
+  };
+  while (std::ranges::any_of(stopping_, is_awaited)) {
+    wait_for_child_signal();
+    collect_stops();
+    release(0);
+  }
 }
 
 Result<> StoppedProcess::write_word(uint64_t address, uint64_t value) const {
@@ -124,11 +228,17 @@ Result<> StoppedProcess::write_word(uint64_t address, uint64_t value) const {
   return {};
 }
 
-Result<TraceStop> wait_for_stop(pid_t thread, std::chrono::steady_clock::time_point deadline) {
-  sigset_t child_signal;
-  sigemptyset(&child_signal);
-  sigaddset(&child_signal, SIGCHLD);
-  for (;;) {
+Result<> StoppedProcess::write_words(uint64_t address, std::string_view bytes) const {
+  for (size_t at = 0; at + sizeof(uint64_t) <= bytes.size(); at += sizeof(uint64_t)) {
+    uint64_t word = 0;
+    std::memcpy(&word, &bytes[at], sizeof word);
+    if (auto written = write_word(address + at, word); !written) return written;
+  }
+  return {};
+}
+
+std::optional<TraceStop> wait_for_stop(pid_t thread, TraceClock::time_point deadline) {
+  for (;; wait_for_child_signal()) {
     siginfo_t info{};
     if (waitid(P_PID, thread, &info, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL) != 0)
       return TraceStop{};
@@ -141,13 +251,8 @@ Result<TraceStop> wait_for_stop(pid_t thread, std::chrono::steady_clock::time_po
       if (info.si_status == (SIGTRAP | 0x80)) return TraceStop{TraceStop::Kind::kSystemCall};
       return TraceStop{TraceStop::Kind::kSignal, info.si_status};
     }
-    if (std::chrono::steady_clock::now() > deadline) {
-      return fail(fmt::format("thread {} does not respond: it is frozen or waits in the kernel", thread),
-                  EAGAIN);
-    }
-    const timespec slice{0, 1'000'000};
-    sigtimedwait(&child_signal, nullptr, &slice);
+    if (TraceClock::now() > deadline) return {};
   }
 }
 
-}  // namespace allocprof::inject
+}  // namespace allocprof::process

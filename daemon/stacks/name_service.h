@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "daemon/binary/symbolizer.h"
-#include "daemon/stacks/channel.h"
+#include "daemon/stacks/worker_process.h"
 
 namespace allocprof::stacks {
 

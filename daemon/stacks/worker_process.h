@@ -9,9 +9,12 @@
 #include <string>
 #include <vector>
 
-#include "daemon/stacks/channel.h"
+#include "base/channel.h"
 
 namespace allocprof::stacks {
+
+// The first byte of a request.
+enum class RequestKind : uint8_t { kNames, kDownload };
 
 // Once cancel() is called, every wait that is given this object fails at once, now and later.
 class Cancellation {

@@ -125,7 +125,6 @@ int main(int argc, char** argv) {
   if (!strcmp(habit, "seccomp-filter")) exec_under_filter(atoi(argv[2]), 0, argv + 3);
   if (!strcmp(habit, "strict")) allocate_without_clock(PR_SET_SECCOMP, SECCOMP_MODE_STRICT);
   if (!strcmp(habit, "no-tsc")) allocate_without_clock(PR_SET_TSC, PR_TSC_SIGSEGV);
-  if (!strcmp(habit, "lock")) REQUIRE(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
   if (!strcmp(habit, "raw-exec")) REQUIRE(syscall(SYS_execve, argv[2], argv + 2, NULL) == 0);
   if (!strcmp(habit, "syscall")) call_below_read_only_page();
   if (!strcmp(habit, "write")) wait_in(write_all_at_once);

@@ -33,10 +33,15 @@ extern "C" SITE void site_operators(bool keep) {
 }
 
 extern "C" SITE bool site_throws() {
+  static int handler_calls;
+  std::set_new_handler([] {
+    ++handler_calls;
+    throw std::bad_alloc();
+  });
   try {
     sink = new char[impossible];
   } catch (const std::bad_alloc&) {
-    return true;
+    return handler_calls == 1;
   }
   return false;
 }

@@ -157,6 +157,10 @@ static void* serve(void* unused) {
     if (!strncmp(line, "keep ", 5)) site_keep(atol(line + 5));
     if (!strcmp(line, "family")) site_family();
     if (!strcmp(line, "save")) saved_free = free;
+    if (!strcmp(line, "save-on-heap")) *(void* volatile*)malloc(sizeof(void*)) = (void*)calloc;
+#if defined __GLIBC__ && !defined NO_PLUGIN
+    if (!strcmp(line, "namespace")) REQUIRE(dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW));
+#endif
     if (!strcmp(line, "check")) wait_for_progress();
     if (!strcmp(line, "plugin-load")) plugin_function("plugin_free");
     if (!strcmp(line, "plugin-keep")) keep(((void* (*)(void))plugin_function("plugin_allocate"))());

@@ -21,7 +21,6 @@ class HostGateEdges : public SystemTest {
 
   std::string output() const { return folder_ / "out.pb.gz"; }
 };
-using GuestGateEdges = HostGateEdges;
 
 TEST_F(HostGateEdges, AProcessThatWasSampledButGaveNoSampleIsNotExact) {
   for (const char* gate_flag : {"--fast", "--no-fast"}) {
@@ -65,10 +64,12 @@ TEST_F(HostGateEdges, MakesNoCallThatAProgramsOwnFilterForbids) {
   }
 }
 
-TEST_F(HostGateEdges, StopsAndSaysSoWhenTheClockIsTakenAway) {
-  for (const char* name : {"strict", "no-tsc"})
-    EXPECT_THAT(profile_run({}, habit(name)).comments,
-                Contains(ContainsRegex("warning: .*time-stamp counter")));
+TEST_F(HostGateEdges, GoesOnRecordingWhenTheTimeStampCounterIsTakenAway) {
+  for (const char* name : {"strict", "no-tsc"}) {
+    const Profile profile = profile_run({}, habit(name));
+    EXPECT_EQ(profile.at("site_small"), kept(11, 8)) << name;
+    EXPECT_THAT(profile.comments, Contains("allocprof: exact")) << name;
+  }
 }
 
 TEST_F(HostGateEdges, FollowsAnExecThroughSyscall) {
@@ -81,25 +82,22 @@ TEST_F(HostGateEdges, PassesOnTheArgumentThatSyscallTakesOnTheStackAndDoesNotWri
   EXPECT_THAT(run(Args{cli_path(), "run", "--"} + habit("syscall")), Succeeds());
 }
 
-// A host may be a container without CAP_SYS_RESOURCE.
-TEST_F(GuestGateEdges, LeavesRoomToLockAllMemory) {
-  std::filesystem::permissions(folder_.path(), std::filesystem::perms::all);
-  const Args limited{"sh", "-c", R"(ulimit -l 8192 && exec "$@")", "sh"};
-  const Args command{cli_path(), "run", "-o", output(), "--", folder_.copy(program("gate_habits"), "locker"),
-                     "lock"};
-  EXPECT_THAT(run(limited + command, {.environment = {"SUDO_UID=65534", "SUDO_GID=65534"}}), Succeeds());
-  EXPECT_EQ(cli_json({"tree", output()}).at("images").back().at("mode"), "gate");
+TEST_F(HostGateEdges, LeavesAProgramWithATightLimitToUprobes) {
+  output_of(
+      Args{cli_path(), "run", "-o", output(), "--", "sh", "-c", R"(ulimit -v 8000 && exec "$@")", "sh"} +
+      habit("few"));
+  EXPECT_EQ(read_pprof(output()).at("site_small"), kept(3, 8));
+  EXPECT_THAT(cli_json({"tree", output()}).at("images").back().dump(), HasSubstr("too little room"));
 }
 
 TEST_F(HostGateEdges, CutsNoBlockedCallShort) {
-  for (const auto& [name, call, mode] : {std::tuple{"write", SYS_write, "uprobes"},
-                                         {"receive", SYS_recvfrom, "uprobes"},
-                                         {"aio", SYS_io_getevents, "gate"}}) {
+  for (const auto& [name, call] :
+       {std::pair{"write", SYS_write}, {"receive", SYS_recvfrom}, {"aio", SYS_io_getevents}}) {
     SCOPED_TRACE(name);
     Puppet target(habit(name));
     ASSERT_TRUE(eventually([&, waiting_in = call] { return has_thread_in(target, waiting_in); }));
     Daemon daemon({"--pid", target.id(), "--fast"});
-    EXPECT_EQ(daemon.status_of(target.id()).at("mode"), mode);
+    EXPECT_EQ(daemon.status_of(target.id()).at("mode"), "gate");
     EXPECT_TRUE(eventually([&, waiting_in = call] { return has_thread_in(target, waiting_in); }));
     EXPECT_EQ(daemon.stop(SIGTERM), 0);
     EXPECT_THAT(target.finish(), Succeeds());

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <memory>
 #include <random>
+#include <vector>
 
 #include "gate/address_table.h"
 
@@ -52,7 +53,7 @@ TEST(GateCountdown, TakesEachSizeWithItsOwnProbability) {
   }
 }
 
-// A program that allocates 80 bytes every `gap` cycles.
+// A program that allocates 80 bytes every `gap` nanoseconds, on a kernel that ticks 100 times a second.
 class PacedProgram {
  public:
   uint64_t samples_in(uint64_t calls, uint64_t gap) {
@@ -64,7 +65,7 @@ class PacedProgram {
         continue;
       }
       const bool taken = countdown_.takes(80);
-      pace_.observe(now_, taken);
+      pace_.observe(now_ - now_ % 10'000'000, taken);
       if (taken && countdown_.interval != 0)
         variance_ += std::pow(static_cast<double>(countdown_.interval), 2);
       if (taken || pace_.interval(0) != countdown_.interval) countdown_.draw(pace_.interval(0));
@@ -77,23 +78,23 @@ class PacedProgram {
 
  private:
   double variance_ = 0;
-  uint64_t now_ = 1000;
+  uint64_t now_ = 1'000'000'000;
   Countdown countdown_{.random = 7};
   Pace pace_{};
 };
 
 TEST(GatePace, TakesEveryCallOfASmallOrQuietProgram) {
   EXPECT_EQ(PacedProgram().samples_in(Pace::kBurstSamples, 50), Pace::kBurstSamples);
-  EXPECT_EQ(PacedProgram().samples_in(100000, Pace::kPeriodCycles), 100000U);
+  EXPECT_EQ(PacedProgram().samples_in(100000, Pace::kPeriodNanos), 100000U);
 }
 
 TEST(GatePace, HoldsABusyProgramToItsRateAndRecovers) {
   PacedProgram program;
   program.samples_in(10'000'000, 400);
-  const double periods = 1e7 * 400 / Pace::kPeriodCycles;
+  const double periods = 1e7 * 400 / Pace::kPeriodNanos;
   EXPECT_NEAR(static_cast<double>(program.samples_in(10'000'000, 400)), periods, periods / 5);
-  program.samples_in(5000, 10 * Pace::kPeriodCycles);
-  EXPECT_EQ(program.samples_in(1000, 10 * Pace::kPeriodCycles), 1000U);
+  program.samples_in(5000, 10 * Pace::kPeriodNanos);
+  EXPECT_EQ(program.samples_in(1000, 10 * Pace::kPeriodNanos), 1000U);
 }
 
 TEST(GatePace, KnowsTheTotalOfAShortBusyProgramToAFifth) {
@@ -106,32 +107,41 @@ TEST(GatePace, KnowsTheTotalOfAShortBusyProgramToAFifth) {
 
 TEST(GatePace, ThinsOutAsTheTableFills) {
   EXPECT_EQ(Pace{}.interval(60000), 0U);
-  EXPECT_GE(Pace{}.interval(300000), 16U << 20);
+  EXPECT_EQ(Pace{}.interval(114688), 1U << 30);
 }
 
+struct OwnedTable {
+  std::unique_ptr<AddressFilter> filter = std::make_unique<AddressFilter>();
+  std::vector<AddressBucket> buckets = std::vector<AddressBucket>(AddressTable::kAdaptiveBuckets);
+  AddressTable table{*filter, buckets.data(), buckets.size()};
+};
+
 TEST(GateTable, FindsExactlyWhatWasAdded) {
-  const auto table = std::make_unique<AddressTable>();
+  OwnedTable owned;
+  AddressTable& table = owned.table;
   // The second stride puts every address on one counter of the filter, which saturates.
-  for (const auto& [stride, count] : {std::pair<uint64_t, uint64_t>{48, 200000}, {16 << 20, 1000}}) {
+  for (const auto& [stride, count] : {std::pair<uint64_t, uint64_t>{48, 110000}, {16 << 20, 1000}}) {
     for (uint64_t i = 1; i <= count; ++i)
-      ASSERT_EQ(table->insert(i * stride), AddressTable::Insertion::kAdded);
-    EXPECT_EQ(table->insert(stride), AddressTable::Insertion::kAlreadyThere);
-    EXPECT_FALSE(table->remove(stride + 8));
-    EXPECT_FALSE(table->remove(0));
+      ASSERT_EQ(table.insert(i * stride), AddressTable::Insertion::kAdded);
+    EXPECT_EQ(table.insert(stride), AddressTable::Insertion::kAlreadyThere);
+    EXPECT_FALSE(table.remove(stride + 8));
+    EXPECT_FALSE(table.remove(0));
     for (uint64_t i = 1; i <= count; ++i)
-      ASSERT_TRUE(table->may_contain(i * stride) && table->remove(i * stride));
-    EXPECT_FALSE(table->remove(stride));
-    EXPECT_EQ(table->size(), 0);
+      ASSERT_TRUE(table.may_contain(i * stride) && table.remove(i * stride));
+    EXPECT_FALSE(table.remove(stride));
+    EXPECT_EQ(owned.filter->size, 0);
   }
-  EXPECT_FALSE(table->may_contain(48));
+  EXPECT_FALSE(table.may_contain(48));
+  for (const AddressBucket& bucket : owned.buckets) ASSERT_EQ(bucket.overflows, 0U);
 }
 
 TEST(GateTable, SaysWhenItIsFull) {
-  const auto table = std::make_unique<AddressTable>();
+  OwnedTable owned;
+  AddressTable& table = owned.table;
   uint64_t address = 16;
-  while (table->insert(address) == AddressTable::Insertion::kAdded) address += 16;
-  EXPECT_GT(table->size(), 600000);
-  EXPECT_FALSE(table->remove(address));
+  while (table.insert(address) == AddressTable::Insertion::kAdded) address += 16;
+  EXPECT_GT(owned.filter->size, 114688);
+  EXPECT_FALSE(table.remove(address));
 }
 
 }  // namespace

@@ -58,8 +58,16 @@ TEST(ProbeSite, SeesTheCallAsItWasMade) {
 }
 
 TEST(ProbeSite, LetsTheStackMoveOnlyWithoutAReturnProbe) {
-  expect_site("sub $24, %rsp; site: call 1f; ret; 1: ret", kFree, true, 24);
-  expect_site("site: sub $24, %rsp; call 1f; ret; 1: ret", kMalloc, false);
+  expect_site("sub $24, %rsp; site: jmp 1f; 1: ret", kFree, true, 24);
+  expect_site("site: sub $24, %rsp; jmp 1f; 1: ret", kMalloc, false);
+}
+
+// Before Linux 7.2, a uprobe on a call kills a process that has a shadow stack.
+TEST(ProbeSite, IsNeverACall) {
+  expect_site("site: sub $24, %rsp; call 1f; ret; 1: ret", kFree, false);
+  expect_site("site: endbr64; call 1f; push %rbx; 1: ret", kMalloc, false);
+  expect_site("call 1f; push %rbx; 1: ret", kMalloc, false);
+  expect_site("call *%rax; push %rbx; ret", kMalloc, false);
 }
 
 TEST(ProbeSite, IsNeverInALoop) {

@@ -7,13 +7,10 @@
 
 #include <csignal>
 #include <cstring>
-#include <filesystem>
+#include <future>
 
 #include "base/proc.h"
-#include "daemon/inject/remote_memory.h"
-#include "daemon/inject/stopped_process.h"
-#include "gate/state.h"
-#include "tests/system/support/child.h"
+#include "tests/unit/daemon/inject/placing.h"
 
 namespace {
 int ptrace_calls_to_live = -1;
@@ -32,46 +29,7 @@ extern "C" long __wrap_ptrace(int request, pid_t pid, void* address, void* data)
 namespace allocprof::inject {
 namespace {
 
-using test::Puppet;
 using testing::HasSubstr;
-
-class Placing : public testing::Test {
- protected:
-  void SetUp() override {
-    if (geteuid() != 0) GTEST_SKIP() << "placing the gate needs root";
-    file_ = GateFile::create_in_memory().value();
-  }
-
-  static std::string target(const std::string& variant = "") {
-    return test::build_path("tests/unit/daemon/inject/bin/gate_target" + variant);
-  }
-
-  Placement place(const Puppet& process, const PlacementOptions& options = {.interval = 0}) {
-    auto placement = place_gate(process.pid(), *file_, options);
-    if (!placement) throw std::runtime_error(placement.error().message);
-    address_ = placement->address;
-    return *placement;
-  }
-
-  // AddressTable keeps its size just past its filter.
-  int64_t tracked(const Puppet& process) const {
-    return RemoteMemory::open(process.pid())
-        ->read<int64_t>(address_ + file_->layout().state + GATE_FILTER_OFFSET + (1 << GATE_FILTER_BITS));
-  }
-
-  int64_t change_by(Puppet& process, const std::string& command) const {
-    const int64_t before = tracked(process);
-    process.tell(command);
-    return tracked(process) - before;
-  }
-
-  static auto descriptors(const Puppet& process) {
-    return std::distance(std::filesystem::directory_iterator("/proc/" + process.id() + "/fd"), {});
-  }
-
-  std::unique_ptr<GateFile> file_;
-  uint64_t address_ = 0;
-};
 
 struct Linking {
   const char* name;
@@ -90,6 +48,7 @@ TEST_P(PlacingIn, SeesEveryCallOnceUntilRemoved) {
     const Placement placement = place(process);
     EXPECT_EQ(placement.reused, again);
     EXPECT_THAT(placement.bypasses, testing::IsEmpty());
+    EXPECT_THAT(placement.other_bypasses, testing::IsEmpty());
     EXPECT_EQ(descriptors(process), open_before);
     EXPECT_EQ(tracked(process), 0);
     EXPECT_EQ(change_by(process, "keep 1000"), 1000);
@@ -102,7 +61,7 @@ TEST_P(PlacingIn, SeesEveryCallOnceUntilRemoved) {
     EXPECT_EQ(change_by(process, "plugin-drop"), -11);
 
     process.tell("keep 10");
-    ASSERT_TRUE(remove_gate(process.pid(), *file_));
+    ASSERT_TRUE(remove(process));
     EXPECT_EQ(change_by(process, "family"), 0);
     EXPECT_EQ(change_by(process, "drop"), 0);
     file_ = GateFile::create_in_memory().value();
@@ -137,13 +96,59 @@ TEST_F(Placing, NamesAPointerThatWasSavedEarlier) {
   EXPECT_THAT(place(process).bypasses, testing::ElementsAre("free in the program"));
 }
 
+TEST_F(Placing, NamesAPointerThatWasSavedOnTheHeap) {
+  Puppet process({target()});
+  process.tell("save-on-heap");
+  EXPECT_THAT(place(process).bypasses, testing::ElementsAre("calloc on the heap"));
+}
+
+TEST_F(Placing, NamesASecondNamespace) {
+  Puppet process({target()});
+  process.tell("namespace");
+  EXPECT_THAT(place(process).other_bypasses, testing::ElementsAre(gate::Bypass::kNamespace));
+}
+
+TEST_F(Placing, MakesRoomForManyAdoptedBlocks) {
+  Puppet process({target()});
+  std::vector<uint64_t> blocks(130000);  // More than the table holds otherwise.
+  for (size_t i = 0; i < blocks.size(); ++i) blocks[i] = 0x1000 + 48 * i;
+  EXPECT_EQ(place(process, {.while_stopped = [&] { return blocks; }, .pause = {.allowance = kAmple}})
+                .untracked_blocks,
+            0U);
+  EXPECT_EQ(tracked(process), 130000);
+}
+
+TEST_F(Placing, GoesOnSamplingIfASecondPlacementFails) {
+  Puppet process({target()});
+  place(process);
+  const auto until_it_runs = [&] {
+    EXPECT_TRUE(test::eventually([&] { return status_field(process.pid(), "TracerPid") == "0"; }));
+    return std::vector<uint64_t>();
+  };
+  EXPECT_EQ(place_gate(process.pid(), *file_, {.while_stopped = until_it_runs}).error().code, EAGAIN);
+  EXPECT_EQ(change_by(process, "keep 3"), 3);
+}
+
+TEST_F(Placing, WorksOnSeveralThreadsAtOnce) {
+  std::vector<std::future<bool>> results;
+  for (int i = 0; i < 4; ++i) {
+    results.push_back(std::async(std::launch::async, [&] {
+      Puppet process({target()});
+      return patiently([&] { return place_gate(process.pid(), *file_, {}); }) && remove(process);
+    }));
+  }
+  for (auto& result : results) EXPECT_TRUE(result.get());
+}
+
 TEST_F(Placing, AdoptsTheBlocksThatItIsGiven) {
   Puppet process({target()});
+  std::string state;
   const auto while_stopped = [&] {
-    EXPECT_THAT(status_field(process.pid(), "State"), HasSubstr("tracing stop"));
+    state = status_field(process.pid(), "State");
     return std::vector<uint64_t>{0x1000, 0x2000, 0x7f0000001230};
   };
   place(process, {.interval = 0, .while_stopped = while_stopped});
+  EXPECT_THAT(state, HasSubstr("tracing stop"));
   EXPECT_EQ(tracked(process), 3);
 }
 
@@ -172,7 +177,7 @@ TEST_F(Placing, LeavesABusyProcessUnharmed) {
   for (int cycle = 0; cycle < 20; ++cycle) {
     place(process, {.interval = cycle % 2 * 4096});
     process.tell("check");
-    ASSERT_TRUE(remove_gate(process.pid(), *file_));
+    ASSERT_TRUE(remove(process));
     process.tell("check");
   }
 }
@@ -185,7 +190,7 @@ TEST_F(Placing, MayDieAfterAnyStep) {
       Puppet process({target(), mode});
       const auto open_before = descriptors(process);
       ptrace_calls_to_live = steps;
-      const auto placed = place_gate(process.pid(), *file_, {.interval = 0});
+      const auto placed = place_gate(process.pid(), *file_, {.interval = 0, .pause = {.allowance = kAmple}});
       ptrace_calls_to_live = -1;
       process.tell("check");
       process.tell("family");

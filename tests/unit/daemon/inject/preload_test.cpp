@@ -5,7 +5,7 @@
 
 #include "daemon/inject/gate_file.h"
 #include "gate/exec_environment.h"
-#include "tests/system/support/child.h"
+#include "tests/unit/daemon/inject/placing.h"
 
 namespace allocprof::inject {
 namespace {
@@ -82,6 +82,40 @@ TEST_F(Preload, CausesNoErrorInAShellThatTheCLibraryStarts) {
 TEST_F(Preload, StandsAsideForAddressSanitizer) {
   build("-fsanitize=address");
   EXPECT_THAT(shell("./show"), PrintsOnly("none"));
+}
+
+TEST_F(Preload, LeavesAConfinedProgramAsItIs) {
+  for (const std::string habit : {"strict", "no-tsc", "space", "data", "small-stack", "exec-locked"})
+    EXPECT_THAT(shell(own_program("gate_confined") + " " + habit + " && echo ok"), PrintsOnly("ok")) << habit;
+}
+
+TEST_F(Preload, FitsInATightLimitThatIsSetBeforeAnExec) {
+  for (const std::string limit : {"-d 12000", "-v 14000", "-v 8000", "-v 4000", "-d 1000"})
+    EXPECT_THAT(shell("ulimit " + limit + "; exec /bin/echo ok"), PrintsOnly("ok")) << limit;
+}
+
+TEST_F(Preload, LeavesRoomToLockAllMemory) {
+  const std::string program = folder_.copy(own_program("gate_confined"), "confined");
+  const auto user = geteuid() == 0 ? std::optional(test::kNobody) : std::nullopt;
+  EXPECT_THAT(test::run({"sh", "-c", "ulimit -l 4096; " + program + " mlockall && echo ok"},
+                        {.environment = {preload()}, .user = user}),
+              PrintsOnly("ok"));
+}
+
+// Go starts programs with system calls of its own, so it must not inherit the gate's name.
+TEST_F(Preload, IsKeptFromTheChildrenOfAGoProgram) {
+  test::write_file(folder_ / "note.s", R"(.section .note.go.buildid, "a", @note
+    .balign 4; .long 4, 4, 4; .ascii "Go\0\0id00"
+    .section .note.GNU-stack, "", @progbits
+  )");
+  build("note.s");
+  EXPECT_THAT(shell("./show"), PrintsOnly(""));
+  EXPECT_THAT(shell("LD_PRELOAD=libm.so.6 ./show"), PrintsOnly("libm.so.6"));
+}
+
+// A shadow stack is enabled only if every library that the program starts with says that it may be.
+TEST_F(Preload, DoesNotSwitchOffAShadowStack) {
+  EXPECT_THAT(test::output_of({"readelf", "-n", file_->path()}), HasSubstr("SHSTK"));
 }
 
 TEST_F(Preload, RemovesItsFileAndThoseOfDeadRecorders) {

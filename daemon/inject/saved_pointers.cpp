@@ -1,0 +1,121 @@
+#include "daemon/inject/saved_pointers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/files.h"
+#include "daemon/process/page_map.h"
+
+namespace allocprof::inject {
+namespace {
+
+// Beyond this a segment is mostly buffers, which reading would bring into memory.
+constexpr uint64_t kMostScannedPerSegment = 4 << 20;
+// This much takes about 30 ms, for which the placement's result waits.
+constexpr uint64_t kMostScannedHeap = 32 << 20;
+constexpr uint64_t kMostScannedPerArea = 8 << 20;
+constexpr uint64_t kLargestStackGuard = 64 << 10;
+constexpr size_t kMostSavedPointers = 8;  // As many as a message can name.
+
+class PointerSearch {
+ public:
+  explicit PointerSearch(const TargetSurvey& target) : target_(target) {}
+
+  void search_globals();
+  void search_heap();
+  void check(uint64_t word, std::string_view place, bool counts_frees = true);
+  const std::set<std::string>& found() const { return found_; }
+
+ private:
+  void search(uint64_t address, uint64_t size, std::string_view place, bool counts_frees);
+
+  const TargetSurvey& target_;
+  std::set<std::string> found_;
+};
+
+void PointerSearch::check(uint64_t word, std::string_view place, bool counts_frees) {
+  const size_t row = target_.redirector->row_of_function(word);
+  if (row == gate::kRows || found_.size() >= kMostSavedPointers) return;
+  const gate::EntryPoint& entry = gate::kEntryPoints[row];
+  if (entry.shape <= gate::Shape::kShadowed && (counts_frees || entry.shape != gate::Shape::kFree))
+    found_.insert(fmt::format("{} {}", entry.name, place));
+}
+
+void PointerSearch::search(uint64_t address, uint64_t size, std::string_view place, bool counts_frees) {
+  const std::string bytes = target_.memory.read_now(address, size);
+  const gate::Range functions = target_.redirector->function_span();
+  const char* end = bytes.data() + (bytes.size() & -sizeof(uint64_t));
+  for (const char* at = bytes.data(); at < end; at += sizeof(uint64_t)) {
+    uint64_t word = 0;
+    std::memcpy(&word, at, sizeof word);
+    if (word >= functions.start && word < functions.end) check(word, place, counts_frees);
+  }
+}
+
+void PointerSearch::search_globals() {
+  for (const NamedObject& named : target_.objects) {
+    if (target_.redirector->is_allocator_only(named.object) || GateFile::is_gate_path(named.name)) continue;
+    named.object.for_each_segment([&](const Elf64_Phdr& segment, const gate::Range& range) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) return;
+      search(range.start & -uint64_t{8}, std::min(segment.p_memsz + 7, kMostScannedPerSegment),
+             "in " + named.name, true);
+    });
+  }
+}
+
+// Many objects hold `free` as their destructor, and the gate notices by itself if one matters. An allocation
+// that goes around it leaves no trace.
+void PointerSearch::search_heap() {
+  const auto pages = process::PageMap::open(target_.memory.thread());
+  if (!pages) return;
+  // The objects' own data has been searched, or holds the real functions on purpose, as the gate's does.
+  std::vector<gate::Range> skipped;
+  if (target_.gate) skipped.push_back({target_.gate->address, target_.gate->address + target_.gate->bytes});
+  for (const NamedObject& named : target_.objects) {
+    named.object.for_each_segment([&](const Elf64_Phdr& segment, const gate::Range& range) {
+      if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) != 0) skipped.push_back(range);
+    });
+  }
+  uint64_t left = kMostScannedHeap;
+  uint64_t guard_end = 0;
+  for (const process::Area& area :
+       process::parse_areas(read_file(target_.memory.proc_folder() + "/maps").value_or(""))) {
+    if (!area.is_accessible && area.end - area.start <= kLargestStackGuard) guard_end = area.end;
+    // Stacks keep dead copies, which the dynamic linker has left there.
+    if (!area.is_accessible || area.is_file || area.start == guard_end || area.name == "[stack]") continue;
+    const auto resident = pages->resident(area.start, std::min(area.end, area.start + kMostScannedPerArea));
+    for (size_t page = 0; resident && page < resident->size(); ++page) {
+      const uint64_t address = area.start + page * gate::kPageBytes;
+      const auto overlaps = [&](const gate::Range& range) {
+        return range.start < address + gate::kPageBytes && range.end > address;
+      };
+      if (!(*resident)[page] || std::ranges::any_of(skipped, overlaps)) continue;
+      search(address, gate::kPageBytes, "on the heap", false);
+      if ((left -= gate::kPageBytes) == 0) return;
+    }
+  }
+}
+
+}  // namespace
+
+std::set<std::string> find_pointers_in_registers(const process::StoppedProcess& process,
+                                                 const TargetSurvey& target) {
+  PointerSearch search(target);
+  for (const process::StoppedThread& thread : process.threads()) {
+    const user_regs_struct& r = thread.registers;
+    for (const uint64_t value : {r.rbx, r.rbp, r.r12, r.r13, r.r14, r.r15})
+      search.check(value, "in a register");
+  }
+  return search.found();
+}
+
+std::set<std::string> find_pointers_in_memory(const TargetSurvey& target) {
+  PointerSearch search(target);
+  search.search_globals();
+  search.search_heap();
+  return search.found();
+}
+
+}  // namespace allocprof::inject

@@ -1,0 +1,19 @@
+// Finds addresses of allocator functions that a program copied before the gate went in. Calls through them go
+// around the gate, and the profile must say so. Each is described as in "free in libx.so".
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "daemon/inject/target_survey.h"
+#include "daemon/process/stopped_process.h"
+
+namespace allocprof::inject {
+
+// A loop may keep one in a register that survives calls.
+std::set<std::string> find_pointers_in_registers(const process::StoppedProcess& process,
+                                                 const TargetSurvey& target);
+// In global variables and on the heap. The process may be running.
+std::set<std::string> find_pointers_in_memory(const TargetSurvey& target);
+
+}  // namespace allocprof::inject
