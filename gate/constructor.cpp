@@ -121,12 +121,6 @@ bool is_go_program(const OwnObject& program) {
   return found;
 }
 
-MemoryLimit own_limit(int resource, uint64_t used) {
-  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-  system_call(SYS_prlimit64, 0, resource, 0, &limit);
-  return {limit.rlim_cur, used};
-}
-
 bool may_lock_any_amount() {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   __user_cap_data_struct sets[2] = {};

@@ -6,12 +6,14 @@
 #include <dirent.h>
 #include <elf.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
 
+#include "gate/memory_limits.h"
 #include "gate/system_call.h"
 
 namespace allocprof::gate {
@@ -104,9 +106,15 @@ struct OpenProgram {
   return {system_call(SYS_openat, folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), true};
 }
 
+// The gate would decline by itself, but uprobes would then come too late for the program's first calls.
+[[gnu::noinline]] inline bool limits_leave_room() {
+  return affordable_buckets(kAdaptive, own_limit(RLIMIT_AS, 0), own_limit(RLIMIT_DATA, 0)) != 0;
+}
+
 // Whether the program, or the interpreter of the script, will honour LD_PRELOAD and can load the gate.
 [[gnu::noinline]] inline bool can_preload_into(int folder, const char* path) {
   constexpr int kMostScripts = 4;  // The kernel's limit on scripts that interpret scripts.
+  if (!limits_leave_room()) return false;
   char line[kScriptLineBytes + 1] = {};
   for (int scripts = 0; scripts <= kMostScripts; ++scripts) {
     const auto [fd, is_ours] = open_program(folder, path);

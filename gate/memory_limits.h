@@ -2,10 +2,12 @@
 // cannot, so the gate stays out of a process that might miss it. The constructor and the daemon both ask.
 #pragma once
 
-#include <algorithm>
+#include <sys/resource.h>
+
 #include <cstdint>
 
 #include "gate/state.h"
+#include "gate/system_call.h"
 
 namespace allocprof::gate {
 
@@ -17,6 +19,12 @@ struct MemoryLimit {
   // depends on the size of its environment and the versions of its libraries.
   constexpr bool has_room_for(uint64_t bytes) const { return limit >= used && (limit - used) / 128 >= bytes; }
 };
+
+inline MemoryLimit own_limit(int resource, uint64_t used) {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  system_call(SYS_prlimit64, 0, resource, 0, &limit);
+  return {limit.rlim_cur, used};
+}
 
 constexpr uint64_t sampling_bytes(uint64_t buckets) {
   return sizeof(Workspace) + buckets * sizeof(AddressBucket);

@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/mapped_memory.h"
-
 namespace allocprof::inject {
 namespace {
 
@@ -45,7 +43,7 @@ bool GateMemory::is_in_use() {
   return is_used;
 }
 
-Result<> GateMemory::prepare(uint64_t buckets) {
+Result<> GateMemory::prepare(uint64_t buckets, bool is_to_be_filled) {
   const auto borrowed = BorrowedThread::borrow(process_, target_.memory, target_.objects);
   if (!borrowed) return fail(borrowed.error());
   BorrowedThread& thread = **borrowed;
@@ -55,6 +53,7 @@ Result<> GateMemory::prepare(uint64_t buckets) {
       .and_then([&] { return map_workspace(thread); })
       .and_then([&] { return map_anonymous(thread, bytes); })
       .and_then([&](uint64_t table) {
+        if (is_to_be_filled) (void)thread.call("madvise", SYS_madvise, {table, bytes, MADV_POPULATE_WRITE});
         // The other threads may have been let go, so the size must be there before the address.
         return store(&State::table, {.bucket_count = buckets}).and_then([&] {
           return store(&State::table, {.buckets = table, .bucket_count = buckets, .is_unused = 1});
@@ -129,7 +128,7 @@ Result<> GateMemory::unmap_table(BorrowedThread& thread) {
   });
 }
 
-Result<uint64_t> GateMemory::fill(std::span<const uint64_t> blocks) {
+Result<uint64_t> GateMemory::fill(std::span<const uint64_t> blocks, std::byte* draft) {
   gate::TableMapping mapping = state().table;
   mapping.is_unused = 0;
   mapping.adopted_blocks = blocks.size();
@@ -139,23 +138,20 @@ Result<uint64_t> GateMemory::fill(std::span<const uint64_t> blocks) {
   }
   if (blocks.empty()) return 0;
 
-  const auto copy = MappedMemory::map(-1, 0, kFilterBytes + mapping.bytes(), PROT_READ | PROT_WRITE,
-                                      MAP_PRIVATE | MAP_ANONYMOUS);
-  if (!copy) return fail(copy.error());
-  std::byte* buckets = copy->data() + kFilterBytes;
-  gate::AddressTable table(copy->as<gate::AddressFilter>(), reinterpret_cast<gate::AddressBucket*>(buckets),
-                           mapping.bucket_count);
+  std::byte* buckets = draft + kFilterBytes;
+  gate::AddressTable table(*reinterpret_cast<gate::AddressFilter*>(draft),
+                           reinterpret_cast<gate::AddressBucket*>(buckets), mapping.bucket_count);
   uint64_t left_out = 0;
   for (const uint64_t block : blocks)
     left_out += table.insert(block) == gate::AddressTable::Insertion::kFull ? 1 : 0;
   return write_used_pages(mapping.buckets, buckets, mapping.bytes())
       .and_then([&] {
-        return write_used_pages(state().workspace + offsetof(Workspace, filter), copy->data(), kFilterBytes);
+        return write_used_pages(state().workspace + offsetof(Workspace, filter), draft, kFilterBytes);
       })
       .map([&] { return left_out; });
 }
 
-// Leaves out the pages of our copy that were never touched, so that the process does not get them either.
+// Leaves out the pages of the draft that were never touched, so that the process does not get them either.
 Result<> GateMemory::write_used_pages(uint64_t address, std::byte* pages, uint64_t bytes) const {
   std::vector<unsigned char> touched((bytes + kPageBytes - 1) / kPageBytes);
   if (mincore(pages, bytes, touched.data()) != 0) return fail_errno("cannot build the gate's table");

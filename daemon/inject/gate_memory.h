@@ -11,6 +11,7 @@
 #include "daemon/inject/borrowed_thread.h"
 #include "daemon/inject/gate_file.h"
 #include "daemon/inject/target_survey.h"
+#include "gate/memory_limits.h"
 
 namespace allocprof::inject {
 
@@ -23,9 +24,12 @@ class GateMemory {
   // Whether a thread is at work in the table, or about to store to a countdown. Nothing may change then.
   bool is_in_use();
   // Maps whatever the process lacks, and gives the gate a new, empty table. The gate stops sampling.
-  Result<> prepare(uint64_t buckets);
+  // With `is_to_be_filled`, its pages are brought in now, which spares the pause in which it is filled.
+  Result<> prepare(uint64_t buckets, bool is_to_be_filled);
   // Puts the blocks in the empty table, and makes every countdown start anew. Returns how many did not fit.
-  Result<uint64_t> fill(std::span<const uint64_t> blocks);
+  // The table is built in `draft`, which is zeroed memory of draft_bytes(), and then copied.
+  Result<uint64_t> fill(std::span<const uint64_t> blocks, std::byte* draft);
+  static uint64_t draft_bytes(uint64_t buckets) { return gate::sampling_bytes(buckets); }
   // Unmaps the table, and frees the pages of the workspace.
   Result<> release();
 

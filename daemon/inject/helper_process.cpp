@@ -1,7 +1,6 @@
 #include "daemon/inject/helper_process.h"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -32,7 +31,6 @@ void become_helper(int socket, int kept_fd) {
   sigdelset(&blocked, SIGALRM);
   sigprocmask(SIG_SETMASK, &blocked, nullptr);
   alarm(kLongestJobSeconds);
-  setpriority(PRIO_PROCESS, 0, -20);  // The target waits while we do.
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/mapped_memory.h"
 #include "daemon/binary/byte_reader.h"
 #include "daemon/inject/gate_memory.h"
 #include "daemon/inject/helper_process.h"
@@ -22,9 +23,16 @@ using Duration = StoppedProcess::Clock::duration;
 // process runs for kRetryDelay times the attempt's number in between, so that its pauses do not add up.
 constexpr int kAttempts = 6;
 constexpr auto kRetryDelay = std::chrono::milliseconds(10);
-// Putting this many in the table takes about half of a pause. A fixed interval asks for all that fit.
-constexpr size_t kMostAdoptedBlocks = 128 << 10;
+// By these shares of the allowance a step must be over, for the later ones to fit in the same pause.
+constexpr double kShareForMapping = 0.4;
+constexpr double kShareForAsking = 0.6;
+// Passing a block on and putting it in the table takes about 0.15 us, so half of the allowance is enough for
+// this many blocks a microsecond. A fixed interval asks for all that fit, however long the pause.
+constexpr size_t kAdoptedPerMicrosecond = 3;
+constexpr size_t kMostAdopted = 512 << 10;
 constexpr size_t kMostAdoptedAtFixedInterval = 1 << 20;
+// The size of a table is read from the process, which may have written anything there.
+constexpr uint64_t kMostBuckets = gate::AddressTable::kFixedBuckets;
 
 // An emulated machine does everything tens of times slower, its processes included, and could never finish
 // within a real one's allowance.
@@ -95,15 +103,18 @@ class PlacementAttempt {
   Result<Placement> place();
 
  private:
-  Result<std::unique_ptr<TargetSurvey>> survey(const TargetSurvey* earlier) const;
+  Result<std::unique_ptr<TargetSurvey>> survey(TargetSurvey* earlier) const;
   Result<> change(StoppedProcess& process);
   Result<std::vector<uint64_t>> ask_for_blocks(const StoppedProcess& process) const;
+  Result<> map_draft(const TargetSurvey& target, int flags);
   Result<> start_sampling(const StoppedProcess& process, GateMemory& memory);
 
   const Attempt& attempt_;
   const PlacementOptions& options_;
   std::unique_ptr<TargetSurvey> target_;
   uint64_t buckets_ = 0;
+  MappedMemory draft_;
+  uint64_t draft_buckets_ = 0;
   Placement placement_;
 };
 
@@ -115,6 +126,12 @@ Result<Placement> PlacementAttempt::place() {
   if (!buckets) return fail(buckets.error());
   buckets_ = *buckets;
   read_slots_ahead(**running);
+  // An earlier attempt has made room for many blocks, and the pages to build their table in are got
+  // beforehand.
+  if (const auto& gate = (*running)->gate; gate && gate->is_ours && gate->state.table.is_unused != 0 &&
+                                           gate->state.table.bucket_count > buckets_) {
+    if (auto mapped = map_draft(**running, MAP_POPULATE); !mapped) return fail(mapped.error());
+  }
   {
     const process::CallRepair repair((*running)->memory, (*running)->code_for_repairs());
     StoppedProcess process(attempt_.pid, repair, attempt_.allowance, attempt_.pause);
@@ -130,7 +147,7 @@ Result<Placement> PlacementAttempt::place() {
   return placement_;
 }
 
-Result<std::unique_ptr<TargetSurvey>> PlacementAttempt::survey(const TargetSurvey* earlier) const {
+Result<std::unique_ptr<TargetSurvey>> PlacementAttempt::survey(TargetSurvey* earlier) const {
   auto target = TargetSurvey::take(attempt_.pid, attempt_.file, earlier);
   if (!target) return target;
   const std::optional<MappedGate>& gate = (*target)->gate;
@@ -148,13 +165,14 @@ Result<> PlacementAttempt::change(StoppedProcess& process) {
   if (memory.is_in_use()) return fail("a thread is inside its gate", EAGAIN);
   const MappedGate found = target_->gate.value_or(MappedGate{});
   placement_.reused = found.state.routes.clock_gettime != 0;
+  const auto is_late = [&] { return StoppedProcess::Clock::now() > process.deadline(kShareForMapping); };
   const auto too_slow = [] { return fail("it was too slow to map the gate within one pause", EAGAIN); };
 
   gate::TableMapping table = found.state.table;
   if (!found.is_ours || table.buckets == 0) {
-    if (auto prepared = memory.prepare(buckets_); !prepared) return prepared;
+    if (auto prepared = memory.prepare(buckets_, false); !prepared) return prepared;
     // What is mapped stays, so the next attempt has a whole pause for the rest.
-    if (!process.is_still() || StoppedProcess::Clock::now() > process.deadline(0.4)) return too_slow();
+    if (!process.is_still() || is_late()) return too_slow();
     table = {.bucket_count = buckets_, .is_unused = 1};
   }
   const auto blocks = ask_for_blocks(process);
@@ -165,10 +183,12 @@ Result<> PlacementAttempt::change(StoppedProcess& process) {
   const uint64_t wanted = buckets_ + (needs_room ? blocks->size() / kBlocksPerBucket : 0);
   if (table.is_unused == 0 || table.bucket_count < wanted) {
     // With some to spare, in case there are more blocks by the next attempt.
-    if (auto prepared = memory.prepare(wanted + (wanted - buckets_) / 4); !prepared) return prepared;
-    if (!process.is_still()) return too_slow();
+    if (auto prepared = memory.prepare(wanted + (wanted - buckets_) / 4, needs_room); !prepared)
+      return prepared;
+    if (!process.is_still() || needs_room) return too_slow();
   }
-  const auto left_out = memory.fill(*blocks);
+  if (auto mapped = map_draft(*target_, 0); !mapped) return mapped;
+  const auto left_out = memory.fill(*blocks, draft_.data());
   if (!left_out) return fail(left_out.error());
   placement_.untracked_blocks = *left_out;
   return start_sampling(process, memory);
@@ -178,12 +198,23 @@ Result<std::vector<uint64_t>> PlacementAttempt::ask_for_blocks(const StoppedProc
   if (!options_.while_stopped) return {};
   // The daemon gets a quarter of the allowance at least, or a process with many libraries would never
   // succeed.
-  const auto answer =
-      attempt_.ask(std::max(process.deadline(0.6), StoppedProcess::Clock::now() + attempt_.allowance / 4));
+  const auto answer = attempt_.ask(
+      std::max(process.deadline(kShareForAsking), StoppedProcess::Clock::now() + attempt_.allowance / 4));
   if (!answer) return fail(answer.error());
   std::vector<uint64_t> blocks(answer->bytes.size() / sizeof(uint64_t));
   if (!blocks.empty()) std::memcpy(blocks.data(), answer->bytes.data(), blocks.size() * sizeof(uint64_t));
   return blocks;
+}
+
+Result<> PlacementAttempt::map_draft(const TargetSurvey& target, int flags) {
+  const uint64_t buckets = target.gate.value().state.table.bucket_count;
+  if (buckets > kMostBuckets || buckets <= gate::AddressTable::kFirstBuckets)
+    return fail("its gate is damaged");
+  if (buckets == draft_buckets_) return {};
+  draft_buckets_ = buckets;
+  return MappedMemory::map(-1, 0, GateMemory::draft_bytes(buckets), PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | flags)
+      .map([&](MappedMemory memory) { draft_ = std::move(memory); });
 }
 
 // Sampling begins last, when every free already passes through the gate.
@@ -212,7 +243,7 @@ Result<> take_gate_out(const Attempt& attempt) {
   const auto running = TargetSurvey::take(attempt.pid, attempt.file, nullptr);
   // A process that cannot be surveyed for a lasting reason cannot have been given the gate either.
   if (!running) return running.error().code == 0 ? Result<>() : fail(running.error());
-  const TargetSurvey& before = **running;
+  TargetSurvey& before = **running;
   if (!before.gate || !before.gate->is_ours) return {};
   // Sampling ends at once, so that a process that cannot be stopped at least pays no more for it.
   const uint64_t state = before.gate->address + attempt.file.layout().state;
@@ -231,7 +262,8 @@ Result<> take_gate_out(const Attempt& attempt) {
   if (gate->state.table.buckets == 0) return {};
   // Only the memory is left to give back. If that cannot be done, it waits for the next placement.
   GateMemory memory(process, **target, attempt.file);
-  if (!memory.is_in_use() && StoppedProcess::Clock::now() < process.deadline(0.7)) (void)memory.release();
+  if (!memory.is_in_use() && StoppedProcess::Clock::now() < process.deadline(kShareForAsking))
+    (void)memory.release();
   return {};
 }
 
@@ -307,8 +339,9 @@ Result<Placement> place_gate(pid_t pid, const GateFile& file, const PlacementOpt
   size_t left_out = 0;
   const auto answer = [&] {
     const std::vector<uint64_t> blocks = options.while_stopped();
-    const size_t count =
-        std::min(blocks.size(), options.interval ? kMostAdoptedAtFixedInterval : kMostAdoptedBlocks);
+    const size_t in_time =
+        std::min<size_t>(options.pause.allowance.count() * kAdoptedPerMicrosecond, kMostAdopted);
+    const size_t count = std::min(blocks.size(), options.interval ? kMostAdoptedAtFixedInterval : in_time);
     left_out = blocks.size() - count;
     const auto* bytes = reinterpret_cast<const uint8_t*>(blocks.data());
     return Message{.bytes = {bytes, bytes + count * sizeof(uint64_t)}};

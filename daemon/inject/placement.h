@@ -29,6 +29,7 @@ struct PlacementOptions {
   // If set, called while every thread is stopped, just before sampling begins. It returns the live blocks
   // whose frees the gate is to report as well. It runs on the caller's thread, once in each attempt that
   // gets so far. If it takes more than a few milliseconds the process goes on, and the attempt fails.
+  // Within the default allowance only the first 60,000 are taken, so the weightiest should come first.
   std::function<std::vector<uint64_t>()> while_stopped;
   PauseOptions pause;
 };

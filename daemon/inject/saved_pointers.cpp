@@ -25,32 +25,55 @@ class PointerSearch {
 
   void search_globals();
   void search_heap();
-  void check(uint64_t word, std::string_view place, bool counts_frees = true);
+  void add(size_t row, std::string_view place);
   const std::set<std::string>& found() const { return found_; }
 
  private:
-  void search(uint64_t address, uint64_t size, std::string_view place, bool counts_frees);
+  struct Pointer {
+    uint64_t offset;
+    size_t row;
+    bool frees() const { return gate::kEntryPoints[row].shape == gate::Shape::kFree; }
+  };
+
+  std::vector<Pointer> search(uint64_t address, uint64_t size) const;
+  void search_heap_page(uint64_t address);
 
   const TargetSurvey& target_;
   std::set<std::string> found_;
 };
 
-void PointerSearch::check(uint64_t word, std::string_view place, bool counts_frees) {
-  const size_t row = target_.redirector->row_of_function(word);
-  if (row == gate::kRows || found_.size() >= kMostSavedPointers) return;
-  const gate::EntryPoint& entry = gate::kEntryPoints[row];
-  if (entry.shape <= gate::Shape::kShadowed && (counts_frees || entry.shape != gate::Shape::kFree))
-    found_.insert(fmt::format("{} {}", entry.name, place));
+void PointerSearch::add(size_t row, std::string_view place) {
+  if (row != gate::kRows && gate::kEntryPoints[row].shape <= gate::Shape::kShadowed &&
+      found_.size() < kMostSavedPointers)
+    found_.insert(fmt::format("{} {}", gate::kEntryPoints[row].name, place));
 }
 
-void PointerSearch::search(uint64_t address, uint64_t size, std::string_view place, bool counts_frees) {
+std::vector<PointerSearch::Pointer> PointerSearch::search(uint64_t address, uint64_t size) const {
   const std::string bytes = target_.memory.read_now(address, size);
   const gate::Range functions = target_.redirector->function_span();
-  const char* end = bytes.data() + (bytes.size() & -sizeof(uint64_t));
-  for (const char* at = bytes.data(); at < end; at += sizeof(uint64_t)) {
+  std::vector<Pointer> pointers;
+  const char* start = bytes.data();
+  for (size_t at = 0, end = bytes.size(); at + sizeof(uint64_t) <= end; at += sizeof(uint64_t)) {
     uint64_t word = 0;
-    std::memcpy(&word, at, sizeof word);
-    if (word >= functions.start && word < functions.end) check(word, place, counts_frees);
+    std::memcpy(&word, start + at, sizeof word);
+    if (word < functions.start || word >= functions.end) continue;
+    if (const size_t row = target_.redirector->row_of_function(word); row != gate::kRows)
+      pointers.push_back({at, row});
+  }
+  return pointers;
+}
+
+// Only a table of hooks counts, in which `free` lies beside an allocating function. `free` alone is a common
+// destructor, which the gate notices by itself if it matters. Any other alone is mostly a dead word of the
+// stack, copied with a structure's padding.
+void PointerSearch::search_heap_page(uint64_t address) {
+  constexpr uint64_t kLargestHookTable = 64;
+  const std::vector<Pointer> pointers = search(address, gate::kPageBytes);
+  for (size_t i = 1; i < pointers.size(); ++i) {
+    const Pointer& first = pointers[i - 1];
+    const Pointer& second = pointers[i];
+    if (first.frees() != second.frees() && second.offset - first.offset <= kLargestHookTable)
+      add(first.frees() ? second.row : first.row, "on the heap");
   }
 }
 
@@ -59,14 +82,13 @@ void PointerSearch::search_globals() {
     if (target_.redirector->is_allocator_only(named.object) || GateFile::is_gate_path(named.name)) continue;
     named.object.for_each_segment([&](const Elf64_Phdr& segment, const gate::Range& range) {
       if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) return;
-      search(range.start & -uint64_t{8}, std::min(segment.p_memsz + 7, kMostScannedPerSegment),
-             "in " + named.name, true);
+      const uint64_t bytes = std::min(segment.p_memsz + 7, kMostScannedPerSegment);
+      for (const Pointer& pointer : search(range.start & -uint64_t{8}, bytes))
+        add(pointer.row, "in " + named.name);
     });
   }
 }
 
-// Many objects hold `free` as their destructor, and the gate notices by itself if one matters. An allocation
-// that goes around it leaves no trace.
 void PointerSearch::search_heap() {
   const auto pages = process::PageMap::open(target_.memory.thread());
   if (!pages) return;
@@ -92,7 +114,7 @@ void PointerSearch::search_heap() {
         return range.start < address + gate::kPageBytes && range.end > address;
       };
       if (!(*resident)[page] || std::ranges::any_of(skipped, overlaps)) continue;
-      search(address, gate::kPageBytes, "on the heap", false);
+      search_heap_page(address);
       if ((left -= gate::kPageBytes) == 0) return;
     }
   }
@@ -106,7 +128,7 @@ std::set<std::string> find_pointers_in_registers(const process::StoppedProcess& 
   for (const process::StoppedThread& thread : process.threads()) {
     const user_regs_struct& r = thread.registers;
     for (const uint64_t value : {r.rbx, r.rbp, r.r12, r.r13, r.r14, r.r15})
-      search.check(value, "in a register");
+      search.add(target.redirector->row_of_function(value), "in a register");
   }
   return search.found();
 }

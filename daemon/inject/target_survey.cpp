@@ -61,10 +61,24 @@ std::optional<MappedGate> find_gate(RemoteMemory& memory, const GateFile& file) 
   return {};
 }
 
+void take_constant_pages(TargetSurvey& survey, TargetSurvey& earlier) {
+  for (size_t i = 0; i < std::min(survey.objects.size(), earlier.objects.size()); ++i) {
+    const auto& [name, object] = survey.objects[i];
+    const NamedObject& before = earlier.objects[i];
+    // An allocator's symbols are not constant: another recorder may have placed its gate meanwhile.
+    if (name != before.name || object.dynamic() != before.object.dynamic() || object.find("malloc")) continue;
+    object.for_each_segment([&](const Elf64_Phdr& segment, const gate::Range& range) {
+      // The tables lie in the first segment.
+      if (segment.p_type == PT_LOAD && segment.p_offset == 0 && (segment.p_flags & PF_W) == 0)
+        survey.memory.take_pages(earlier.memory, range.start, range.end);
+    });
+  }
+}
+
 }  // namespace
 
 Result<std::unique_ptr<TargetSurvey>> TargetSurvey::take(pid_t pid, const GateFile& file,
-                                                         const TargetSurvey* earlier) {
+                                                         TargetSurvey* earlier) {
   auto memory = RemoteMemory::open(pid);
   if (!memory) return fail(memory.error());
   auto survey = std::make_unique<TargetSurvey>();
@@ -78,6 +92,7 @@ Result<std::unique_ptr<TargetSurvey>> TargetSurvey::take(pid_t pid, const GateFi
         std::strtoull(status_field(survey->memory.thread(), "VmLck").c_str(), nullptr, 10) != 0;
   } else {
     survey->has_locked_memory = earlier->has_locked_memory;
+    take_constant_pages(*survey, *earlier);
     if (earlier->gate) survey->gate = read_gate(survey->memory, file, earlier->gate->address);
   }
   const MappedGate* mapped = survey->gate ? &*survey->gate : nullptr;

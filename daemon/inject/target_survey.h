@@ -26,9 +26,9 @@ struct MappedGate {
 };
 
 struct TargetSurvey {
-  // Reading a long list of mappings is slow, so the gate is sought only where an earlier survey had it.
-  static Result<std::unique_ptr<TargetSurvey>> take(pid_t pid, const GateFile& file,
-                                                    const TargetSurvey* earlier);
+  // With an earlier survey this is quick enough for a pause: it seeks the gate only where that one had it,
+  // and takes over what that one read of the objects' constant tables.
+  static Result<std::unique_ptr<TargetSurvey>> take(pid_t pid, const GateFile& file, TargetSurvey* earlier);
 
   std::vector<gate::Bypass> find_bypasses() const;
   // How many buckets the gate's table may have within the process's limits, or why it can have no gate.

@@ -64,6 +64,14 @@ void RemoteMemory::read_cached(uint64_t address, std::span<std::byte> bytes) {
   }
 }
 
+void RemoteMemory::take_pages(RemoteMemory& earlier, uint64_t start, uint64_t end) {
+  start = (start + kCachedPageBytes - 1) & -kCachedPageBytes;
+  for (size_t count = 0; start + kCachedPageBytes <= end && count < kMostCachedPages;
+       start += kCachedPageBytes, ++count) {
+    if (auto page = earlier.pages_.extract(start)) pages_.insert(std::move(page));
+  }
+}
+
 Result<> RemoteMemory::write(uint64_t address, std::span<const std::byte> bytes) const {
   const ssize_t written = pwrite(fd_.get(), bytes.data(), bytes.size(), static_cast<off_t>(address));
   if (written == static_cast<ssize_t>(bytes.size())) return {};

@@ -28,6 +28,8 @@ class RemoteMemory {
     read_cached(address, std::as_writable_bytes(std::span(&value, 1)));
     return value;
   }
+  // Takes over what an earlier cache holds of a range that cannot have changed since.
+  void take_pages(RemoteMemory& earlier, uint64_t start, uint64_t end);
   // Stops at the first byte that cannot be read.
   std::string read_now(uint64_t address, size_t size) const;
   // For writable pages.

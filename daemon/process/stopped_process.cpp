@@ -1,7 +1,9 @@
 #include "daemon/process/stopped_process.h"
 
 #include <fmt/format.h>
+#include <sched.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -18,8 +20,8 @@ namespace {
 
 using TraceClock = StoppedProcess::Clock;
 
-// The rest of the allowance is for the work, and for letting the threads go, which takes as long.
-constexpr double kShareForStopping = 0.45;
+// The rest of the allowance is for the work, and for letting the threads go.
+constexpr double kShareForStopping = 0.55;
 // A wait that is younger is made again in full, and so ends late by less than this. Only for an older one is
 // it all but certain that the thread does not begin another in the microseconds before it is interrupted.
 constexpr uint64_t kLongWaitNanos = 50 * kMillisecond;
@@ -44,6 +46,13 @@ class Watchdog {
   timer_t timer_{};
   bool is_set_ = false;
 };
+
+// The process waits whenever we do. Before and after the pause, we must not take its processor instead.
+void set_urgent(bool is_urgent) {
+  const sched_param priority{is_urgent ? 1 : 0};
+  sched_setscheduler(0, is_urgent ? SCHED_FIFO : SCHED_OTHER, &priority);
+  setpriority(PRIO_PROCESS, 0, is_urgent ? -20 : 0);  // For where real-time scheduling is not allowed.
+}
 
 // False if the thread has ended. The thread runs on.
 Result<bool> seize(pid_t thread) {
@@ -108,6 +117,7 @@ Result<std::vector<StoppedProcess::Tracee>> StoppedProcess::inspect_threads() co
 Result<> StoppedProcess::stop() {
   auto tracees = inspect_threads();
   if (!tracees) return fail(tracees.error());
+  set_urgent(true);
   start_ = Clock::now();
   std::set<pid_t> seen;
   while (!tracees->empty()) {
@@ -148,14 +158,24 @@ Result<> StoppedProcess::interrupt(const std::vector<Tracee>& tracees) {
   return {};
 }
 
+// One at a time, because looking at every thread after each stop would be quadratic.
 Result<> StoppedProcess::wait_for_threads() {
-  for (;; wait_for_child_signal()) {
-    collect_stops();
-    const auto awaited = std::ranges::find_if_not(stopping_, is_blocked_harmlessly, &Tracee::id);
-    if (awaited == stopping_.end() && (stopping_.empty() || !threads_.empty())) return {};
-    if (Clock::now() > deadline(kShareForStopping))
-      return slow_to_stop(awaited != stopping_.end() ? awaited->id : stopping_.front().id);
+  std::vector<Tracee> blocked;
+  Result<> result;
+  for (Tracee& tracee : stopping_) {
+    for (bool has_waited = false; !collect_stop(tracee); has_waited = true) {
+      const bool is_harmless = result && has_waited && is_blocked_harmlessly(tracee.id);
+      if (result && !is_harmless && Clock::now() > deadline(kShareForStopping))
+        result = slow_to_stop(tracee.id);
+      if (is_harmless || !result) {
+        blocked.push_back(tracee);
+        break;
+      }
+      wait_for_child_signal();
+    }
   }
+  stopping_ = std::move(blocked);
+  return result;
 }
 
 void StoppedProcess::collect_stops() {
@@ -220,6 +240,7 @@ StoppedProcess::~StoppedProcess() {
     collect_stops();
     release(0);
   }
+  set_urgent(false);
 }
 
 Result<> StoppedProcess::write_word(uint64_t address, uint64_t value) const {

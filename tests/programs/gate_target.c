@@ -157,7 +157,11 @@ static void* serve(void* unused) {
     if (!strncmp(line, "keep ", 5)) site_keep(atol(line + 5));
     if (!strcmp(line, "family")) site_family();
     if (!strcmp(line, "save")) saved_free = free;
-    if (!strcmp(line, "save-on-heap")) *(void* volatile*)malloc(sizeof(void*)) = (void*)calloc;
+    if (!strcmp(line, "save-on-heap")) {
+      void* volatile* hooks = malloc(2 * sizeof(void*));
+      hooks[0] = (void*)calloc;
+      hooks[1] = (void*)free;
+    }
 #if defined __GLIBC__ && !defined NO_PLUGIN
     if (!strcmp(line, "namespace")) REQUIRE(dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW));
 #endif

@@ -87,7 +87,7 @@ TEST_F(HostGateEdges, LeavesAProgramWithATightLimitToUprobes) {
       Args{cli_path(), "run", "-o", output(), "--", "sh", "-c", R"(ulimit -v 8000 && exec "$@")", "sh"} +
       habit("few"));
   EXPECT_EQ(read_pprof(output()).at("site_small"), kept(3, 8));
-  EXPECT_THAT(cli_json({"tree", output()}).at("images").back().dump(), HasSubstr("too little room"));
+  EXPECT_EQ(cli_json({"tree", output()}).at("images").back().at("mode"), "uprobes");
 }
 
 TEST_F(HostGateEdges, CutsNoBlockedCallShort) {

@@ -90,8 +90,13 @@ TEST_F(Preload, LeavesAConfinedProgramAsItIs) {
 }
 
 TEST_F(Preload, FitsInATightLimitThatIsSetBeforeAnExec) {
-  for (const std::string limit : {"-d 12000", "-v 14000", "-v 8000", "-v 4000", "-d 1000"})
+  for (const std::string limit : {"-d 12000", "-v 14000", "-v 8000", "-v 4000", "-d 1000"}) {
     EXPECT_THAT(shell("ulimit " + limit + "; exec /bin/echo ok"), PrintsOnly("ok")) << limit;
+    // Here nothing has looked at the limit before the gate is loaded.
+    EXPECT_THAT(test::run({"sh", "-c", "ulimit " + limit + "; " + preload() + " exec /bin/echo ok"}),
+                PrintsOnly("ok"))
+        << limit;
+  }
 }
 
 TEST_F(Preload, LeavesRoomToLockAllMemory) {
