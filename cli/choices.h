@@ -1,4 +1,4 @@
-// The words for groupings, orders and formats. Flags, screens and JSON all spell them from these lists, and
+// The words for groupings and orders. Flags, screens and JSON all spell them from these lists, and
 // scripts depend on them.
 #pragma once
 
@@ -14,8 +14,6 @@ constexpr std::array<std::string_view, wire::Grouping_ARRAYSIZE> kGroupingNames{
     "site", "function", "file", "stack", "type", "process"};
 constexpr std::array<std::string_view, wire::Order_ARRAYSIZE> kOrderNames{"live",  "live-count",  "growth",
                                                                           "alloc", "alloc-count", "rate"};
-constexpr std::array<std::string_view, wire::ExportRequest::Format_ARRAYSIZE> kFormatNames{
-    "pprof", "folded", "profilegc", "speedscope", "html"};
 
 // The value is checked, since a newer daemon or a damaged file may supply one that is not in the list.
 template <size_t N>

@@ -7,8 +7,7 @@
 namespace allocprof::cli {
 namespace {
 
-// The baseline is here and the source may be a daemon, so the two meet here, each already cut to the
-// selection.
+// A source may be a daemon, so its profile is fetched as a file, already cut down to the selection.
 Result<profile::Profile> selected_profile(Source& source, wire::ExportRequest request) {
   request.set_format(wire::ExportRequest::PPROF);
   return source.export_file(request).and_then(

@@ -1,14 +1,15 @@
-// `export --base` and `diff -o`.
+// Writes a flame graph that is coloured by the change since a baseline, for `export --base` and `diff -o`.
+// The two profiles may lie in different places, so it is built in the client.
 #pragma once
 
 #include "cli/source.h"
 
 namespace allocprof::cli {
 
-// The page for `request`, coloured by the change since the same selection of `base`.
+// Returns the HTML for `request`, coloured by the change since the same selection of `base`.
 Result<wire::ExportReply> export_compared_html(Source& source, const wire::ExportRequest& request,
                                                Source& base);
-// The same with a file for a base.
+// This one reads the base from a file.
 Result<wire::ExportReply> export_compared_html(Source& source, const wire::ExportRequest& request,
                                                const std::string& base);
 

@@ -1,3 +1,4 @@
+// `allocprof diff`: asks two files or moments for all their rows, and prints what changed between them.
 #include "profile/views/diff.h"
 
 #include <fmt/core.h>
@@ -61,18 +62,19 @@ Result<> write_diff_html(const Options& options, const DiffSide& before, const D
 
 std::string change_text(const wire::Figure& figure, bool of_objects = false) {
   const double value = of_objects ? figure.objects() : figure.bytes();
+  if (figure.unknown()) return "?";
   if (std::abs(value) < 0.5) return "0";
   return fmt::format("{}{}{}", figure.estimated() ? "~" : "", value > 0 ? "+" : "-",
                      (of_objects ? format_count : format_size)(std::abs(value)));
 }
 
 std::string margin_text(const wire::Figure& figure) {
-  return figure.error_bytes() < 1 ? "" : format_size(figure.error_bytes());
+  return figure.unknown() || figure.error_bytes() < 1 ? "" : format_size(figure.error_bytes());
 }
 
 // Dim where sampling alone could have made it.
 TextLine change_cell(const wire::Figure& figure) {
-  const bool is_noise = std::abs(figure.bytes()) <= figure.error_bytes();
+  const bool is_noise = figure.unknown() || std::abs(figure.bytes()) <= figure.error_bytes();
   return TextLine(change_text(figure), is_noise             ? Style::kDim
                                        : figure.bytes() > 0 ? Style::kWarning
                                                             : Style::kGood);
@@ -101,15 +103,17 @@ TextLines diff_report(const wire::View& view, const Options& options, int width)
   TextLines lines{TextLine(printable(options.compared[0] + " -> " + options.compared[1]), Style::kBold)};
   for (const auto& [label, figure] :
        {std::pair{"live", view.total().live()}, {"allocated", view.total().allocated()}}) {
-    lines.emplace_back(fmt::format("{:13}", label), Style::kDim).add(change_cell(figure));
-    if (figure.error_bytes() >= 1) lines.back().add(" (+-" + margin_text(figure) + ")");
+    lines.emplace_back(fmt::format("{:13}", label), Style::kDim)
+        .add(figure.unknown() ? TextLine("unknown", Style::kWarning) : change_cell(figure));
+    if (!margin_text(figure).empty()) lines.back().add(" (+-" + margin_text(figure) + ")");
   }
   lines.emplace_back();
-  append(lines, view.rows().empty() ? TextLines{TextLine("Nothing changed.")} : diff_table(view, width));
+  append(lines, view.rows().empty() ? TextLines{TextLine(view.total().live().unknown() ? "No change was seen."
+                                                                                       : "Nothing changed.")}
+                                    : diff_table(view, width));
   if (const uint32_t more = view.row_count() - view.rows_size(); more > 0)
     lines.emplace_back(fmt::format("and {} more; --limit 0 shows all", more), Style::kDim);
-  if (view.total().live().estimated())
-    lines.emplace_back("~ marks an estimate, and +- is its 95% error.", Style::kDim);
+  append(lines, legend_lines(view));
   const TextLines caveats = caveat_lines(view.summary(), width);
   if (!caveats.empty()) lines.emplace_back();
   append(lines, caveats);
@@ -143,6 +147,9 @@ Result<int> diff_command(const Options& options) {
   if (!printed) return fail(printed.error());
 
   const wire::Figure& growth = view.total().live();
+  if (options.fail_over_bytes && growth.unknown())
+    return fail(
+        "--fail-over cannot be judged, since the live heap is unknown; record with --max-overhead off");
   if (!options.fail_over_bytes || std::round(growth.bytes()) <= static_cast<double>(*options.fail_over_bytes))
     return 0;
   return fail(fmt::format("live bytes grew by {}{}, which is over --fail-over {}", bytes_text(growth),

@@ -26,6 +26,11 @@ TextLine whole_line(const wire::Explanation& explanation) {
                   Style::kBold);
 }
 
+TextLines warning_lines(const wire::Explanation& explanation, int width) {
+  if (explanation.unknown_live_warning().empty()) return {};
+  return wrap("warning: ", printable(explanation.unknown_live_warning()), Style::kWarning, width);
+}
+
 // Largest first. What is unexplained is shown even if there is none.
 TextLines part_lines(const wire::Explanation& explanation) {
   std::vector<Part> parts(explanation.parts().begin(), explanation.parts().end());
@@ -60,6 +65,7 @@ void append_site_lines(TextLines& lines, const char* title, const Sites& sites, 
 
 TextLines explanation_report(const wire::Explanation& explanation, int width) {
   TextLines lines{whole_line(explanation)};
+  append(lines, warning_lines(explanation, width));
   append(lines, part_lines(explanation));
   append_site_lines(lines, "Free space is pinned by", explanation.pinning(), explanation.rss_bytes(), width);
   append_site_lines(lines, "Direct mappings were made by", explanation.mapping(), explanation.rss_bytes(),
@@ -77,6 +83,7 @@ TextLines explanation_pane(const std::optional<Result<wire::Explanation>>& expla
   if (*explanation) {
     const TextLines advice = wrap("", (*explanation)->advice(), Style::kAccent, width);
     lines.push_back(whole_line(**explanation));
+    append(lines, warning_lines(**explanation, width));
     append(lines, part_lines(**explanation));
     lines.resize(std::min<size_t>(lines.size(), std::max<ptrdiff_t>(height - std::ssize(advice), 3)));
     append(lines, advice);

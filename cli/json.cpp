@@ -9,6 +9,7 @@
 #include "cli/choices.h"
 #include "cli/explain_report.h"
 #include "cli/leak_report.h"
+#include "profile/model/summary.h"
 
 namespace allocprof::cli {
 namespace {
@@ -38,6 +39,8 @@ void put_figure(Json& object, const std::string& name, const wire::Figure& figur
   object[name + "_objects"] = std::llround(figure.objects());
   object[name + "_waste_bytes"] = std::llround(figure.waste_bytes());
   object[name + "_bytes_error"] = std::llround(figure.error_bytes());
+  object[name + "_is_lower_bound"] = figure.lower_bound();
+  object[name + "_is_unknown"] = figure.unknown();
 }
 
 Json frame_json(const wire::Frame& frame) {
@@ -82,6 +85,11 @@ Json image_json(const wire::Image& image) {
   object["sample_bytes"] = image.sample_bytes();
   object["overhead_percent"] = image.overhead_percent();
   object["coverage"] = image.coverage();
+  object["totals_are_lower_bounds"] = image.totals_are_lower_bounds();
+  object["unknown_live_allocators"] = array_of(image.unknown_live_allocators());
+  object["why_windows"] = image.why_windows();
+  object["gate_pause_seconds"] = image.gate_pause_seconds();
+  object["has_uncovered_heap"] = image.has_uncovered_heap();
   object["lost_events"] = image.lost_events();
   object["gaps"] = array_of(image.gaps());
   object["notes"] = array_of(image.notes());
@@ -118,7 +126,7 @@ Json histogram_json(const google::protobuf::RepeatedField<double>& counts, const
   return buckets;
 }
 
-void put_evidence(Json& object, const wire::Row& row) {
+void put_finding(Json& object, const wire::Row& row) {
   const wire::Finding& finding = row.finding();
   object["verdict"] = name_of(kVerdictNames, finding.verdict());
   object["reason"] = finding.reason();
@@ -140,7 +148,7 @@ void put_evidence(Json& object, const wire::Row& row) {
 Json row_json(const wire::Row& row, const wire::View& view) {
   Json object = frame_json(row.site());
   put_row_figures(object, row, view);
-  if (row.has_finding()) put_evidence(object, row);
+  if (row.has_finding()) put_finding(object, row);
   if (view.by() == wire::BY_STACK) object["stack"] = array_of(row.stack(), frame_json);
   if (view.by() == wire::BY_TYPE) object["type"] = row.type();
   if (view.by() == wire::BY_PROCESS) {
@@ -157,6 +165,9 @@ Json summary_json(const wire::Summary& summary) {
   object["warnings"] = array_of(summary.warnings());
   object["notes"] = array_of(summary.notes());
   object["coverage"] = summary.coverage();
+  object["live_heap"] = profile::name_of(summary.live_heap());
+  object["unknown_live_allocators"] = array_of(summary.unknown_live_allocators());
+  object["totals_are_lower_bounds"] = summary.totals_are_lower_bounds();
   object["sample_bytes"] = summary.sample_bytes();
   object["process_count"] = summary.processes();
   object["uncovered_count"] = summary.uncovered();
@@ -248,6 +259,9 @@ std::string explanation_json(const wire::Explanation& explanation) {
   object["pinning"] = array_of(explanation.pinning(), site_json);
   object["mapping"] = array_of(explanation.mapping(), site_json);
   object["notes"] = array_of(explanation.notes());
+  object["warnings"] = Json::array();
+  if (!explanation.unknown_live_warning().empty())
+    object["warnings"].push_back(explanation.unknown_live_warning());
   object["advice"] = explanation.advice();
   return dump(object);
 }

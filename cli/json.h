@@ -1,4 +1,6 @@
-// What the commands print for scripts: one object, on one line.
+// What the commands print under `--json`: one object, on one line. Scripts rely on the keys, so they are
+// spelt out here and not derived from the protocol's fields. docs/formats.md lists them, and they are only
+// ever added to.
 #pragma once
 
 #include <string>

@@ -42,7 +42,7 @@ void add_histogram(TextLines& lines, const char* label, const google::protobuf::
   }
 }
 
-std::string whereabouts(const wire::Finding& finding) {
+std::string pids_text_of(const wire::Finding& finding) {
   constexpr int kMaxListed = 4;
   const auto listed = std::span(finding.pids().data(), std::min(finding.pids_size(), kMaxListed));
   const std::string pids =
@@ -52,7 +52,7 @@ std::string whereabouts(const wire::Finding& finding) {
                      finding.processes(), pids);
 }
 
-TextLines evidence_lines(const wire::Row& row, wire::Grouping by, int width) {
+TextLines leak_lines(const wire::Row& row, wire::Grouping by, int width) {
   const wire::Finding& finding = row.finding();
   TextLines lines{TextLine("leak: ", Style::kBad).add(row_title(row, by, width - 6))};
   const auto add = [&](const char* label, const std::string& text) {
@@ -60,7 +60,7 @@ TextLines evidence_lines(const wire::Row& row, wire::Grouping by, int width) {
       lines.push_back(labelled(std::exchange(label, "")).add(line));
   };
   add("why", finding.reason());
-  add("where", whereabouts(finding));
+  add("where", pids_text_of(finding));
   std::vector<std::string> quarters;
   for (int quarter = 1; quarter <= 4 && finding.live_bytes_size() >= 4; ++quarter) {
     quarters.push_back((row.live().estimated() ? "~" : "") +
@@ -72,7 +72,9 @@ TextLines evidence_lines(const wire::Row& row, wire::Grouping by, int width) {
 }
 
 TextLines verdict_table(const wire::View& view, bool by_churn, int width) {
-  const auto mark = [&](int row) { return std::string(view.rows(row).allocated().estimated() ? "~" : ""); };
+  const auto mark = [&](int row, const std::string& number) {
+    return marked(view.rows(row).allocated(), number);
+  };
   const auto verdict = [&](int row) {
     const auto found = view.rows(row).finding().verdict();
     return TextLine(std::string(name_of(kVerdictNames, found)), found == wire::Finding::LEAK ? Style::kBad
@@ -81,16 +83,16 @@ TextLines verdict_table(const wire::View& view, bool by_churn, int width) {
                                                                     : Style::kDim);
   };
   const auto growth = [&](int row) {
-    const bool is_known = view.rows(row).has_shape();
-    return TextLine(is_known ? mark(row) + rate_text(view.rows(row).growth(), true) : "-");
+    if (view.rows(row).live().lower_bound()) return TextLine("?");
+    return TextLine(view.rows(row).has_shape() ? mark(row, rate_text(view.rows(row).growth(), true)) : "-");
   };
   const auto brief = [&](int row) {
     const auto& lifetimes = view.rows(row).shape().lifetimes();
-    return TextLine(lifetimes.empty() ? "-" : mark(row) + format_count(lifetimes[0]));
+    return TextLine(lifetimes.empty() ? "-" : mark(row, format_count(lifetimes[0])));
   };
   const auto brief_bytes = [&](int row) {
     return TextLine(view.rows(row).has_shape()
-                        ? mark(row) + format_size(view.rows(row).shape().short_lived_bytes())
+                        ? mark(row, format_size(view.rows(row).shape().short_lived_bytes()))
                         : "-");
   };
   int room = 0;
@@ -104,6 +106,20 @@ TextLines verdict_table(const wire::View& view, bool by_churn, int width) {
   columns.push_back({"WHERE", [&](int row) { return row_title(view.rows(row), view.by(), room); }, true});
   room = room_for_last(columns, 0, view.rows_size(), width);
   return lay_out(columns, 0, view.rows_size(), width);
+}
+
+// A leak can be ruled out only in a heap that was seen whole.
+std::string conclusion(const wire::View& view) {
+  const wire::Summary& summary = view.summary();
+  if (summary.live_heap() == wire::Summary::UNKNOWN)
+    return "Leaks cannot be judged, since the live heap is unknown.";
+  if (summary.live_heap() != wire::Summary::KNOWN)
+    return "Leaks cannot be ruled out, since part of the live heap is unknown.";
+  if (summary.has_uncovered_heap() || summary.uncovered() > 0)
+    return "Leaks cannot be ruled out, since not every heap here is covered.";
+  return view.rows(0).finding().verdict() == wire::Finding::UNDECIDED
+             ? "No leak is certain, but not every site is cleared."
+             : "No leak was found.";
 }
 
 }  // namespace
@@ -122,6 +138,8 @@ TextLines leak_report(const wire::View& view, wire::Query::Question question, in
   TextLines lines{TextLine(subject.empty() ? "heap profile" : subject, Style::kBold), TextLine()};
   if (summary.elapsed_seconds() > 0) lines[0].add(", " + format_seconds(summary.elapsed_seconds()));
   lines[0].add(", " + accuracy_text(summary));
+  if (view.total().live().lower_bound())
+    lines.insert(lines.begin() + 1, labelled("live").add(live_total_text(view), Style::kWarning));
   if (view.rows().empty()) {
     append(lines, wrap("", emptiness_text(view), Style::kPlain, width));
   } else {
@@ -129,20 +147,18 @@ TextLines leak_report(const wire::View& view, wire::Query::Question question, in
     if (const uint32_t more = view.row_count() - view.rows_size(); more > 0)
       lines.emplace_back(fmt::format("and {} more; --limit 0 shows all", more), Style::kDim);
     lines.emplace_back("SHORT-LIVED counts the objects that were freed within 1 ms.", Style::kDim);
+    if (view.total().live().lower_bound()) append(lines, legend_lines(view));
   }
-  constexpr int kMaxExplained = 5;
+  constexpr int kMaxExplained =
+      5;  // Each takes up to seven lines, and the report should fit a screen or two.
   for (int at = 0; question == wire::Query::LEAKS && at < std::min(view.rows_size(), kMaxExplained); ++at) {
     const wire::Row& row = view.rows(at);
     const auto verdict = row.finding().verdict();
     lines.emplace_back();
-    if (at == 0 && verdict != wire::Finding::LEAK) {
-      lines.emplace_back(verdict == wire::Finding::UNDECIDED
-                             ? "No leak is certain, but not every site is cleared."
-                             : "No leak was found.",
-                         Style::kBold);
-    }
+    if (at == 0 && verdict != wire::Finding::LEAK) lines.emplace_back(conclusion(view), Style::kBold);
+    if (view.total().live().unknown()) break;  // Every row has the same reason, which the warnings give.
     if (verdict == wire::Finding::LEAK) {
-      append(lines, evidence_lines(row, view.by(), width));
+      append(lines, leak_lines(row, view.by(), width));
     } else if (verdict == wire::Finding::STEADY) {
       if (at > 0) lines.pop_back();
       break;

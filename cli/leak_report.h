@@ -1,4 +1,5 @@
-// Verdicts, churn, and the sizes and ages of blocks, for people.
+// What `allocprof leaks` prints for people: a table of verdicts, and for the first rows the grounds for each,
+// so that the reader can check them. `top` shares its histograms of sizes and ages.
 #pragma once
 
 #include "cli/wording.h"

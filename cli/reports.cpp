@@ -10,12 +10,14 @@
 namespace allocprof::cli {
 namespace {
 
+// Each level takes two columns, so a deeper tree would push its commands off the screen.
 constexpr uint32_t kMaxIndent = 24;
 
 void add_totals(TextLines& lines, const wire::View& view, const char* live_word) {
   lines.emplace_back(fmt::format("{:13}", "allocated"), Style::kDim)
       .add(figure_text(view.total().allocated()));
-  lines.emplace_back(fmt::format("{:13}", live_word), Style::kDim).add(figure_text(view.total().live()));
+  lines.emplace_back(fmt::format("{:13}", live_word), Style::kDim)
+      .add(live_total_text(view), view.total().live().lower_bound() ? Style::kWarning : Style::kPlain);
 }
 
 void add_caveats(TextLines& lines, const wire::Summary& summary, int width) {
@@ -90,9 +92,7 @@ TextLines view_report(const wire::View& view, wire::Order order, int width) {
     if (over_time)
       lines.emplace_back("Growth and rate are over " + format_seconds(view.window_seconds()) + ".",
                          Style::kDim);
-    if (view.total().live().estimated() || view.total().allocated().estimated()) {
-      lines.emplace_back("~ marks an estimate, and +- is its 95% error.", Style::kDim);
-    }
+    append(lines, legend_lines(view));
   }
   add_caveats(lines, view.summary(), width);
   return lines;
@@ -101,6 +101,8 @@ TextLines view_report(const wire::View& view, wire::Order order, int width) {
 TextLines peak_lines(const wire::View& sites, const wire::View& processes, int width) {
   TextLines lines;
   lines.emplace_back(fmt::format("{:13}", "peak"), Style::kDim).add(figure_text(sites.total().live()));
+  if (sites.total().live().unknown()) return lines;
+  // Rows with under a twentieth of the peak did not cause it.
   const auto add_rows = [&](const wire::View& view, const char* label) {
     for (const wire::Row& row : view.rows()) {
       if (row.live().bytes() < std::max(view.total().live().bytes() / 20, 1.0)) break;
@@ -135,9 +137,9 @@ TextLines run_report(const wire::View& allocated, const wire::View& live, const 
     append(lines, ViewTable{.order = order, .brief = true}.lines(view, 0, rows, width));
   };
   add_table(allocated, wire::ALLOC, allocated.rows_size());
-  add_table(
-      live, wire::LIVE,
-      static_cast<int>(std::ranges::count_if(live.rows(), [](auto& row) { return row.live().bytes() > 0; })));
+  add_table(live, wire::LIVE, static_cast<int>(std::ranges::count_if(live.rows(), [](auto& row) {
+              return row.live().bytes() > 0 && !row.live().unknown();
+            })));
   if (summary.processes() > 1) add_table(processes, wire::ALLOC, processes.rows_size());
   add_caveats(lines, summary, width);
   return lines;

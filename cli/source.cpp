@@ -127,6 +127,12 @@ Result<wire::Status> Source::status() {
   return ask_for(request, &wire::Reply::mutable_status);
 }
 
+Result<wire::Status> Source::ping() {
+  wire::Request request;
+  request.mutable_status()->set_ping(true);
+  return ask_for(request, &wire::Reply::mutable_status);
+}
+
 Result<wire::AttachReply> Source::attach(const wire::AttachRequest& attach) {
   wire::Request request;
   *request.mutable_attach() = attach;

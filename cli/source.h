@@ -29,6 +29,8 @@ class Source {
   void set_moment(const wire::Moment& moment) { moment_ = moment; }
 
   Result<wire::Status> status();
+  // Only finds out whether a daemon answers; the status may be empty.
+  Result<wire::Status> ping();
   Result<wire::AttachReply> attach(const wire::AttachRequest& attach);
   Result<wire::DetachReply> detach(const wire::Targets& targets);
   Result<wire::ViewReply> views(const wire::ViewRequest& queries);

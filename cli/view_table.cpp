@@ -17,16 +17,18 @@ TextLine figure_cell(std::string text, double value) {
 
 TextLine rate_cell(const wire::View& view, double rate, const wire::Figure& figure, bool is_growth) {
   if (view.window_seconds() == 0) return TextLine("-", Style::kDim);
+  if (is_growth && figure.lower_bound()) return TextLine("?", Style::kDim);
   const std::string text = rate_text(rate, is_growth);
-  if (text == "0") return TextLine(text, Style::kDim);
-  return TextLine((figure.estimated() ? "~" : "") + text, !is_growth ? Style::kPlain
-                                                          : rate > 0 ? Style::kWarning
-                                                                     : Style::kGood);
+  if (text == "0" && !figure.lower_bound()) return TextLine(text, Style::kDim);
+  return TextLine(marked(figure, text), !is_growth ? Style::kPlain
+                                        : rate > 0 ? Style::kWarning
+                                                   : Style::kGood);
 }
 
 std::vector<Column> figure_columns(const ViewTable& table, const wire::View& view) {
   std::vector<Column> columns;
-  const wire::Order order = table.order;
+  const wire::Order order = shown_order(view, table.order);
+  const bool is_live_unknown = view.total().live().unknown();
   const auto add = [&](const char* title, int width, int dispensability, bool sorted, const RowCell& cell) {
     columns.push_back({title, [&view, cell](int row) { return cell(view.rows(row)); }, false, width,
                        dispensability, sorted});
@@ -34,8 +36,7 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
   const auto add_waste = [&](const wire::Figure& (wire::Row::*column)() const) {
     add("WASTE", 0, 1, false, [column](const wire::Row& row) {
       const wire::Figure& figure = (row.*column)();
-      return figure_cell((figure.estimated() ? "~" : "") + format_size(figure.waste_bytes()),
-                         figure.waste_bytes());
+      return figure_cell(marked(figure, format_size(figure.waste_bytes())), figure.waste_bytes());
     });
   };
   const auto any = [&](auto has) { return std::ranges::any_of(view.rows(), has); };
@@ -43,10 +44,16 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
   // A live screen keeps room for the widest figure, so that its columns stay still.
   const int size_width = table.over_time || table.brief ? 9 : 0;
 
-  if (!table.brief || !by_allocated) {
+  // A lower bound has no error bar, but other rows beside it may.
+  const auto has_error = [&](const wire::Figure& (wire::Row::*column)() const) {
+    const auto has = [column](const wire::Row& row) { return (row.*column)().error_bytes() >= 1; };
+    return has(view.total()) || any(has);
+  };
+
+  if (!is_live_unknown && (!table.brief || !by_allocated)) {
     add("LIVE", size_width, 0, order == wire::LIVE,
         [](auto& row) { return figure_cell(bytes_text(row.live()), row.live().bytes()); });
-    if (view.total().live().error_bytes() >= 1) {
+    if (has_error(&wire::Row::live)) {
       add("+-", 4, by_allocated || view.by() == wire::BY_PROCESS ? 4 : 1, false,
           [](auto& row) { return TextLine(error_text(row.live()), Style::kDim); });
     }
@@ -58,14 +65,13 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
     add("OBJECTS", 0, view.by() == wire::BY_PROCESS ? 9 : 4, order == wire::LIVE_COUNT,
         [](auto& row) { return figure_cell(objects_text(row.live()), row.live().objects()); });
   }
-  if (!table.brief && any([](auto& row) { return row.has_unknown(); })) {
+  if (!table.brief && !is_live_unknown && any([](auto& row) { return row.has_unknown(); })) {
     add("UNKNOWN", 0, 5, false,
         [](auto& row) { return figure_cell(bytes_text(row.unknown()), row.unknown().bytes()); });
   }
   if (!table.brief && any([](auto& row) { return row.shared_bytes() > 0; })) {
     add("SHARED", 0, 5, false, [](auto& row) {
-      return figure_cell((row.live().estimated() ? "~" : "") + format_size(row.shared_bytes()),
-                         row.shared_bytes());
+      return figure_cell(marked(row.live(), format_size(row.shared_bytes())), row.shared_bytes());
     });
   }
   if (table.over_time) {
@@ -75,7 +81,7 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
   if (!table.brief || by_allocated) {
     add("ALLOCATED", 0, table.over_time ? 7 : 2, order == wire::ALLOC,
         [](auto& row) { return figure_cell(bytes_text(row.allocated()), row.allocated().bytes()); });
-    if (view.total().allocated().error_bytes() >= 1) {
+    if (has_error(&wire::Row::allocated)) {
       add("+-", 4, order == wire::ALLOC ? 1 : 8, false,
           [](auto& row) { return TextLine(error_text(row.allocated()), Style::kDim); });
     }
@@ -83,8 +89,9 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
     add("ALLOCS", 0, table.over_time ? 10 : 3, order == wire::ALLOC_COUNT,
         [](auto& row) { return figure_cell(objects_text(row.allocated()), row.allocated().objects()); });
   }
-  if (table.trend) {
-    add("TREND", 0, view.by() == wire::BY_PROCESS ? 8 : 3, false, table.trend);
+  if (table.trend && !is_live_unknown) {
+    add("TREND", 0, view.by() == wire::BY_PROCESS ? 8 : 3, false,
+        [&table](auto& row) { return row.live().lower_bound() ? TextLine() : table.trend(row); });
     columns.back().left_aligned = true;
   }
   return columns;

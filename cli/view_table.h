@@ -1,4 +1,6 @@
-// A view's rows as a table, for reports and for the screen.
+// Lays a view's rows out as a table. The one-shot reports and the full-screen view both use it. It chooses
+// the columns that say something about this view, and ranks them so that a narrow terminal loses the least
+// useful first.
 #pragma once
 
 #include "cli/table.h"
@@ -13,14 +15,14 @@ struct ViewTable {
   bool one_site = false;   // The rows are stacks of one site, so their names leave it out.
   std::function<TextLine(const wire::Row&)> trend;
 
-  // Titles, then the rows from `first` to before `end`.
+  // Returns the titles, and then the rows from `first` to before `end`.
   TextLines lines(const wire::View& view, int first, int end, int width) const;
 };
 
 // What a row is of: its site, stack, process and so on.
 TextLine row_title(const wire::Row& row, wire::Grouping by, int width);
 
-// Allocator, mode, overhead and coverage.
+// The columns that say how a process is observed: allocator, mode, interval, overhead and coverage.
 std::vector<Column> capture_columns(const std::function<const wire::Image&(int row)>& image);
 
 }  // namespace allocprof::cli

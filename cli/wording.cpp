@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -42,23 +43,64 @@ std::string count_of(size_t count, std::string_view one, std::string_view many) 
   return fmt::format("{} {}", count, count == 1 ? one : many);
 }
 
-std::string bytes_text(const wire::Figure& figure) {
-  return (figure.estimated() ? "~" : "") + format_size(figure.bytes());
+std::string marked(const wire::Figure& figure, const std::string& number) {
+  if (figure.unknown()) return "?";
+  return (figure.lower_bound() ? ">=" : figure.estimated() ? "~" : "") + number;
 }
 
+std::string bytes_text(const wire::Figure& figure) { return marked(figure, format_size(figure.bytes())); }
+
 std::string objects_text(const wire::Figure& figure) {
-  return (figure.estimated() ? "~" : "") + format_count(figure.objects());
+  return marked(figure, format_count(figure.objects()));
 }
 
 std::string error_text(const wire::Figure& figure) {
-  if (figure.error_bytes() < 1 || figure.bytes() <= 0) return "";
+  if (figure.unknown() || figure.error_bytes() < 1 || figure.bytes() <= 0) return "";
   return fmt::format("{:.0f}%", std::ceil(100 * figure.error_bytes() / figure.bytes()));
 }
 
 std::string figure_text(const wire::Figure& figure) {
+  if (figure.unknown()) return "unknown";
+  const char* noun = std::round(figure.objects()) == 1 ? "object" : "objects";
+  if (figure.lower_bound())
+    return fmt::format("at least {} in {} {}", format_size(figure.bytes()), format_count(figure.objects()),
+                       noun);
   const std::string error = error_text(figure);
   return fmt::format("{}{} in {} {}", bytes_text(figure), error.empty() ? "" : " (+-" + error + ")",
-                     objects_text(figure), std::round(figure.objects()) == 1 ? "object" : "objects");
+                     objects_text(figure), noun);
+}
+
+std::string live_total_text(const wire::View& view) {
+  const wire::Figure& live = view.total().live();
+  if (!live.lower_bound() || live.unknown()) return figure_text(live);
+  return fmt::format("partly unknown ({}); the rest is {}",
+                     fmt::join(view.summary().unknown_live_allocators(), ", "),
+                     figure_text(view.summary().known_live()));
+}
+
+std::string growth_text(const wire::Row& row) {
+  return row.live().lower_bound() ? "?" : marked(row.live(), rate_text(row.growth(), true));
+}
+
+wire::Order shown_order(const wire::View& view, wire::Order order) {
+  const bool needs_live = order == wire::LIVE || order == wire::LIVE_COUNT || order == wire::GROWTH;
+  return needs_live && view.total().live().unknown() ? wire::ALLOC : order;
+}
+
+TextLines legend_lines(const wire::View& view) {
+  const wire::Figure &live = view.total().live(), &allocated = view.total().allocated();
+  const auto has_estimate = [](const wire::Row& row) {
+    const auto is_estimate = [](const wire::Figure& figure) {
+      return figure.estimated() && !figure.lower_bound() && !figure.unknown();
+    };
+    return is_estimate(row.live()) || is_estimate(row.allocated());
+  };
+  TextLines lines;
+  if (has_estimate(view.total()) || std::ranges::any_of(view.rows(), has_estimate))
+    lines.emplace_back("~ marks an estimate, and +- is its 95% error.", Style::kDim);
+  if (live.lower_bound() || live.unknown() || allocated.lower_bound() || allocated.unknown())
+    lines.emplace_back(">= marks a lower bound, and ? an unknown figure.", Style::kDim);
+  return lines;
 }
 
 std::string rate_text(double bytes_per_second, bool with_sign) {

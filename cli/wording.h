@@ -1,4 +1,5 @@
-// Figures, frames and processes in words.
+// The words and marks for figures, frames and processes. Reports and the full-screen view share them, so that
+// an estimate, a lower bound or an unknown figure looks the same everywhere.
 #pragma once
 
 #include "cli/text_line.h"
@@ -8,14 +9,24 @@ namespace allocprof::cli {
 
 // "1 site", "2 sites".
 std::string count_of(size_t count, std::string_view one, std::string_view many);
-// Estimates start with "~".
+// Puts "~" before the number if `figure` is an estimate and ">=" if it is a lower bound; "?" if it is
+// unknown.
+std::string marked(const wire::Figure& figure, const std::string& number);
 std::string bytes_text(const wire::Figure& figure);
 std::string objects_text(const wire::Figure& figure);
 // The 95% error bar as a percentage; empty for an exact figure.
 std::string error_text(const wire::Figure& figure);
-// "~1.50 MiB (+-3%) in ~120 objects".
+// "~1.50 MiB (+-3%) in ~120 objects", "at least 1.50 MiB in 120 objects" or "unknown".
 std::string figure_text(const wire::Figure& figure);
 std::string rate_text(double bytes_per_second, bool with_sign);
+// The view's live total. If windows hid some of the heap, this says so before it gives any number.
+std::string live_total_text(const wire::View& view);
+// Live bytes a second, with a sign; "?" unless the row's live heap is known.
+std::string growth_text(const wire::Row& row);
+// The order that the rows are really in. Where nothing live is known, they fall back on their allocations.
+wire::Order shown_order(const wire::View& view, wire::Order order);
+// Explains the marks that the view's figures have.
+TextLines legend_lines(const wire::View& view);
 
 // `text`, or ".." and as much of its end as fits.
 std::string keep_end(std::string_view text, int width);

@@ -8,7 +8,8 @@
 namespace allocprof::profile {
 namespace {
 
-// What ended processes held counts. With `only_image`, that alone is selected.
+// Rewrites a request for a past moment, at which processes that have since ended still held their blocks.
+// If `only_image` is not 0, it replaces the selection.
 wire::Request about_the_past(wire::Request request, uint32_t only_image) {
   const auto adjust = [only_image](wire::Selection& selection) {
     selection.set_with_ended(true);

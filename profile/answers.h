@@ -1,4 +1,5 @@
-// The requests that a profile alone can answer, whether it is the daemon's or a file's.
+// Answers a request for a view, the lineage or an export from a profile. The daemon calls it on a fresh
+// profile and the client on a file's, so every command works alike on both.
 #pragma once
 
 #include "profile/views/viewer.h"
@@ -8,9 +9,9 @@ namespace allocprof::profile {
 bool asks_about_profile(const wire::Request& request);
 Result<wire::Reply> answer_from(const Profile& profile, const wire::Request& request, Viewer& viewer);
 
-// To every summary in it.
+// Adds the note to every summary in the reply.
 void add_note(wire::Reply& reply, const std::string& note);
-// For a profile that is of the moment asked for already. `note` says which that is.
+// Answers from a profile that is already of the requested moment. `note` tells the user which moment that is.
 Result<wire::Reply> answer_with_note(const Profile& profile, wire::Request request, const std::string& note);
 
 // Puts a result into the field of a reply that `field` opens.

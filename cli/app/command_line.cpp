@@ -97,11 +97,11 @@ class CommandLine {
     });
   }
 
-  template <class Enum, size_t N>
+  template <class Enum>
   static void add_choice(CLI::App& app, const char* flag, const char* value_name,
-                         const std::array<std::string_view, N>& names, std::optional<Enum>& choice) {
+                         std::span<const std::string_view> names, std::optional<Enum>& choice) {
     const std::string list = fmt::format("{}", fmt::join(names, ", "));
-    add_text(app, flag, value_name, "One of " + list, [flag, list, &names, &choice](const std::string& text) {
+    add_text(app, flag, value_name, "One of " + list, [flag, list, names, &choice](const std::string& text) {
       const auto found = std::ranges::find(names, lowercase(text));
       if (found == names.end())
         throw CLI::ValidationError(flag, fmt::format("'{}' is not one of {}", text, list));
@@ -254,7 +254,7 @@ class CommandLine {
                     export_command);
     add_source(save);
     add_path(save, "-o,--output", "FILE", "Where to write; - is stdout", options_.output)->required();
-    add_choice(save, "--format", "FORMAT", kFormatNames, options_.format);
+    add_choice(save, "--format", "FORMAT", profile::export_format_names(), options_.format);
     add_choice(save, "--sort", "FIGURE", kOrderNames, options_.order);
     save.get_option("--sort")
         ->description("The figure to show: live, live-count, alloc or alloc-count")

@@ -1,4 +1,5 @@
-// The terminal in full-screen mode. The only code that knows ncurses.
+// The terminal in full-screen mode: it shows lines and reads keys. This is the only code that knows ncurses,
+// so the rest of the view can be tested without a terminal.
 #pragma once
 
 #include <chrono>

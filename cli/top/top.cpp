@@ -17,8 +17,7 @@ namespace {
 constexpr uint32_t kTableRows = 30;
 constexpr double kWatchSeconds = 1;         // For growth and rate.
 constexpr double kPrivateWatchSeconds = 3;  // A new daemon has seen nothing yet.
-
-constexpr double kLeakWatchSeconds = 30;
+constexpr double kLeakWatchSeconds = 30;    // A verdict takes 5 s at least, and a slow leak needs more.
 
 struct TopSource {
   std::unique_ptr<PrivateDaemon> daemon;
@@ -53,8 +52,9 @@ Result<TopSource> open_for_top(const Options& options) {
   if (!source) return fail(source.error());
   TopSource top{.source = std::move(*source)};
   if (options.file.empty()) {
-    const auto status = top.source->status();
     const bool names_process = options.selection.pids_size() + options.selection.trees_size() > 0;
+    // A status describes every process, which would cost more than the view of one.
+    const auto status = names_process ? top.source->ping() : top.source->status();
     if (!status && status.error().code == kNoDaemon && names_process) {
       if (options.at.kind() == wire::Moment::TIME || options.at.kind() == wire::Moment::OOM)
         return fail(status.error());

@@ -1,4 +1,5 @@
-// Runs the full-screen view until its user quits.
+// Runs the full-screen view until its user quits: it reads keys, asks the source on another thread so that
+// keys work while the daemon is slow, and redraws.
 #pragma once
 
 #include "cli/private_daemon.h"

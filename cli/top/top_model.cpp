@@ -10,9 +10,10 @@
 namespace allocprof::cli {
 namespace {
 
+// Only rows that may soon be seen are asked for. This is several screens, so that scrolling does not wait.
 constexpr uint32_t kRowsAhead = 200;
-constexpr uint32_t kPaneRows = 12;
-constexpr int kFarthestStep = 1 << 24;
+constexpr uint32_t kPaneRows = 12;      // The process pane takes at most a third of the screen.
+constexpr int kFarthestStep = 1 << 24;  // Past the end of any list, yet safe to add to a position.
 constexpr size_t kMaxInputBytes = 4096;
 
 void append_utf8(std::string& text, char32_t c) {

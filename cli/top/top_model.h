@@ -1,4 +1,5 @@
-// The state of the full-screen view, and what keys do to it. No terminal and no I/O.
+// The state of the full-screen view, what keys do to it, and what it asks the daemon next. It has no terminal
+// and no I/O, so tests can press keys and hand it answers.
 #pragma once
 
 #include <deque>

@@ -23,7 +23,7 @@ constexpr Glossary kKeyHelp = {{"Up Down j k", "Move; also PgUp, PgDn, Home and 
 constexpr Glossary kColumnHelp = {
     {"LIVE OBJECTS", "Allocated and not yet freed; TREND is its recent history"},
     {"GROWTH ALLOC/s", "Change of LIVE, and bytes allocated, over the last 5 to 10 s"},
-    {"~ +-", "An estimate from samples, and its 95% error"},
+    {"~ +- >= ?", "An estimate, its 95% error; a lower bound; an unknown figure"},
     {"UNKNOWN", "Blocks whose free may have been missed; not in LIVE"},
     {"SHARED", "Also held since a fork, but counted under another process"},
     {"COST COVER", "Probes' share of a core, and the share of time under probes"}};

@@ -1,4 +1,5 @@
-// The pages of text that the full-screen view can show over its list.
+// The panes of text that the full-screen view can show in place of its list: the help, all warnings and
+// notes, and one whole stack.
 #pragma once
 
 #include "cli/text_line.h"

@@ -18,6 +18,7 @@
 namespace allocprof::cli {
 namespace {
 
+// A smaller window has no room for the header, one figure and a name.
 constexpr int kSmallestWidth = 40;
 constexpr int kSmallestHeight = 10;
 
@@ -100,12 +101,11 @@ class TopPainter {
       const wire::Summary& summary = level_.view->summary();
       const wire::Row& total = level_.view->total();
       const bool blind = summary.uncovered() > 0 && summary.uncovered() == summary.processes();
-      add_fact(lines[0], "live", blind ? "not covered" : figure_text(total.live()), Style::kBold);
+      add_fact(lines[0], "live", blind ? "not covered" : live_total_text(*level_.view),
+               total.live().lower_bound() ? Style::kWarning : Style::kBold);
       if (is_live_ && !blind) {
-        add_fact(lines[0], "growth",
-                 (total.live().estimated() ? "~" : "") + rate_text(total.growth(), true) + "/s");
-        add_fact(lines[0], "alloc",
-                 (total.allocated().estimated() ? "~" : "") + rate_text(total.rate(), false) + "/s");
+        if (!total.live().lower_bound()) add_fact(lines[0], "growth", growth_text(total) + "/s");
+        add_fact(lines[0], "alloc", marked(total.allocated(), rate_text(total.rate(), false)) + "/s");
       }
       if (!blind) add_fact(lines[0], "allocated", bytes_text(total.allocated()));
       if (summary.rss_bytes() > 0)
@@ -121,7 +121,7 @@ class TopPainter {
                  Style::kDim);
       }
     }
-    if (level_.view && size_.height >= 20)
+    if (level_.view && size_.height >= 20 && !level_.view->total().live().lower_bound())
       append(lines, shape_lines(level_.view->total().shape(), size_.width));
     append(lines, caveats());
     return lines;
@@ -138,7 +138,9 @@ class TopPainter {
     }
     if (state_.has_new_notice) append(lines, wrap("", state_.notices.front(), Style::kWarning, size_.width));
     if (level_.view) append(lines, caveat_lines(level_.view->summary(), size_.width));
-    if (const int most = std::clamp(size_.height / 8, 1, 6); height_of(lines) > most) {
+    // Where the live heap is unknown, its warning matters more than the rows, so it gets twice the room.
+    const int share = level_.view && level_.view->total().live().unknown() ? 4 : 8;
+    if (const int most = std::clamp(size_.height / share, 1, 6); height_of(lines) > most) {
       lines.resize(most);
       lines.back() = spread(lines.back(), TextLine("w: more", Style::kAccent), size_.width);
     }
@@ -163,8 +165,10 @@ class TopPainter {
   }
 
   TextLines list(int height) {
+    const wire::Order order =
+        level_.view ? shown_order(*level_.view, level_.query.order()) : level_.query.order();
     std::string choice = fmt::format("by {}, sorted by {}", name_of(kGroupingNames, level_.query.by()),
-                                     name_of(kOrderNames, level_.query.order()));
+                                     name_of(kOrderNames, order));
     if (!level_.query.filter().empty()) choice += fmt::format(", with '{}'", level_.query.filter());
     if (table().over_time && level_.rows() > 0 && size_.width >= 70) {
       choice += ", rates over " + format_seconds(level_.view->window_seconds());

@@ -1,4 +1,5 @@
-// Draws the full-screen view as lines of text.
+// Draws the full-screen view as lines of text. It does not touch the terminal, so tests compare whole screens
+// with saved ones.
 #pragma once
 
 #include "cli/text_line.h"

@@ -7,10 +7,12 @@
 namespace allocprof::heap {
 namespace {
 
+// A leaf is searched and copied whole. Smaller ones would spend more memory on nodes than on blocks.
 constexpr size_t kLeafBlocks = 32;
+// Each level takes 4 bits of a 64-bit hash.
 constexpr unsigned kDeepest = 16;
 
-// Neighbouring blocks share a leaf, so a child diverges from its parent about as fast as its pages do.
+// Blocks within 128 bytes hash alike and share a leaf, so a child that changes one area copies few leaves.
 size_t digit(uint64_t key, unsigned depth) {
   const uint64_t hash = (key >> 7) * 0x9e3779b97f4a7c15ULL;
   return hash >> (60 - 4 * depth) & 15;

@@ -1,5 +1,6 @@
-// The live blocks of one heap, as a hash trie whose copies share their nodes. A fork or a snapshot costs one
-// pointer copy, and a later change copies only the path to it.
+// The live blocks of one heap, by address. It is a hash trie whose copies share their nodes, because a plain
+// hash table would have to be copied at every fork and every query. Here either costs one pointer, and a
+// later change copies only the path to it.
 #pragma once
 
 #include <cstddef>

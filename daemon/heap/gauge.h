@@ -1,5 +1,6 @@
-// The live bytes of some processes by site, and what they were at their highest, at a constant cost for each
-// block. A site notes its figure when it is first changed after a high, and a new high drops the notes.
+// Follows the live bytes of some processes by site, and remembers them as they were at their highest total. A
+// growing heap reaches a new high with almost every block, so the figures cannot be copied each time. Instead
+// a site's figure is noted when it first changes after a high, and a new high drops the notes.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -19,7 +20,7 @@ struct Peak {
   uint64_t time = 0;
   double bytes = 0;
   std::vector<Share> shares;
-  // What the first process started with. It adds to `shares`.
+  // The blocks that the process inherited at its fork. They add to `shares`.
   BlockTable inherited{0};
   uint64_t inherited_thinning_bytes = 0;
 };
@@ -48,9 +49,10 @@ class Gauge {
   const Amount& at_peak(const Amounts::value_type& live) const;
   void sweep();
 
+  // A smaller table is not worth sweeping for sites that hold nothing.
   static constexpr size_t kFirstSweep = 1024;
   Amounts live_;
-  Amounts at_high_;  // Of those in `live_` that have changed since.
+  Amounts at_high_;  // What those in `live_` that have changed since the high were at it.
   size_t sweep_at_ = kFirstSweep;
   BlockTable inherited_{0};
   uint64_t inherited_thinning_bytes_ = 0;
@@ -59,7 +61,8 @@ class Gauge {
   uint64_t high_time_ = 0;
 };
 
-// One share for each site and origin, in their order, inherited blocks included. It may run on any thread.
+// Returns one share for each site and origin, in their order, inherited blocks included. It may run on any
+// thread.
 std::vector<Peak::Share> add_up(const Peak& peak);
 
 }  // namespace allocprof::heap

@@ -8,8 +8,9 @@
 namespace allocprof::heap {
 namespace {
 
-// The same for a block in every heap that holds it, and unrelated to its site.
-double lot_of(const Block& block) {
+// Returns a random number from 0 to 1 that decides whether thinning keeps the block. It is a hash
+// (SplitMix64), so that every heap which holds the block decides alike, and it does not depend on the site.
+double thinning_draw(const Block& block) {
   uint64_t bits = block.key * 0x9e3779b97f4a7c15ULL + block.born;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
@@ -53,7 +54,8 @@ Amount live_amount(const Block& block, uint64_t thinning_bytes) {
   if (stands_for >= static_cast<double>(thinning_bytes))
     return Amount::of(block.size, block.chance, block.real_size);
   const double kept = stands_for / static_cast<double>(thinning_bytes);
-  return lot_of(block) < kept ? Amount::of(block.size, block.chance * kept, block.real_size) : Amount{};
+  return thinning_draw(block) < kept ? Amount::of(block.size, block.chance * kept, block.real_size)
+                                     : Amount{};
 }
 
 Ledger::Ledger(size_t max_blocks)
@@ -216,7 +218,7 @@ void Ledger::move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to) 
   auto block =
       account != nullptr ? account->blocks.erase(block_key(allocator, from), UINT64_MAX) : std::nullopt;
   if (!block) return;
-  // Thinning draws its lot by address, so the verdict on the old one is made final.
+  // Thinning decides by address, so its decision for the old address is fixed in the block's chance.
   const double objects = live_amount(*block, thinning_bytes_).objects;
   if (objects == 0) return drop(*account, image, *block);
   if (thinning_bytes_ != 0) block->chance = 1 / objects;
@@ -225,6 +227,8 @@ void Ledger::move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to) 
 }
 
 void Ledger::thin() {
+  // Thinning visits every block, so it frees a quarter of the table to be rare. It starts at 64 bytes, since
+  // few blocks are much smaller.
   constexpr uint64_t kLargest = uint64_t{1} << 62;
   while (blocks_ > max_blocks_ / 4 * 3 && thinning_bytes_ < kLargest) {
     peaks_->rescale(std::exchange(thinning_bytes_, std::max<uint64_t>(thinning_bytes_ * 2, 64)));
@@ -287,6 +291,14 @@ uint64_t Ledger::real_size(ImageId image, uint8_t allocator, uint64_t address) c
 Snapshot Ledger::snapshot() const {
   Snapshot snapshot{sites_, {accounts_.begin(), accounts_.end()}, thinning_bytes_};
   std::ranges::sort(snapshot.accounts, {}, &std::pair<ImageId, Account>::first);
+  return snapshot;
+}
+
+Snapshot Ledger::snapshot(std::span<const ImageId> images) const {
+  Snapshot snapshot{sites_, {}, thinning_bytes_};
+  for (const ImageId image : images) {
+    if (const Account* found = account(image)) snapshot.accounts.emplace_back(image, *found);
+  }
   return snapshot;
 }
 

@@ -1,4 +1,5 @@
-// Who allocated what, and who holds it now. Pure: events in, totals out.
+// The ledger: the daemon's record of who allocated what, and who holds it now. It does no I/O, so tests can
+// replay any order of events through it.
 //
 // A parent allocates A and B, then forks; the child frees A and allocates C:
 //
@@ -14,13 +15,15 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <span>
 #include <vector>
 
+#include "base/append_only_vector.h"
 #include "daemon/heap/block_table.h"
 
 namespace allocprof::heap {
 
-// An estimate. The variance is that of `bytes`.
+// A number of blocks and their bytes, scaled up for sampling. The variance is that of `bytes`.
 struct Amount {
   double objects = 0;
   double bytes = 0;
@@ -32,6 +35,7 @@ struct Amount {
   Amount& operator+=(const Amount& other);
 };
 
+// What blocks are summed by. Views later merge these by the innermost frame that is the program's own.
 struct Site {
   uint32_t stack = 0;
   uint32_t type = 0;
@@ -55,16 +59,16 @@ struct Allocation {
   uint32_t repeats = 0;     // Earlier blocks of its site that one and the same random draw has picked.
 };
 
-// What has left the live table without being freed.
+// The blocks of one site that have left the live table without being freed.
 struct Settled {
-  Amount held_at_end;     // By this image alone.
-  Amount held_by_folded;  // At their ends, by the images folded into this one.
+  Amount held_at_end;     // What this image alone held when it ended.
+  Amount held_by_folded;  // What the images folded into this one held when they ended.
   Amount unknown;         // Blocks whose free may have been missed.
 };
 
 // One image's side of the ledger. Copies are cheap, and later changes do not reach them.
 struct Account {
-  // Apart, since a running image seldom has anything settled.
+  // These are two maps, since a running image seldom has anything settled.
   struct Tallies {
     absl::flat_hash_map<SiteId, Amount> allocated;  // Has every site of `settled`.
     absl::flat_hash_map<SiteId, Settled> settled;
@@ -82,7 +86,7 @@ struct Account {
 
 // The ledger at one moment. It may be read on another thread.
 struct Snapshot {
-  std::vector<Site> sites;
+  AppendOnlyVector<Site> sites;
   std::vector<std::pair<ImageId, Account>> accounts;  // By id.
   uint64_t thinning_bytes = 0;
 };
@@ -98,7 +102,7 @@ class Ledger {
   Ledger& operator=(const Ledger&) = delete;
   ~Ledger();
 
-  // When the calls that follow happened.
+  // Sets the time of the calls that follow.
   void set_time(uint64_t time) { now_ = time; }
   uint64_t now() const { return now_; }
 
@@ -127,10 +131,13 @@ class Ledger {
   // 0 if the image does not hold such a block, or its type says that the size is an estimate.
   uint64_t real_size(ImageId image, uint8_t allocator, uint64_t address) const;
   Snapshot snapshot() const;
+  // Takes the accounts of `images` alone, which are sorted. Other holders of their blocks are then not seen.
+  Snapshot snapshot(std::span<const ImageId> images) const;
   uint64_t thinning_bytes() const { return thinning_bytes_; }
   size_t tally_count(ImageId image) const;
   const Account* account(ImageId image) const;
   Peaks& peaks() { return *peaks_; }
+  const Peaks& peaks() const { return *peaks_; }
   const Lifetimes& lifetimes() const { return *lifetimes_; }
 
  private:
@@ -147,13 +154,15 @@ class Ledger {
   uint64_t now_ = 0;
   size_t blocks_ = 0;
   uint64_t thinning_bytes_ = 0;
-  std::vector<Site> sites_;
+  AppendOnlyVector<Site> sites_;
   absl::flat_hash_map<Site, SiteId> site_ids_;
   absl::flat_hash_map<ImageId, Account> accounts_;
   absl::flat_hash_map<ImageId, absl::flat_hash_map<SiteId, Amount>> windows_;
 };
 
-// What a block in the live table stands for; nothing if thinning has passed it over.
+// Returns what a block in the live table stands for. When the table is full it is thinned: a block that
+// stands for fewer than `thinning_bytes` stays only by a chance in proportion, and otherwise stands for
+// nothing.
 Amount live_amount(const Block& block, uint64_t thinning_bytes);
 
 }  // namespace allocprof::heap

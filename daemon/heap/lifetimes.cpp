@@ -5,8 +5,9 @@
 namespace allocprof::heap {
 namespace {
 
+// A query copies one pointer for each piece, and the next change to a piece copies the piece.
 constexpr size_t kSitesInPiece = 64;
-// The latest image to end stays, however large it is.
+// These bound what ended images keep, to some tens of megabytes. The latest stays, however large it is.
 constexpr size_t kMaxEndedSites = 100'000;
 constexpr size_t kMaxEndedImages = 4096;
 
@@ -136,6 +137,15 @@ std::vector<ImageLifetimes> Lifetimes::snapshot() const {
   std::vector<ImageLifetimes> lifetimes;
   lifetimes.reserve(entries_.size());
   for (const auto& entry : entries_) lifetimes.push_back(entry.second.lifetimes);
+  return lifetimes;
+}
+
+std::vector<ImageLifetimes> Lifetimes::snapshot(std::span<const ImageId> images) const {
+  std::vector<ImageLifetimes> lifetimes;
+  for (const ImageId image : images) {
+    if (const auto found = entries_.find(image); found != entries_.end())
+      lifetimes.push_back(found->second.lifetimes);
+  }
   return lifetimes;
 }
 

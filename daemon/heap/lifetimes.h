@@ -1,4 +1,6 @@
-// How each site's blocks come and go in each image: the evidence that tells a leak from a cache.
+// Records how the blocks of each site come and go in each image: the change of live bytes over time, and the
+// ages at which blocks are freed. Totals cannot tell a leak from a cache that is filling; these can. Time is
+// cut into a fixed number of windows, which merge in pairs as it goes on, so memory stays bounded.
 #pragma once
 
 #include <deque>
@@ -9,16 +11,17 @@
 
 namespace allocprof::heap {
 
-// What events said of one site.
+// What the allocations and frees of one site have added up to.
 struct SiteLifetimes {
   SiteId site = 0;
   uint64_t longest_life = 0;
   double short_lived_bytes = 0;
-  SparseSums<kWindows> changes;       // Of live bytes.
+  SparseSums<kWindows> changes;       // The change of live bytes, by window.
   SparseSums<kAgeBuckets> lifetimes;  // Freed objects.
 };
 
-// What its live blocks say.
+// The live blocks of one site. They are counted from the live table when a query asks, which costs events
+// nothing.
 struct Survivors {
   uint64_t samples = 0;
   SparseSums<kWindows> bytes_by_birth;
@@ -26,9 +29,11 @@ struct Survivors {
   SparseSums<kAgeBuckets> ages;
 };
 
-// Of the blocks that one image allocated itself. Copies are cheap, and later changes do not reach them.
+// The lifetimes of the blocks that one image allocated itself. Copies are cheap, and later changes do not
+// reach them.
 struct ImageLifetimes {
   using SurvivorsBySite = absl::flat_hash_map<SiteId, Survivors>;
+  // 67 ms, so that a run of a second or two still fills most of the windows.
   static constexpr uint64_t kFirstWindowNanos = uint64_t{1} << 26;
 
   size_t window_of(uint64_t time) const { return (std::max(time, start) - start) / window_nanos; }
@@ -45,7 +50,7 @@ struct ImageLifetimes {
   uint64_t unmatched_frees = 0;
   bool was_sampled = false;  // Then most unmatched frees are of blocks that sampling passed over.
   std::vector<std::shared_ptr<std::vector<SiteLifetimes>>>
-      sites;  // In pieces, so that a change copies little.
+      sites;  // In pieces, so that a change during a query copies little.
   std::shared_ptr<const SurvivorsBySite> survivors_at_end;
 };
 
@@ -59,6 +64,7 @@ class Lifetimes {
   void erase(ImageId image);
 
   std::vector<ImageLifetimes> snapshot() const;
+  std::vector<ImageLifetimes> snapshot(std::span<const ImageId> images) const;
 
  private:
   struct Entry {

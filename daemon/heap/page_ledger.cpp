@@ -127,7 +127,7 @@ void RangeLedger::forget_inherited(ImageId image) {
   settle(image, [image](const RangeAccount&, const Extent& extent) { return extent.origin != image; });
 }
 
-// Ranges that it may share with others stay with them alone.
+// Ranges that the image may share are not moved: those who still hold them go on counting them.
 void RangeLedger::fold(ImageId image, ImageId into) {
   const auto account = accounts_.extract(image);
   if (account.empty() || !account.mapped().tallies) return;
@@ -176,6 +176,15 @@ void RangeLedger::move(ImageId image, uint64_t start, uint64_t end, uint64_t to)
     extent.end += to - start;
     own_copy(accounts_[image].extents)[address + (to - start)] = extent;
   }
+}
+
+RangeLedger RangeLedger::part(std::span<const ImageId> images) const {
+  RangeLedger part;
+  part.last_serial_ = last_serial_;
+  for (const ImageId image : images) {
+    if (const auto found = accounts_.find(image); found != accounts_.end()) part.accounts_.insert(*found);
+  }
+  return part;
 }
 
 RangeLedger::Sums RangeLedger::add_up() const {

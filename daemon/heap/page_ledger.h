@@ -1,5 +1,6 @@
-// Who mapped or first touched which ranges of addresses, and who holds them now. Like the ledger of blocks,
-// but any part of a range can be released or moved. Copies are cheap, and later changes do not reach them.
+// The ledger of the mapped and resident profiles: who mapped or first touched which ranges of addresses, and
+// who holds them now. It is apart from the ledger of blocks because any part of a range can be released or
+// moved. Copies are cheap, and later changes do not reach them.
 #pragma once
 
 #include <absl/container/btree_map.h>
@@ -45,6 +46,8 @@ class RangeLedger {
   const Extents& extents(ImageId image) const;
   const Extent* find(ImageId image, uint64_t address) const;
   Sums add_up() const;
+  // Returns a copy with the accounts of `images` alone.
+  RangeLedger part(std::span<const ImageId> images) const;
 
  private:
   struct Tally : Settled {
@@ -66,7 +69,7 @@ class RangeLedger {
   uint64_t last_serial_ = 0;
 };
 
-// Both profiles below the allocator.
+// The ledgers of both profiles, which follow the same forks and ends.
 struct PageLedger {
   RangeLedger mapped;
   RangeLedger resident;

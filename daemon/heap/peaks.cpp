@@ -57,19 +57,19 @@ void Peaks::open(ImageId image) {
 
 void Peaks::link(ImageId image, ImageId parent, bool by_exec) {
   Member* member = running(image);
-  Member* elder = running(parent);
-  if (member == nullptr || elder == nullptr || member->is_root || member->own.bytes() != 0) return;
+  Member* above = running(parent);
+  if (member == nullptr || above == nullptr || member->is_root || member->own.bytes() != 0) return;
   if (by_exec) {
-    member->is_root = std::exchange(elder->is_root, false);
-    // What a fork held until its exec was its parent's heap.
-    elder->own.forget_inherited(parent);
-  } else if (!elder->is_root && elder->tree->depth < kDeepestTree) {
-    elder->tree = std::make_shared<Tree>(Tree{elder->own, elder->tree, elder->tree->depth + 1, 1});
-    elder->is_root = true;
-    if (elder->family != 0) elder->tree->families[elder->family].push_back(parent);
+    member->is_root = std::exchange(above->is_root, false);
+    // What a child holds between fork and exec is its parent's heap, and no peak of its own.
+    above->own.forget_inherited(parent);
+  } else if (!above->is_root && above->tree->depth < kDeepestTree) {
+    above->tree = std::make_shared<Tree>(Tree{above->own, above->tree, above->tree->depth + 1, 1});
+    above->is_root = true;
+    if (above->family != 0) above->tree->families[above->family].push_back(parent);
   }
   leave(*member, image);
-  enter(*member, elder->tree);
+  enter(*member, above->tree);
 }
 
 void Peaks::join_family(Member& member, ImageId image) {
@@ -81,14 +81,14 @@ void Peaks::join_family(Member& member, ImageId image) {
 
 void Peaks::fork(ImageId parent, ImageId child) {
   open(child);
-  Member* elder = running(parent);
+  Member* above = running(parent);
   Member* member = running(child);
   const BlockTable& blocks = ledger_.account(child)->blocks;
-  if (elder == nullptr || member == nullptr || blocks.root() == nullptr) return;
-  join_family(*elder, parent);
+  if (above == nullptr || member == nullptr || blocks.root() == nullptr) return;
+  join_family(*above, parent);
   join_family(*member, child);
-  member->own.inherit(blocks, elder->own.bytes(), ledger_.thinning_bytes(), ledger_.now());
-  for (Tree* tree = member->tree.get(); tree != nullptr && tree != elder->tree.get();
+  member->own.inherit(blocks, above->own.bytes(), ledger_.thinning_bytes(), ledger_.now());
+  for (Tree* tree = member->tree.get(); tree != nullptr && tree != above->tree.get();
        tree = tree->outer.get())
     shift(*tree, child, kAnyImage, amounts(1));
 }
@@ -193,7 +193,7 @@ void Peaks::forget_inherited(ImageId image) {
   if (found == members_.end()) return;
   Member& member = found->second;
   member.own.forget_inherited(image);
-  // Half a tree's peak would pass for all of it.
+  // Without its inherited blocks the tree's peak would be wrong, so it is dropped.
   if (member.is_root && member.tree->running == 0) {
     member.is_root = false;
     member.tree->gauge = {};
@@ -205,12 +205,23 @@ void Peaks::erase(ImageId image) {
   members_.erase(image);
 }
 
+void Peaks::append_peaks(ImageId image, const Member& member, std::vector<Peak>& peaks) {
+  peaks.push_back(member.own.peak(image, false));
+  if (member.is_root) peaks.push_back(member.tree->gauge.peak(image, true));
+}
+
 std::vector<Peak> Peaks::snapshot() const {
   std::vector<Peak> peaks;
   peaks.push_back(all_->gauge.peak(0, true));
-  for (const auto& [image, member] : members_) {
-    peaks.push_back(member.own.peak(image, false));
-    if (member.is_root) peaks.push_back(member.tree->gauge.peak(image, true));
+  for (const auto& [image, member] : members_) append_peaks(image, member, peaks);
+  return peaks;
+}
+
+std::vector<Peak> Peaks::snapshot(std::span<const ImageId> images) const {
+  std::vector<Peak> peaks;
+  for (const ImageId image : images) {
+    if (const auto found = members_.find(image); found != members_.end())
+      append_peaks(image, found->second, peaks);
   }
   return peaks;
 }

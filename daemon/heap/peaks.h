@@ -1,5 +1,6 @@
-// Keeps a gauge for each image, for each process that has had children, and for all processes. A tree counts
-// each block once, for as long as any of its running images holds it.
+// Remembers what was live when the heap was largest, for `--at peak`. The peak of several processes is not
+// the sum of their peaks, so it keeps a Gauge for each image, for each process with its descendants, and for
+// all processes. A tree counts each block once, for as long as any of its running images holds it.
 #pragma once
 
 #include <absl/container/node_hash_map.h>
@@ -16,14 +17,14 @@ class Peaks {
   explicit Peaks(const Ledger& ledger) : ledger_(ledger) {}
 
   void open(ImageId image);
-  // Before `image` holds anything.
+  // Puts `image` in its parent's tree. Call it before the image holds anything.
   void link(ImageId image, ImageId parent, bool by_exec);
-  // After the ledger has given `child` its blocks.
+  // Call it after the ledger has given `child` its blocks.
   void fork(ImageId parent, ImageId child);
   void hold(ImageId image, const Block& block, const Amount& amount);
-  // After the block has left the image's table.
+  // Call it after the block has left the image's table.
   void release(ImageId image, const Block& block, const Amount& amount);
-  // These three come before the ledger changes the tables.
+  // Call these three before the ledger changes the tables.
   void release_all(ImageId image);
   void end(ImageId image);
   void rescale(uint64_t old_thinning_bytes);
@@ -32,6 +33,8 @@ class Peaks {
 
   double live_bytes() const { return all_->gauge.bytes(); }
   std::vector<Peak> snapshot() const;
+  // Takes the peaks of `images` and of their trees, and not that of all processes.
+  std::vector<Peak> snapshot(std::span<const ImageId> images) const;
 
  private:
   struct Tree {
@@ -50,6 +53,7 @@ class Peaks {
   };
 
   Member* running(ImageId image);
+  static void append_peaks(ImageId image, const Member& member, std::vector<Peak>& peaks);
   static void enter(Member& member, std::shared_ptr<Tree> tree);
   static void leave(Member& member, ImageId image);
   void join_family(Member& member, ImageId image);

@@ -25,7 +25,9 @@ class Adder {
     for (const auto& [image, account] : snapshot_.accounts)
       tallies += account.tallies ? account.tallies->allocated.size() : 0;
     totals_.rows.reserve(tallies);
-    first_rows_.assign(snapshot_.sites.size(), kNoRow);
+    // The index has an entry for every site of the machine, so a query that has few of them does without it.
+    constexpr size_t kSparsest = 16;
+    if (tallies * kSparsest >= snapshot_.sites.size()) first_rows_.assign(snapshot_.sites.size(), kNoRow);
     for (const auto& [image, account] : snapshot_.accounts) {
       add_tallies(image, account);
       last_forks_[image] = account.last_fork;
@@ -50,7 +52,7 @@ class Adder {
 
   void add_tallies(ImageId image, const Account& account) {
     if (!account.tallies) return;
-    // In the order of their sites, which is that of their stacks: whatever reads the rows stays in the cache.
+    // Rows are made in the order of their sites, which is that of their stacks, so readers stay in the cache.
     using Tally = std::pair<SiteId, const Amount*>;
     std::vector<Tally> by_site;
     by_site.reserve(account.tallies->allocated.size());
@@ -61,7 +63,7 @@ class Adder {
       const Settled tally = found == account.tallies->settled.end() ? Settled{} : found->second;
       if (account.own_blocks > 0) {
         const auto row = static_cast<uint32_t>(totals_.rows.size());
-        if (first_rows_[site] == kNoRow) {
+        if (!first_rows_.empty() && first_rows_[site] == kNoRow) {
           first_rows_[site] = row;
         } else {
           rows_.try_emplace({site, image, 0}, row);
@@ -85,8 +87,9 @@ class Adder {
     if (amount.objects == 0) return;
     const auto& images = totals_.holder_sets[holders];
     if (images.size() == 1 && images[0] == block.origin) holders = 0;
-    waiting_.push_back({block.site, block.origin, holders, first_rows_[block.site], amount});
-    constexpr size_t kBatch = 64;
+    waiting_.push_back(
+        {block.site, block.origin, holders, first_rows_.empty() ? kNoRow : first_rows_[block.site], amount});
+    constexpr size_t kBatch = 64;  // Enough to hide the wait for memory, and few enough to stay in the cache.
     if (waiting_.size() == kBatch) add_waiting();
   }
 

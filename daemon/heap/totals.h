@@ -1,4 +1,6 @@
-// Adds a snapshot up, so that every allocation and every live block is in exactly one row.
+// Adds a snapshot of the ledger up into rows, by site, allocating image and set of holders. After a fork
+// several images hold one block, and here each allocation and each live block lands in exactly one row. It
+// reads every live block, so it runs on the query's thread.
 #pragma once
 
 #include <vector>

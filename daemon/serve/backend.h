@@ -1,7 +1,11 @@
-// What the servers ask of the recorder. Any thread may call.
+// What the socket server, the HTTP server and the history ask of the recorder. It is an interface so that
+// they can be tested without root, on a fixed profile. Any thread may call it.
 #pragma once
 
+#include <mutex>
+
 #include "base/result.h"
+#include "profile/model/image_filter.h"
 #include "profile/model/profile.h"
 #include "proto/explain.pb.h"
 
@@ -9,10 +13,12 @@ namespace allocprof::serve {
 
 class History;
 
-// The parts of a profile's evidence. Each costs about as much as the profile itself.
+// What a profile must have. Peaks and lifetimes each cost about as much as the rest of it.
 struct Detail {
   bool peaks = true;
   bool lifetimes = true;
+  bool pages = true;
+  profile::ImageFilter images{.all = true};
 };
 
 class Backend {
@@ -30,6 +36,13 @@ class Backend {
   }
   virtual Result<wire::AttachReply> attach(const wire::AttachRequest& request) = 0;
   virtual Result<wire::DetachReply> detach(const wire::DetachRequest& request) = 0;
+
+  // An export of a million stacks needs most of a gigabyte while it is built, so exports take turns. Hold the
+  // result until the file is encoded, and never while it is sent.
+  std::unique_lock<std::mutex> wait_for_export_turn() { return std::unique_lock(export_mutex_); }
+
+ private:
+  std::mutex export_mutex_;
 };
 
 }  // namespace allocprof::serve

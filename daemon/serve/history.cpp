@@ -55,10 +55,14 @@ void History::take_snapshot() {
   const auto status = backend_.status();
   // An image that has run since the last snapshot either still does, or has ended since.
   if (!status || (status->processes().empty() && status->ended_images() == saved_ends_)) return;
-  const auto saved = backend_.detailed_profile({}).and_then([&](const profile::Profile& profile) {
-    return profile::encode_pprof(profile).and_then(
-        [&](const std::string& contents) { return folder_->save({profile.time_unix_nanos}, contents); });
+  SavedProfile name;
+  auto turn = backend_.wait_for_export_turn();
+  const auto contents = backend_.detailed_profile({}).and_then([&](const profile::Profile& profile) {
+    name.unix_nanos = profile.time_unix_nanos;
+    return profile::encode_pprof(profile);
   });
+  turn.unlock();
+  const auto saved = contents ? folder_->save(name, *contents) : fail(contents.error());
   if (saved) saved_ends_ = status->ended_images();
   if (std::exchange(is_failing_, !saved) == is_failing_) return;
   warn_(saved ? "snapshots are being saved again" : "snapshots are being lost: " + saved.error().message);
@@ -68,7 +72,7 @@ void History::save_oom_kills() {
   const std::scoped_lock lock(kills_mutex_);
   eventfd_t kills = 0;
   if (eventfd_read(oom_kills_, &kills) != 0) return;
-  const auto profile = backend_.detailed_profile({});
+  const auto profile = backend_.detailed_profile({.images = {.oom_killed = true}});
   if (!profile) return warn_("cannot save the profile of an OOM kill: " + profile.error().message);
   std::set<uint32_t> killed;
   for (const wire::Image& image : profile->images) {
@@ -85,9 +89,10 @@ void History::save_oom_kill(const profile::Profile& profile, const wire::Image& 
   const profile::Scope scope = *profile::Scope::create(profile, selection);
   profile::SiteFinder sites(profile);
   const profile::Tally sums = profile::tally(scope, {}, sites);
-  std::string text = fmt::format("{} ({}) was OOM-killed holding {}", image.comm(), image.pid(),
-                                 format_size(sums.total.live.bytes));
-  if (sums.total.live.bytes > 0) {
+  std::string text = fmt::format("{} ({}) was OOM-killed", image.comm(), image.pid());
+  const bool is_known = !sums.total.windows.has_unknown_live;
+  text += is_known ? " holding " + format_size(sums.total.live.bytes) : ", and its live heap is unknown";
+  if (is_known && sums.total.live.bytes > 0) {
     const auto& most =
         *std::ranges::max_element(sums.groups, {}, [](auto& group) { return group.live.bytes; });
     text += fmt::format(", {} of it from {:.200}", format_size(most.live.bytes),
@@ -102,6 +107,7 @@ void History::save_oom_kill(const profile::Profile& profile, const wire::Image& 
       "{}; see 'allocprof top --at oom' ({})", text,
       written ? "saved as " + folder_->path_of(saved) : "kept in memory alone: " + written.error().message));
   if (written) return;
+  // The machine is short of memory, so few are kept there.
   constexpr size_t kMaxUnwritten = 8;
   unwritten_.emplace_back(saved, std::move(*contents));
   if (unwritten_.size() > kMaxUnwritten) unwritten_.pop_front();
@@ -137,7 +143,7 @@ Result<History::SharedProfile> History::snapshot_at(int64_t unix_nanos) {
 }
 
 Result<History::SharedProfile> History::oom_kill_of(const wire::Selection& subject, const Caller& caller) {
-  // This has the backend read every event so far.
+  // Asking for the status makes the backend read every event so far, a kill among them.
   if (const auto status = backend_.status(); !status) return fail(status.error());
   save_oom_kills();
   const auto is_wanted = [&](const SavedProfile& one) {
@@ -146,7 +152,7 @@ Result<History::SharedProfile> History::oom_kill_of(const wire::Selection& subje
         0;
     return one.oom_pid != 0 && (is_named || subject.pids_size() + subject.trees_size() == 0);
   };
-  // With the contents of those that are in no file.
+  // Each kill comes with its contents if it is in no file.
   std::vector<std::pair<SavedProfile, std::string>> kills;
   for (const SavedProfile& one : folder_ ? folder_->list() : std::vector<SavedProfile>()) {
     if (is_wanted(one)) kills.emplace_back(one, "");

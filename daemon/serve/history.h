@@ -1,4 +1,6 @@
-// The past: periodic snapshots, and the last profile of each process that the OOM killer ended.
+// Keeps the past for `--at TIME` and `--at oom`: periodic snapshots, and the last profile of each process
+// that the OOM killer ended. Trouble is mostly noticed after it has passed, and often after the process has
+// gone.
 #pragma once
 
 #include <deque>
@@ -33,8 +35,8 @@ class History {
   // Takes a last snapshot.
   ~History();
 
-  // For a moment that is a TIME or an OOM kill; kills that `caller` may not see are passed over, but the
-  // profile is whole. Any thread may call.
+  // Returns the profile of a TIME or an OOM kill. Kills that `caller` may not see are passed over, but the
+  // profile is not cut down to the caller's part. Any thread may call.
   Result<SharedProfile> at(const wire::Moment& moment, const Caller& caller);
 
  private:

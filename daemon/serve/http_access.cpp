@@ -16,6 +16,7 @@
 namespace allocprof::serve {
 namespace {
 
+// Even in hex, this is 64 bits, which cannot be guessed over a network.
 constexpr size_t kMinTokenBytes = 16;
 constexpr size_t kMaxTokenBytes = 1024;
 constexpr std::string_view kTokenCure =
@@ -67,7 +68,7 @@ Result<std::string> read_token(const std::string& path) {
   return token;
 }
 
-// Takes as long wherever they differ.
+// This takes as long wherever the two differ, so its time does not give the secret away.
 bool is_same_secret(std::string_view offered, std::string_view secret) {
   if (offered.size() != secret.size()) return false;
   volatile int difference = 0;

@@ -1,4 +1,5 @@
-// Where HTTP listens, and who may ask.
+// Where the HTTP server listens, and who may ask it. Profiles hold command lines and a TCP peer has no user
+// id, so every request needs the token, and a Host that is this daemon's.
 #pragma once
 
 #include <string>
@@ -29,7 +30,8 @@ class HttpAccess {
 
   // A name that is not ours may be a web site's, pointed at this machine to read it through a browser.
   bool allows_host(std::string_view header) const;
-  // The token as a bearer, or as the password of any user: browsers and `go tool pprof` can send only that.
+  // Takes the token as a bearer token, or as the password of any user, which is all that browsers and
+  // `go tool pprof` can send.
   bool allows_credentials(std::string_view header) const;
 
  private:

@@ -1,4 +1,5 @@
-// One HTTP request and its reply, within limits of size and time.
+// Reads one HTTP request, checks its access, and writes its reply. Both are limited in size and in time, so
+// that a client which dawdles cannot keep one of the server's threads.
 #pragma once
 
 #include "daemon/serve/http_access.h"
@@ -14,7 +15,8 @@ struct HttpConnection {
 };
 
 void answer_http(HttpConnection connection, const HttpAccess& access, HttpRoutes& routes);
-// Without reading the request, or waiting. `status` is like "503 Service Unavailable".
+// Sends a refusal without reading the request, and without waiting. `status` is like "503 Service
+// Unavailable".
 void refuse_http(int socket, std::string_view status, std::string_view cause);
 
 }  // namespace allocprof::serve

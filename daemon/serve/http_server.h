@@ -1,4 +1,6 @@
-// The daemon's HTTP port. Each client has a thread, so a slow or stuck one holds up nobody.
+// The daemon's HTTP port, for `--listen`. It accepts clients and gives each a thread, so a slow or stuck one
+// holds up nobody. cpp-httplib's own server is not used, because slow clients would fill its fixed pool of
+// threads.
 #pragma once
 
 #include <thread>
@@ -11,6 +13,7 @@ namespace allocprof::serve {
 
 class HttpServer {
  public:
+  // Prometheus may scrape many processes at once, and each request is one client.
   static constexpr size_t kMaxClients = 128;
 
   // Clients can connect from now on, and are answered once the server starts.
@@ -21,7 +24,7 @@ class HttpServer {
   // `backend` must outlive the server. The threads inherit the caller's signal mask.
   void start(Backend& backend);
 
-  // "http://127.0.0.1:9464/".
+  // Returns an address such as "http://127.0.0.1:9464/".
   std::string url() const;
   bool is_loopback() const;
 

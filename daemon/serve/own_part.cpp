@@ -41,9 +41,9 @@ std::vector<std::string_view> files_in_stacks(const profile::Profile& profile) {
   return files;
 }
 
-class OwnerSieve {
+class OwnerFilter {
  public:
-  OwnerSieve(const profile::Profile& whole, uid_t uid) : whole_(whole) {
+  OwnerFilter(const profile::Profile& whole, uid_t uid) : whole_(whole) {
     for (const wire::Image& image : whole.images) {
       parents_[image.id()] = image.parent();
       if (image.owner() == uid) own_.insert(image.id());
@@ -51,18 +51,19 @@ class OwnerSieve {
   }
 
   // Stacks and symbols stay whole: views and files name only those that a sample uses.
-  profile::Profile sift() const {
+  profile::Profile own_profile() const {
     profile::Profile part{.symbols = whole_.symbols, .stacks = whole_.stacks, .labels = whole_.labels};
     part.time_unix_nanos = whole_.time_unix_nanos;
     part.start_unix_nanos = whole_.start_unix_nanos;
     part.kind = whole_.kind;
+    part.is_partial = whole_.is_partial;
     for (const wire::Image& image : whole_.images) {
       if (!owns(image.id())) continue;
       part.images.emplace_back(image).set_parent(own_ancestor(image.id()));
       part.sample_bytes = std::max(part.sample_bytes, image.sample_bytes());
     }
-    sift_samples(part);
-    if (whole_.stats) part.stats = sift_heap_stats(*whole_.stats);
+    keep_own_samples(part);
+    if (whole_.stats) part.stats = own_heap_stats(*whole_.stats);
     part.health =
         whole_.health.warnings().empty() ? whole_.health : own_health(whole_.health, files_in_stacks(part));
     return part;
@@ -85,16 +86,16 @@ class OwnerSieve {
     return 0;
   }
 
-  void sift_samples(profile::Profile& part) const {
+  void keep_own_samples(profile::Profile& part) const {
     part.holder_sets = whole_.holder_sets;
     for (std::vector<uint32_t>& holders : part.holder_sets)
       std::erase_if(holders, [this](uint32_t image) { return !owns(image); });
     for (profile::Sample sample : whole_.samples) {
       const std::vector<uint32_t>& holders = part.holder_sets[sample.holders];
       if (!owns(sample.image)) {
-        // What the user's process inherited is in its own memory.
+        // What the user's process inherited is in its own memory, but who allocated it is not told.
         if (holders.empty()) continue;
-        sample.image = holders[0];
+        sample.image = 0;
         sample.allocated = {};
       } else if (sample.holders != 0 && holders.empty()) {
         if (sample.allocated.empty()) continue;
@@ -105,7 +106,7 @@ class OwnerSieve {
     }
   }
 
-  // The images with a descendant that is not the user's.
+  // Returns the images with a descendant that is not the user's.
   absl::flat_hash_set<uint32_t> mixed_trees() const {
     absl::flat_hash_set<uint32_t> mixed;
     for (const auto& [image, parent] : parents_) {
@@ -115,7 +116,7 @@ class OwnerSieve {
     return mixed;
   }
 
-  std::shared_ptr<const wire::HeapStats> sift_heap_stats(const wire::HeapStats& whole) const {
+  std::shared_ptr<const wire::HeapStats> own_heap_stats(const wire::HeapStats& whole) const {
     using Peak = wire::HeapStats::Peak;
     auto part = std::make_shared<wire::HeapStats>();
     for (const auto& watch : whole.image_stats()) {
@@ -139,14 +140,15 @@ class OwnerSieve {
   absl::flat_hash_set<uint32_t> own_;
 };
 
-// Built from the whole heap profile, without which others' pages would count under the user's images.
+// The page profile is built from the whole heap profile and filtered afterwards. Built from the user's part,
+// it would count other users' pages under the user's images.
 class OwnPages final : public profile::PageProfiles {
  public:
   OwnPages(std::shared_ptr<const profile::Profile> whole, uid_t uid) : whole_(std::move(whole)), uid_(uid) {}
 
   Result<profile::Profile> get(const profile::Profile&, profile::Kind kind) const override {
     return whole_->pages->get(*whole_, kind).map([this](const profile::Profile& pages) {
-      return OwnerSieve(pages, uid_).sift();
+      return OwnerFilter(pages, uid_).own_profile();
     });
   }
 
@@ -158,7 +160,7 @@ class OwnPages final : public profile::PageProfiles {
 }  // namespace
 
 profile::Profile own_part(const std::shared_ptr<const profile::Profile>& whole, uid_t uid) {
-  profile::Profile part = OwnerSieve(*whole, uid).sift();
+  profile::Profile part = OwnerFilter(*whole, uid).own_profile();
   if (whole->pages) part.pages = std::make_shared<OwnPages>(whole, uid);
   return part;
 }

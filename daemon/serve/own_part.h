@@ -1,5 +1,5 @@
-// What is left of the daemon's knowledge for a user without privileges: the images that the user owns.
-// Views are made from this part alone, so none of them can show more.
+// Cuts a profile or a status down to what a user without privileges may see: the images that the user owns.
+// Views are then made from that part alone, so no view needs a check of its own, and none can show more.
 #pragma once
 
 #include <sys/types.h>

@@ -39,18 +39,25 @@ class Exposition {
   std::string text_;
 };
 
-void add_heap_metrics(const profile::Scope& scope, Exposition& metrics) {
+void add_heap_metrics(const profile::Scope& scope, const wire::Summary& summary, Exposition& metrics) {
   profile::Amount allocated, live, unknown;
   for (const profile::Sample& sample : scope.profile().samples) {
     const auto [allocator, holder] = scope.share(sample);
     if (allocator) allocated += sample.allocated;
-    if (holder) live += sample.live;
+    if (holder && !scope.window_effects(*holder, sample).has_unknown_live) live += sample.live;
     if (holder) unknown += sample.unknown;
   }
-  metrics.add("live_bytes", std::round(live.bytes), "Allocated and not yet freed.");
-  metrics.add("live_error_bytes", std::round(profile::to_figure(live, false).error_bytes()),
-              "Half the width of the 95% interval of the live bytes.");
-  metrics.add("live_objects", std::round(live.objects), "Blocks allocated and not yet freed.");
+  // A gap in a graph is right where the heap is unknown; a fall to zero would read as good news.
+  if (summary.live_heap() != wire::Summary::UNKNOWN) {
+    metrics.add("live_bytes", std::round(live.bytes), "Allocated and not yet freed.");
+    metrics.add("live_error_bytes", std::round(profile::to_figure(live).error_bytes()),
+                "Half the width of the 95% interval of the live bytes.");
+    metrics.add("live_objects", std::round(live.objects), "Blocks allocated and not yet freed.");
+  }
+  metrics.add("live_heap_known", summary.live_heap() == wire::Summary::KNOWN ? 1 : 0,
+              "0 if the live figures leave out allocators that were probed in windows.");
+  metrics.add("totals_are_lower_bounds", summary.totals_are_lower_bounds() ? 1 : 0,
+              "1 if the allocated totals leave out calls that were made between windows.");
   metrics.add("unknown_bytes", std::round(unknown.bytes), "In blocks whose free may have been missed.");
   metrics.add("allocated_bytes_total", std::round(allocated.bytes), "Allocated since the attach.");
   metrics.add("allocations_total", std::round(allocated.objects), "Allocations since the attach.");
@@ -77,8 +84,8 @@ std::string target_json(const wire::Image& image, std::string_view host) {
 
 std::string metrics_text(const profile::Scope& scope, const wire::Status& status) {
   Exposition metrics;
-  add_heap_metrics(scope, metrics);
   const wire::Summary summary = profile::summarize(scope);
+  add_heap_metrics(scope, summary, metrics);
   metrics.add("resident_bytes", summary.rss_bytes(),
               "The sum of the resident sizes of the running processes.");
   metrics.add("processes", summary.running(), "Running processes that are profiled.");

@@ -1,4 +1,6 @@
-// What Prometheus reads: metrics as text, and targets for HTTP service discovery.
+// Writes what Prometheus reads: metrics in its text format, and the list of processes for its HTTP service
+// discovery. Its client library keeps a registry of live counters, whereas these are worked out anew from
+// each profile, so the few lines of format are written here.
 #pragma once
 
 #include "profile/model/scope.h"

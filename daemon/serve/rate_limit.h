@@ -1,4 +1,5 @@
-// A bucket of requests that refills with time. Any thread may call.
+// A token bucket that limits how many requests a user sends, and how much processor time they take. The
+// socket is open to every user, and a query must not starve the recorder. Any thread may call it.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +11,7 @@ namespace allocprof::serve {
 
 class RateLimit {
  public:
+  // Far more than `top` needs, and enough for a script that asks about each of a thousand processes.
   static constexpr double kPerSecond = 200;
   static constexpr double kBurst = 1000;
 
@@ -20,7 +22,7 @@ class RateLimit {
     return true;
   }
 
-  // Work costs what flows in meanwhile, so those who share a bucket get one core between them.
+  // A second of work costs a second's tokens, so those who share a bucket get one core between them.
   void charge(double processor_seconds) {
     const std::scoped_lock lock(mutex_);
     tokens_ -= processor_seconds * kPerSecond;

@@ -5,16 +5,36 @@
 #include "daemon/serve/history.h"
 #include "daemon/serve/own_part.h"
 #include "profile/answers.h"
+#include "profile/formats/exports.h"
 #include "profile/views/moment.h"
 
 namespace allocprof::serve {
 namespace {
 
 Detail detail_for(const wire::Request& request) {
-  if (request.at().kind() == wire::Moment::PEAK) return {.peaks = true, .lifetimes = false};
-  if (request.has_file() && request.file().format() == wire::ExportRequest::PPROF) return {};
-  const auto asks = [](const wire::Query& query) { return query.question() != wire::Query::TOTALS; };
-  return {.peaks = false, .lifetimes = std::ranges::any_of(request.view().queries(), asks)};
+  Detail detail{.peaks = false, .lifetimes = false, .pages = false, .images = {}};
+  const auto add = [&detail](const wire::Selection& selection) {
+    detail.images.add(selection);
+    detail.pages |= selection.profile() != wire::Selection::HEAP;
+  };
+  if (request.has_lineage()) add(request.lineage());
+  if (request.has_file()) {
+    add(request.file().selection());
+    const profile::ExportFormat* format = profile::find_format(request.file().format());
+    if (format != nullptr && format->holds_everything) detail.peaks = detail.lifetimes = detail.pages = true;
+  }
+  for (const wire::Query& query : request.view().queries()) {
+    add(query.selection());
+    detail.lifetimes |= query.question() != wire::Query::TOTALS;
+  }
+  // A baseline outlasts the selection that it was marked under, and follows ended images into their parents.
+  detail.images.all |= request.view().baseline() != 0;
+  if (request.at().kind() == wire::Moment::PEAK) {
+    detail.images.add(request.at().subject());
+    detail.peaks = true;
+    detail.lifetimes = false;
+  }
+  return detail;
 }
 
 std::string only_own_note() {
@@ -31,8 +51,8 @@ Result<wire::Status> Session::status() {
   return part;
 }
 
-// This reads a process's memory by pid. An exec or a new process gives that pid another image, so one that
-// is the caller's both before and after was so throughout.
+// This reads a process's memory by pid, and the pid may pass to someone else meanwhile. That would give it
+// another image, so the answer is sent only if the caller's image has the pid both before and after.
 Result<wire::Explanation> Session::explain(uint32_t pid) {
   if (caller_.sees_all) return backend_.explain(pid);
   const auto own_image = [&]() -> uint32_t {
@@ -48,6 +68,7 @@ Result<wire::Explanation> Session::explain(uint32_t pid) {
 }
 
 Result<wire::Reply> Session::answer_from_present(const wire::Request& request) {
+  const auto turn = request.has_file() ? backend_.wait_for_export_turn() : std::unique_lock<std::mutex>();
   auto profile = backend_.detailed_profile(detail_for(request));
   if (!profile) return fail(profile.error());
   if (!caller_.sees_all)
@@ -61,6 +82,7 @@ Result<wire::Reply> Session::answer_from_history(const wire::Request& request) {
       history != nullptr ? history->at(request.at(), caller_) : fail("this daemon keeps no history");
   if (!past) return fail(past.error());
   past_ = *past;
+  const auto turn = request.has_file() ? backend_.wait_for_export_turn() : std::unique_lock<std::mutex>();
   const auto shown =
       caller_.sees_all ? past_ : std::make_shared<const profile::Profile>(own_part(past_, caller_.uid));
   if (request.at().kind() == wire::Moment::OOM) return profile::answer_from(*shown, request, viewer_);
@@ -72,6 +94,7 @@ Result<wire::Reply> Session::answer(const wire::Request& request) {
   using profile::to_reply;
   if ((request.has_attach() || request.has_detach()) && !caller_.controls)
     return fail("only root may attach and detach; use sudo", EACCES);
+  if (request.status().ping()) return to_reply<wire::Status>(wire::Status(), &wire::Reply::mutable_status);
   if (request.has_status()) return to_reply(status(), &wire::Reply::mutable_status);
   if (request.has_attach()) return to_reply(backend_.attach(request.attach()), &wire::Reply::mutable_attach);
   if (request.has_detach()) return to_reply(backend_.detach(request.detach()), &wire::Reply::mutable_detach);

@@ -1,4 +1,6 @@
-// One client's requests, answered from what that client may see of the backend.
+// Answers the requests of one client of the socket. It works out how little of the profile each request
+// needs, and cuts that down to what the client may see. It lasts as long as the connection, since growth and
+// rate compare with the client's earlier answers.
 #pragma once
 
 #include "daemon/serve/backend.h"

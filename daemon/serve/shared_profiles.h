@@ -1,9 +1,11 @@
-// Lets any number of HTTP clients cost the recorder a bounded share of its time.
+// Lets any number of HTTP clients cost the recorder a bounded share of its time. Clients that ask while a
+// profile is being built all get the next one, which covers every process that they asked about, and the
+// builder rests between profiles.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <mutex>
+#include <optional>
 
 #include "daemon/serve/backend.h"
 
@@ -15,17 +17,24 @@ class SharedProfiles {
 
   explicit SharedProfiles(Backend& backend) : backend_(backend) {}
 
-  // A profile begun after this call. Callers who wait together get the same one.
-  Shared fresh();
+  // Returns a profile that was begun after this call, and has at least `selection`.
+  Shared fresh(const wire::Selection& selection);
 
  private:
   using Clock = std::chrono::steady_clock;
+  // The callers that will get one profile. It is freed when the last of them lets go.
+  struct Batch {
+    profile::ImageFilter images;
+    std::optional<Shared> profile;
+  };
+
+  std::shared_ptr<Batch> join(const wire::Selection& selection);
+  void close(const std::shared_ptr<Batch>& batch);
 
   Backend& backend_;
-  std::atomic<int> callers_ = 0;
-  std::mutex mutex_;
-  Shared latest_;  // Kept only while somebody waits.
-  Clock::time_point begun_;
+  std::mutex open_mutex_;
+  std::shared_ptr<Batch> open_;  // The batch that new callers join; null if none waits.
+  std::mutex build_mutex_;
   Clock::time_point rested_;
 };
 

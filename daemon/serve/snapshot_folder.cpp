@@ -51,7 +51,9 @@ std::string SavedProfile::name() const {
 
 std::vector<SavedProfile> choose_expired(const std::vector<SavedProfile>& saved, const Retention& retention,
                                          int64_t now_unix_nanos) {
+  // With this many in each doubling of age, a week of snapshots a minute apart thins to about 200 files.
   constexpr int64_t kPerDoubling = 16;
+  // A service in a crash loop would otherwise push out every snapshot.
   constexpr int64_t kMostOomKills = 256;
   std::vector<SavedProfile> expired, kept;
   uint64_t bytes = saved.empty() ? 0 : saved.back().bytes;
@@ -60,7 +62,8 @@ std::vector<SavedProfile> choose_expired(const std::vector<SavedProfile>& saved,
   for (size_t at = 0; at + 1 < saved.size(); at++) {
     const SavedProfile& one = saved[at];
     const int64_t age = now_unix_nanos - one.unix_nanos;
-    // Slots are aligned powers of two, so the first of a slot is also the first of a wider one, or goes.
+    // Time is cut into slots that widen with age, and the first snapshot of each is kept. Slots are aligned
+    // powers of two, so a snapshot that a wider slot will need is never deleted earlier.
     const auto slot =
         static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(age / kPerDoubling, 1)));
     const bool is_spare =

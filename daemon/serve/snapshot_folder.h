@@ -1,4 +1,6 @@
-// The state folder: profiles as plain pprof files, named by their time, thinned with age and bounded.
+// The folder of `--state-dir`, where the history is kept. Snapshots are plain pprof files named by their
+// time, so that any tool can open one. They are thinned with age and bounded in size, so the folder needs no
+// care.
 #pragma once
 
 #include <string>
@@ -22,8 +24,8 @@ struct Retention {
   double max_seconds = 7 * 86400;
 };
 
-// Which of `saved`, oldest first, to delete. Snapshots thin to one in about a sixteenth of their age. When
-// room is short they go before OOM kills do, and the newest file always stays.
+// Returns which of `saved`, which is oldest first, to delete. Snapshots thin to one in about a sixteenth of
+// their age. When room is short they go before OOM kills do, and the newest file always stays.
 std::vector<SavedProfile> choose_expired(const std::vector<SavedProfile>& saved, const Retention& retention,
                                          int64_t now_unix_nanos);
 
@@ -35,7 +37,7 @@ class SnapshotFolder {
   // Oldest first. Other files in the folder are neither listed nor ever deleted.
   std::vector<SavedProfile> list() const;
   std::string path_of(const SavedProfile& saved) const { return path_ + "/" + saved.name(); }
-  // Whole or not at all; files expire only after it is safe.
+  // Writes the file whole or not at all, and only then deletes those that have expired.
   Result<> save(const SavedProfile& saved, std::string_view contents) const;
 
  private:

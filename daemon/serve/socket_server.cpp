@@ -51,7 +51,7 @@ Result<> send_failure(int socket, const Error& error, std::chrono::milliseconds 
 
 void refuse(int socket, const Error& error) { std::ignore = send_failure(socket, error, 0ms); }
 
-void converse(int socket, Session session, RateLimit& limit) {
+void answer_requests(int socket, Session session, RateLimit& limit) {
   while (true) {
     wire::Request request;
     if (auto got = proto::receive_message(socket, request, proto::kMaxRequestBytes, kClientPatience); !got) {
@@ -182,7 +182,7 @@ Result<> SocketServer::check_room_for(const Caller& caller) const {
   return {};
 }
 
-// A user's connections share one, which outlasts them, so connecting anew gains nothing.
+// A user's connections share one limit, which outlasts them, so connecting anew gains nothing.
 std::shared_ptr<RateLimit> SocketServer::limit_of(const Caller& caller) {
   if (caller.controls) return std::make_shared<RateLimit>();
   std::erase_if(limits_,
@@ -204,7 +204,7 @@ void SocketServer::admit(Fd socket, Backend& backend) {
   try {
     client.thread = std::jthread([&client, &backend, limit] {
       try {
-        converse(client.socket.get(), Session(backend, client.caller), *limit);
+        answer_requests(client.socket.get(), Session(backend, client.caller), *limit);
       } catch (const std::bad_alloc&) {
         refuse(client.socket.get(), {"allocprofd has no memory for that; select fewer processes", ENOMEM});
       }

@@ -1,4 +1,6 @@
-// The daemon's Unix socket. Each client has a thread, so a slow or stuck one holds up nobody.
+// The daemon's Unix socket, through which `allocprof` asks everything. It accepts clients, limits how many
+// there are and how fast they ask, and gives each a thread with a Session, so a slow or stuck one holds up
+// nobody.
 #pragma once
 
 #include <sys/types.h>
@@ -19,6 +21,7 @@ namespace allocprof::serve {
 
 class SocketServer {
  public:
+  // Each client may hold a whole profile, so their number bounds the daemon's memory.
   static constexpr size_t kMaxClients = 64;
   // Root always finds room, and no one user can take all the rest.
   static constexpr size_t kMaxClientsOfUsers = 48;
@@ -52,7 +55,7 @@ class SocketServer {
   ino_t inode_ = 0;
   Fd listener_;
   Fd stop_;
-  std::list<Client> clients_;  // The acceptor's alone, as is the map.
+  std::list<Client> clients_;  // Only the accepting thread uses this and `limits_`.
   std::map<uid_t, std::shared_ptr<RateLimit>> limits_;
   std::thread acceptor_;
 };

@@ -1,4 +1,5 @@
-// The processor time that a thread has caused: its own, and what other threads have spent on its jobs.
+// Measures the processor time that a thread has caused: its own, and what the event thread has spent on its
+// jobs. The rate limit charges a client for both.
 #pragma once
 
 #include "base/clock.h"

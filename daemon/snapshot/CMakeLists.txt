@@ -1,1 +1,1 @@
-allocprof_library(snapshot allocprof_heap allocprof_stacks allocprof_runtimes allocprof_formats)
+allocprof_library(snapshot allocprof_heap allocprof_stacks allocprof_runtimes allocprof_model)

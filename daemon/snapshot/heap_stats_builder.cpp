@@ -4,9 +4,7 @@
 
 #include "base/clock.h"
 #include "daemon/process/procfs.h"
-#include "profile/formats/heap_stats_file.h"
-#include "profile/model/variance.h"
-#include "proto/heap_stats.pb.h"
+#include "profile/model/heap_stats.h"
 
 namespace allocprof {
 namespace {

@@ -1,4 +1,5 @@
-// Turns the ledger's peaks and lifetimes into a profile's evidence, off the event thread.
+// Turns a snapshot of the ledger's peaks and lifetimes into a profile's HeapStats, which `leaks` and `--at
+// peak` read. Like the profile itself, they are built on the query's thread.
 #pragma once
 
 #include "daemon/heap/gauge.h"

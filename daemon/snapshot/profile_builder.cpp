@@ -64,10 +64,8 @@ std::shared_ptr<const profile::Symbols> ProfileBuilder::symbols_for(const stacks
 profile::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::Names& names) {
   profile::Profile profile;
   profile.symbols = symbols_for(names);
-  profile.stacks.resize(std::max<size_t>(snapshot.stacks.size(), 1));
-  std::ranges::transform(snapshot.stacks, profile.stacks.begin(), [](const stacks::Node& node) {
-    return profile::StackNode{node.frame, node.caller};
-  });
+  profile.stacks = std::move(snapshot.stacks);
+  profile.is_partial = snapshot.is_partial;
   profile.labels = std::move(snapshot.allocators);
   const auto first_type = static_cast<uint32_t>(profile.labels.size());
   profile.labels.insert(profile.labels.end(), snapshot.types.begin(), snapshot.types.end());
@@ -88,8 +86,7 @@ profile::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::
   };
   for (const heap::Row& row : totals.rows) {
     // A block can outlive the record of the image that allocated it.
-    const uint32_t image =
-        row.holders != 0 && !is_listed(row.origin) ? profile.holder_sets[row.holders][0] : row.origin;
+    const uint32_t image = row.holders != 0 && !is_listed(row.origin) ? 0 : row.origin;
     const heap::Site& site = snapshot.ledger.sites[row.site];
     profile.samples.push_back({.stack = site.stack,
                                .image = image,

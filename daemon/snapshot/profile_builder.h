@@ -1,4 +1,6 @@
-// Turns a snapshot of the recorder into a symbolized profile, off the event thread.
+// Turns a snapshot of the recorder into a profile with names. The event thread takes the snapshot, which is
+// cheap; the adding up and the naming happen here, on the query's own thread, so that a query does not hold
+// up the ring.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -13,7 +15,7 @@ namespace allocprof {
 
 struct RecorderSnapshot {
   heap::Snapshot ledger;
-  std::vector<stacks::Node> stacks;
+  StackTree stacks{StackNode{}};
   std::vector<wire::Image> images;      // Sorted by id.
   std::vector<std::string> allocators;  // By number.
   std::vector<std::string> types;       // By number; the first is none.
@@ -21,6 +23,7 @@ struct RecorderSnapshot {
   int64_t start_unix_nanos = 0;
   int64_t time_unix_nanos = 0;
   std::shared_ptr<const profile::PageProfiles> pages;
+  bool is_partial = false;  // It has only the images that one query needs.
 
   profile::Amount exported(heap::SiteId site, const heap::Amount& amount) const;
 };

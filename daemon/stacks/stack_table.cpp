@@ -6,6 +6,7 @@ namespace allocprof::stacks {
 namespace {
 
 constexpr StackId kTruncatedStack = 1;
+// This is mostly enough to get past an allocator's wrappers to the site.
 constexpr size_t kFramesKeptWhenFull = 4;
 
 }  // namespace
@@ -41,9 +42,9 @@ std::optional<StackId> StackTable::intern_within(std::span<const FrameId> innerm
   return id;
 }
 
-std::optional<StackId> StackTable::intern_node(Node node, bool may_add) {
+std::optional<StackId> StackTable::intern_node(StackNode node, bool may_add) {
   StackId id = last_callee_[node.caller];
-  if (id != 0 && nodes_[id].frame == node.frame) return id;
+  if (id != 0 && nodes_[id].location == node.location) return id;
 
   if (const auto found = index_.find(node); found != index_.end()) {
     id = *found;

@@ -46,7 +46,7 @@ void Stacks::rename_frame(FrameId frame, std::string_view function, std::string_
 
 StackId Stacks::intern(std::span<const FrameId> frames) { return parts_->table.intern(frames); }
 
-std::vector<Node> Stacks::nodes() const { return parts_->table.nodes(); }
+StackTree Stacks::nodes() const { return parts_->table.nodes(); }
 
 uint64_t Stacks::overflowed_stacks() const { return parts_->table.overflowed_stacks(); }
 

@@ -1,4 +1,6 @@
-// Turns copied stack memory into interned stacks, and those into names.
+// The way from a copy of a thread's stack to named frames, and the only part of this folder that the rest of
+// the daemon uses. The event thread unwinds each copy and gets one number for the stack. Reading symbols is
+// slow, so frames are named in the background, and a query waits for the names.
 #pragma once
 
 #include <array>
@@ -10,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/stack_tree.h"
 #include "daemon/binary/source_line.h"
 #include "daemon/process/address_space.h"
 
@@ -20,6 +23,7 @@ using FrameId = uint32_t;  // An index into Names::frames.
 
 // "[truncated]": the root of a stack that was cut short.
 inline constexpr FrameId kTruncatedFrame = 0;
+// Deeper stacks are cut short, which bounds the time that runaway recursion costs the event thread.
 inline constexpr size_t kMaxStackDepth = 2048;
 
 struct StackMemory {
@@ -47,11 +51,6 @@ struct UnwoundFrame {
   uint64_t address = 0;  // In the process, pointing into the call; 0 for kTruncatedFrame.
   // The frame's locals lie between this and the next frame's.
   uint64_t stack_pointer = 0;
-};
-
-struct Node {
-  FrameId frame = 0;
-  StackId caller = 0;  // Below this node's own id.
 };
 
 using SourceLine = binary::SourceLine;
@@ -82,29 +81,31 @@ class Stacks {
     // The command that runs run_symbol_worker(); empty reads symbols in this process.
     std::vector<std::string> worker_command;
     std::string debuginfod_urls;
-    size_t max_nodes = size_t{1} << 25;
+    size_t max_nodes = size_t{1} << 25;  // With their index, these take about half a gigabyte.
     std::chrono::milliseconds symbol_time_limit = std::chrono::seconds(30);  // For one request to the worker.
   };
   explicit Stacks(Options options);
   ~Stacks();
 
-  // For the event thread alone.
+  // Only the event thread may call these, down to flush().
   StackId intern(const CapturedStack& stack, const process::AddressSpace& space);
-  // The same in steps, so that an interpreter's frames can be spliced in. Lists start at the innermost
-  // frame. What unwind() returns lasts until the next stack is unwound.
+  // These do what intern() does in steps, so that an interpreter's frames can be spliced in. Lists start at
+  // the innermost frame. What unwind() returns lasts until the next stack is unwound.
   std::span<const UnwoundFrame> unwind(const CapturedStack& stack, const process::AddressSpace& space);
   FrameId intern_named_frame(std::string_view function, std::string_view file, uint32_t line);
-  // A frame that is equal to no other, for when its true name comes later.
+  // Adds a frame that is equal to no other, for code whose true name comes later.
   FrameId add_renamable_frame(std::string_view function, std::string_view file);
   void rename_frame(FrameId frame, std::string_view function, std::string_view file);
   StackId intern(std::span<const FrameId> frames);
 
-  std::vector<Node> nodes() const;
-  uint64_t overflowed_stacks() const;  // Cut short because the table was full.
+  // This copies nothing. The result may be read on any thread, and does not see later stacks.
+  StackTree nodes() const;
+  uint64_t overflowed_stacks() const;  // How many were cut short because the table was full.
   // Call now and then: passes new frames to background naming, and lets go of unused modules.
   void flush();
 
-  // For any thread. Waits for the names of all frames that were interned before the last flush().
+  // Any thread may call this. It waits for the names of all frames that were interned before the last
+  // flush().
   Names names();
 
  private:

@@ -1,18 +1,47 @@
-// A profile in the format that a request names.
+// The formats that `export`, `run -o` and the HTTP server can write, and the one function that writes them.
+//
+// To add a format, add a file NAME_format.cpp to this folder that defines `ExportFormat NAME_format()`. The
+// build lists those files, and the extensions, the choices of --format and the route /export/NAME follow.
 #pragma once
 
-#include "base/result.h"
-#include "profile/model/profile.h"
-#include "proto/requests.pb.h"
+#include <optional>
+#include <span>
+
+#include "profile/views/tally.h"
 
 namespace allocprof::profile {
 
-class Scope;
+// One of the four figures of a stack.
+struct Measure {
+  std::string_view sample_type;  // pprof's name for it.
+  Amount Group::* amount = nullptr;
+  double Amount::* figure = nullptr;
+};
 
-// By the extension, in any case; pprof if it names no other.
+struct ExportJob {
+  const Scope& scope;
+  Measure measure{"inuse_space", &Group::live, &Amount::bytes};
+  bool is_measure_chosen = false;
+  const Scope* base = nullptr;  // The profile to show changes against, for a format that can.
+};
+
+struct ExportFormat {
+  int number = 0;  // Its value in wire::ExportRequest: the next unused one, and never changed.
+  std::string_view name;
+  std::vector<std::string_view> suffixes;  // Of the file names that choose it, in lowercase.
+  std::string_view media_type;
+  bool holds_everything = false;  // It stores peaks, lifetimes and page profiles too, so they must be built.
+  Result<std::string> (*encode)(const ExportJob&) = nullptr;
+};
+
+// Both are indexed by number.
+std::span<const ExportFormat> export_formats();
+std::span<const std::string_view> export_format_names();
+// Returns null for a number that only a later release knows.
+const ExportFormat* find_format(wire::ExportRequest::Format number);
+// Goes by the suffix, in any case; pprof if it names no other.
 wire::ExportRequest::Format format_for(std::string_view path);
 
-// A page shows the change since `base`, if there is one.
 Result<wire::ExportReply> export_profile(const Profile& profile, const wire::ExportRequest& request,
                                          const Scope* base = nullptr);
 

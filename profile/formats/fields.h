@@ -1,4 +1,5 @@
-// Walks the top level of a serialized protobuf message, so that it can be bounded before it is parsed.
+// Walks the top-level fields of a serialized protobuf message without parsing them. A small hostile file can
+// parse into gigabytes of empty entries, so the reader counts them first.
 #pragma once
 
 #include <cstdint>

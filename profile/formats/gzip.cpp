@@ -15,10 +15,11 @@
 namespace allocprof::profile {
 namespace {
 
-constexpr int kGzipWindowBits = 15 + 16;
-constexpr size_t kStepBytes = size_t{1} << 18;
+constexpr int kGzipWindowBits = 15 + 16;        // zlib's largest window, and its flag for a gzip header.
+constexpr size_t kStepBytes = size_t{1} << 18;  // The output grows by this much at a time.
 // Deflate can reach about 1030 to 1; profiles of deep recursion reach about 100.
 constexpr size_t kMaxExpansion = 500;
+// A small profile may be very regular, and this much does no harm.
 constexpr size_t kAlwaysAllowedBytes = size_t{32} << 20;
 
 using StreamGuard = std::unique_ptr<z_stream, int (*)(z_stream*)>;

@@ -4,9 +4,8 @@
 #include <cmath>
 
 #include "base/buckets.h"
-#include "base/large_block.h"
 #include "profile/formats/fields.h"
-#include "proto/heap_stats.pb.h"
+#include "profile/model/heap_stats.h"
 
 namespace allocprof::profile {
 namespace {
@@ -26,14 +25,6 @@ bool is_sound(const wire::HeapStats::Peak& peak) {
 
 }  // namespace
 
-std::shared_ptr<wire::HeapStats> new_heap_stats() {
-  // Millions of small blocks would stay with malloc once freed; large ones go back to the kernel.
-  google::protobuf::ArenaOptions blocks;
-  blocks.max_block_size = kLargeBlockBytes;
-  const auto arena = std::make_shared<google::protobuf::Arena>(blocks);
-  return {arena, google::protobuf::Arena::CreateMessage<wire::HeapStats>(arena.get())};
-}
-
 std::string pack_heap_stats(const Scope& scope,
                             const absl::flat_hash_map<uint32_t, uint32_t>& sample_of_stack) {
   const Profile& profile = scope.profile();
@@ -42,7 +33,7 @@ std::string pack_heap_stats(const Scope& scope,
     if (found != sample_of_stack.end()) stack = found->second;
     return found != sample_of_stack.end();
   };
-  // Serialized messages add up, so each record can go out alone.
+  // Protobuf merges messages that are joined end to end, so each entry is serialized alone and none is kept.
   std::string bytes;
   wire::HeapStats part;
   for (const auto& record : profile.stats->stack_stats()) {
@@ -56,7 +47,7 @@ std::string pack_heap_stats(const Scope& scope,
     if (scope.member(watch.image()).holds) *part.add_image_stats() = watch;
   }
   const auto is_selected = [&](uint32_t image) { return scope.member(image).selected; };
-  const bool has_all = scope.images().size() == profile.images.size();
+  const bool has_all = scope.has_every_image();
   for (wire::HeapStats::Peak peak : profile.stats->peaks()) {
     const bool belongs = has_all || (peak.of() != wire::HeapStats::Peak::ALL && is_selected(peak.image()) &&
                                      std::ranges::all_of(peak.images(), is_selected));
@@ -67,7 +58,8 @@ std::string pack_heap_stats(const Scope& scope,
 }
 
 bool unpack_heap_stats(std::string_view bytes, Profile& profile) {
-  // An empty entry is two bytes in the file, and far more in memory.
+  // An empty entry is two bytes in the file and far more in memory, so their number is bounded first. A
+  // sample has at most one, and an image three: its own, its peak and its tree's peak.
   size_t room = 3 * (profile.samples.size() + profile.images.size()) + 1;
   const std::shared_ptr<wire::HeapStats> stats = new_heap_stats();
   const auto fits = [&room](const RawField&) { return room-- > 0; };

@@ -1,4 +1,5 @@
-// Moves a profile's evidence into a file and out of it.
+// Writes a profile's lifetimes and peaks into its file, and reads them back. They refer to stacks, which
+// pprof does not number, so in a file a stack is named by a sample that has it.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -7,9 +8,7 @@
 
 namespace allocprof::profile {
 
-std::shared_ptr<wire::HeapStats> new_heap_stats();
-
-// The part that is about `scope`. `sample_of_stack` numbers the file's samples.
+// Serializes the part that is about `scope`. `sample_of_stack` gives a sample in the file for each stack.
 std::string pack_heap_stats(const Scope& scope,
                             const absl::flat_hash_map<uint32_t, uint32_t>& sample_of_stack);
 

@@ -1,4 +1,5 @@
-// For JSON that is too large to build as a document first.
+// Writes JSON as text, for speedscope files and the HTML page. nlohmann::json would first build a document
+// many times their size, and would leave a `</script>` in a function's name as it is.
 #pragma once
 
 #include <string>

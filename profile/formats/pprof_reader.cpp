@@ -1,3 +1,4 @@
+// Reads a pprof file into a profile. profile_file.h says why this is not left to protobuf alone.
 #include <absl/container/flat_hash_map.h>
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -6,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 
 #include "base/files.h"
 #include "base/runtime_traits.h"
@@ -14,8 +16,8 @@
 #include "profile/formats/fields.h"
 #include "profile/formats/gzip.h"
 #include "profile/formats/heap_stats_file.h"
+#include "profile/formats/page_profiles_file.h"
 #include "profile/formats/profile_file.h"
-#include "profile/model/page_profiles.h"
 #include "proto/pprof.pb.h"
 
 namespace allocprof::profile {
@@ -23,9 +25,10 @@ namespace {
 
 // An empty entry takes two bytes in a file and a hundred in memory, so size alone is no bound.
 constexpr size_t kMaxEntries = 8'000'000;
-constexpr size_t kMaxStackNodes = 64'000'000;
+constexpr size_t kMaxStackNodes = 64'000'000;  // About twice what the daemon's table holds.
 // Every function is compared with every trait. Today's runtimes have under 2 KiB of them.
 constexpr size_t kMaxTraitBytes = size_t{16} << 10;
+// The deepest stack that the daemon keeps takes a hundredth of this.
 constexpr size_t kMaxSampleBytes = size_t{1} << 20;
 
 void make_printable(std::string& text) { text = printable(text); }
@@ -35,12 +38,38 @@ void make_printable(google::protobuf::RepeatedPtrField<std::string>& texts) {
 }
 
 void make_printable(wire::Image& image) {
-  for (std::string* text : {image.mutable_comm(), image.mutable_command_line(), image.mutable_mode(),
-                            image.mutable_cgroup(), image.mutable_unit(), image.mutable_container()}) {
+  for (std::string* text :
+       {image.mutable_comm(), image.mutable_command_line(), image.mutable_mode(), image.mutable_cgroup(),
+        image.mutable_unit(), image.mutable_container(), image.mutable_why_windows()}) {
     make_printable(*text);
   }
-  for (auto* texts : {image.mutable_allocators(), image.mutable_gaps(), image.mutable_notes()})
+  for (auto* texts : {image.mutable_allocators(), image.mutable_gaps(), image.mutable_notes(),
+                      image.mutable_unknown_live_allocators()})
     make_printable(*texts);
+}
+
+// Version 1 gave the mode as a word, and showed windows only through `coverage`. In windows it lost track of
+// the blocks of every allocator.
+void upgrade_from_version_1(wire::Image& image) {
+  constexpr std::array<std::string_view, 5> kModes{"none", "uprobes", "windows", "waiting", "gate"};
+  if (image.observation() != wire::Image::UNOBSERVED) return;
+  if (const auto mode = std::ranges::find(kModes, image.mode()); mode != kModes.end())
+    image.set_observation(static_cast<wire::Image::Observation>(mode - kModes.begin()));
+  const bool had_windows = image.coverage() < 1 || image.observation() == wire::Image::WINDOWS;
+  if (had_windows && image.unknown_live_allocators().empty())
+    *image.mutable_unknown_live_allocators() = image.allocators();
+
+  // It also gave the gate's pause as a note, which views would repeat for each process.
+  const auto take_pause = [&image](const std::string& note) {
+    constexpr std::string_view kWords = " the gate paused it for ";
+    const size_t at = note.find(kWords);
+    if (at == std::string::npos) return false;
+    const double milliseconds = std::strtod(note.c_str() + at + kWords.size(), nullptr);
+    image.set_gate_pause_seconds(std::max(image.gate_pause_seconds(), milliseconds / 1e3));
+    return true;
+  };
+  auto& notes = *image.mutable_notes();
+  notes.erase(std::remove_if(notes.begin(), notes.end(), take_pause), notes.end());
 }
 
 double sane(double value) { return std::isfinite(value) && value > 0 ? value : 0; }
@@ -139,7 +168,7 @@ class PprofReader {
     return file_.string_table(valid ? static_cast<int>(index) : 0);
   }
 
-  // For text that the model keeps: many entries may name one long string.
+  // Many entries may name one long string, so the copies that the profile keeps are bounded too.
   std::string copy_text(int64_t index) {
     copied_bytes_ += text(index).size();
     damaged_ |= copied_bytes_ > 2 * kMaxProfileBytes;
@@ -199,8 +228,10 @@ class PprofReader {
           extras.unknown_variance_size()}) {
       damaged_ |= size != raw_samples_.size();
     }
-    for (wire::Image& image : *extras.mutable_images())
+    for (wire::Image& image : *extras.mutable_images()) {
+      upgrade_from_version_1(image);
       make_printable(profile_.images.emplace_back(std::move(image)));
+    }
     for (const auto& set : extras.holder_sets()) {
       std::ranges::sort(profile_.holder_sets.emplace_back(set.images().begin(), set.images().end()));
     }

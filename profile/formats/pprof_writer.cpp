@@ -1,3 +1,4 @@
+// Writes a profile as pprof. profile_file.h says why this is not left to protobuf alone.
 #include <google/protobuf/io/coded_stream.h>
 
 #include <algorithm>
@@ -9,11 +10,11 @@
 #include "profile/formats/exports.h"
 #include "profile/formats/gzip.h"
 #include "profile/formats/heap_stats_file.h"
+#include "profile/formats/page_profiles_file.h"
 #include "profile/formats/profile_file.h"
-#include "profile/model/page_profiles.h"
+#include "profile/model/heap_stats.h"
 #include "profile/model/sites.h"
 #include "profile/model/summary.h"
-#include "profile/model/variance.h"
 #include "proto/pprof.pb.h"
 
 namespace allocprof::profile {
@@ -22,7 +23,7 @@ namespace {
 // The samples' numbers, depth first by stack. Neighbours then share their callers, so the file is smaller and
 // its reader finds them in the cache.
 std::vector<uint32_t> depth_first(const Profile& profile) {
-  const std::vector<StackNode>& stacks = profile.stacks;
+  const StackTree& stacks = profile.stacks;
   // For each node, first the samples at and below it, and then the place of the next one.
   std::vector<uint32_t> counts(stacks.size());
   for (const Sample& sample : profile.samples) counts[sample.stack]++;
@@ -38,6 +39,15 @@ std::vector<uint32_t> depth_first(const Profile& profile) {
   return order;
 }
 
+// Returns the tag and length that come before a field of `size` bytes.
+std::string field_header(uint32_t number, size_t size) {
+  using google::protobuf::io::CodedOutputStream;
+  constexpr uint32_t kLengthDelimited = 2;
+  std::array<uint8_t, 16> header{};
+  uint8_t* end = CodedOutputStream::WriteTagToArray(number << 3 | kLengthDelimited, header.data());
+  return {header.data(), CodedOutputStream::WriteVarint64ToArray(size, end)};
+}
+
 // Samples are serialized one by one, since as objects they would take several times the memory.
 class PprofWriter {
  public:
@@ -50,7 +60,7 @@ class PprofWriter {
     intern("");
   }
 
-  // In pieces, since one string of them all would be copied each time that it grew.
+  // Returns the file in pieces, since one string would be copied each time that it grew.
   std::vector<std::string> write(std::string_view default_type, int64_t duration_nanos) && {
     for (const uint32_t number : depth_first(profile_)) {
       const Sample& sample = profile_.samples[number];
@@ -67,12 +77,14 @@ class PprofWriter {
     file_.set_kind(static_cast<uint32_t>(profile_.kind));
     file_.set_duration_nanos(duration_nanos);
     pieces_.push_back(file_.SerializeAsString());
+    if (profile_.stats) write_heap_stats();
     pieces_.push_back(encode_page_profiles(profile_, scope_.selection()));
     return std::move(pieces_);
   }
 
  private:
   using Labels = std::vector<std::pair<int64_t, int64_t>>;
+  // A string that has doubled up to this size holds 16 MiB, so a piece wastes little and is not copied again.
   static constexpr size_t kPieceBytes = size_t{12} << 20;
 
   int64_t intern(std::string_view text) {
@@ -132,11 +144,8 @@ class PprofWriter {
       label.set_str(value);
     }
 
-    std::array<uint8_t, 6> header{pprof::Profile::kSampleFieldNumber << 3 | 2};
-    const uint8_t* end = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(
-        static_cast<uint32_t>(sample_.ByteSizeLong()), &header[1]);
     if (pieces_.back().size() > kPieceBytes) pieces_.emplace_back();
-    pieces_.back().append(reinterpret_cast<const char*>(header.data()), end - header.data());
+    pieces_.back() += field_header(pprof::Profile::kSampleFieldNumber, sample_.ByteSizeLong());
     sample_.AppendToString(&pieces_.back());
 
     if (profile_.stats) sample_of_stack_.try_emplace(sample.stack, extras_.image_size());
@@ -240,6 +249,7 @@ class PprofWriter {
     const wire::Summary summary = summarize(scope_);
     file_.set_period(static_cast<int64_t>(summary.sample_bytes()));
     file_.set_time_nanos(profile_.time_unix_nanos);
+    if (default_type.empty() && summary.live_heap() == wire::Summary::UNKNOWN) default_type = "alloc_space";
     file_.set_default_sample_type(intern(default_type));
     file_.add_comment(intern(summary.exact() ? "allocprof: exact" : "allocprof: not exact"));
     if (profile_.kind != Kind::kHeap)
@@ -251,15 +261,23 @@ class PprofWriter {
     extras_.set_real_sizes(scope_.has_real_sizes());
     *extras_.mutable_health() = profile_.health;
     extras_.set_start_unix_nanos(profile_.start_unix_nanos);
-    if (profile_.stats) extras_.set_stats(pack_heap_stats(scope_, sample_of_stack_));
     // The timeline is of all processes, and would mislead beside a part of them.
-    if (scope_.images().size() != profile_.images.size()) return;
+    if (!scope_.has_every_image()) return;
     for (const TimelinePoint& point : profile_.timeline) {
       auto& written = *extras_.add_timeline();
       written.set_unix_nanos(point.unix_nanos);
       written.set_live_bytes(point.live_bytes);
       written.set_rss_bytes(point.rss_bytes);
     }
+  }
+
+  // These can be as large as all the samples, so they are not copied into `file_` and out again. They go in a
+  // second Extras, which protobuf merges with the first.
+  void write_heap_stats() {
+    std::string stats = pack_heap_stats(scope_, sample_of_stack_);
+    const std::string inner = field_header(pprof::Extras::kStatsFieldNumber, stats.size());
+    pieces_.push_back(field_header(pprof::Profile::kExtrasFieldNumber, inner.size() + stats.size()) + inner);
+    pieces_.push_back(std::move(stats));
   }
 
   const Scope& scope_;

@@ -1,4 +1,9 @@
-// Profiles as files. docs/formats.md describes what they hold.
+// Writes and reads profiles as gzipped pprof, which is allocprof's own file format; docs/formats.md describes
+// it.
+//
+// pprof has no C++ library, only a schema. Protobuf's generated code handles each message, but the samples
+// are written and parsed one at a time: as objects, a million of them would take gigabytes. The reader also
+// bounds and checks everything, since a file may come from anywhere.
 #pragma once
 
 #include <string>
@@ -11,12 +16,13 @@ namespace allocprof::profile {
 
 class Scope;
 
-constexpr size_t kMaxProfileBytes = size_t{512} << 20;  // Packed or unpacked.
+// The limit on a file, packed or unpacked. A million stacks take under half of it.
+constexpr size_t kMaxProfileBytes = size_t{512} << 20;
 
-// Gzipped pprof of everything, ended images included.
+// Writes everything, ended images included.
 Result<std::string> encode_pprof(const Profile& profile);
-// `default_type` is the sample type that viewers open on; empty for the last. A duration marks the
-// profile as a difference.
+// `default_type` is the sample type that viewers open on; empty for live bytes, if they are known. A duration
+// marks the profile as a difference.
 Result<std::string> encode_pprof(const Scope& scope, std::string_view default_type = {},
                                  int64_t duration_nanos = 0);
 

@@ -1,4 +1,5 @@
-// Counts and pause times of garbage collectors.
+// Adds up and describes how often a garbage collector ran and how long it paused. Views say so because
+// garbage counts as live until a collection frees it.
 #pragma once
 
 #include <string>
@@ -7,7 +8,7 @@
 
 namespace allocprof::profile {
 
-// Adds to the entry of the same allocator.
+// Adds `more` to the entry of `totals` that has the same allocator, or to a new one.
 void add_collections(google::protobuf::RepeatedPtrField<wire::Collections>& totals,
                      const wire::Collections& more);
 

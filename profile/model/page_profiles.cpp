@@ -2,38 +2,13 @@
 
 #include <fmt/core.h>
 
-#include "profile/formats/profile_file.h"
-#include "profile/model/scope.h"
-#include "proto/pprof.pb.h"
-
 namespace allocprof::profile {
-namespace {
 
-Failure not_held(Kind kind) {
+Failure no_such_profile(Kind kind) {
   return fail(fmt::format(
       "there is no {} profile here; only a daemon's present figures, and the files saved from them, have one",
       name_of(kind)));
 }
-
-class SavedPages final : public PageProfiles {
- public:
-  SavedPages(std::string mapped, std::string resident)
-      : mapped_(std::move(mapped)), resident_(std::move(resident)) {}
-
-  Result<Profile> get(const Profile&, Kind kind) const override {
-    const std::string& bytes = kind == Kind::kMapped ? mapped_ : resident_;
-    if (bytes.empty()) return not_held(kind);
-    auto profile = decode_pprof(bytes);
-    if (profile && profile->kind == kind) return profile;
-    return fail(fmt::format("the file's {} profile is damaged; save it again", name_of(kind)));
-  }
-
- private:
-  std::string mapped_;
-  std::string resident_;
-};
-
-}  // namespace
 
 Result<Profile> other_profile(const Profile& profile, const wire::Selection& selection) {
   if (!wire::Selection::Kind_IsValid(selection.profile()))
@@ -42,27 +17,7 @@ Result<Profile> other_profile(const Profile& profile, const wire::Selection& sel
     return fail(
         fmt::format("this file holds only the {0} profile; give --profile {0}", name_of(profile.kind)));
   const auto kind = static_cast<Kind>(selection.profile());
-  return profile.pages ? profile.pages->get(profile, kind) : not_held(kind);
-}
-
-std::string encode_page_profiles(const Profile& heap, const wire::Selection& selection) {
-  if (!heap.pages) return {};
-  const auto encode = [&](Kind kind) -> std::string {
-    const auto profile = heap.pages->get(heap, kind);
-    if (!profile) return {};
-    wire::Selection same = selection;
-    same.set_profile(static_cast<wire::Selection::Kind>(kind));
-    const auto scope = Scope::create(*profile, same);
-    return scope ? encode_pprof(*scope).value_or("") : "";
-  };
-  pprof::Profile fields;
-  fields.set_mapped(encode(Kind::kMapped));
-  fields.set_resident(encode(Kind::kResident));
-  return fields.SerializeAsString();
-}
-
-std::shared_ptr<const PageProfiles> saved_page_profiles(std::string mapped, std::string resident) {
-  return std::make_shared<SavedPages>(std::move(mapped), std::move(resident));
+  return profile.pages ? profile.pages->get(profile, kind) : no_such_profile(kind);
 }
 
 }  // namespace allocprof::profile

@@ -1,5 +1,7 @@
-// The profile model: what the daemon builds, a file holds, and every view reads.
-// All text in it is printable UTF-8.
+// A profile in memory: samples, each of which is a stack with what one process allocated there and what is
+// still live, and the processes and names that they refer to. The daemon builds one for each query, a file is
+// read into one, and every view and export reads one, so a command works alike on a daemon and on a file. All
+// text in it is printable UTF-8.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/stack_tree.h"
 #include "proto/control.pb.h"
 
 namespace allocprof {
@@ -46,18 +49,12 @@ struct Location {
   std::vector<Line> lines;  // Innermost inlined function first; never empty.
 };
 
-// May hold entries that no sample uses.
+// The names behind a profile's stacks. It may hold entries that no sample uses.
 struct Symbols {
   std::vector<Mapping> mappings;
   std::vector<Function> functions;
   std::vector<Location> locations;
   std::shared_ptr<const RuntimeTraits> traits;  // May be null, so read it through traits_of().
-};
-
-// Stacks form a tree. Node 0 is the empty stack, and a caller comes before its callees.
-struct StackNode {
-  uint32_t location = 0;
-  uint32_t caller = 0;
 };
 
 // A figure already scaled for sampling. The variance is that of `bytes`, and 0 when nothing was sampled.
@@ -68,7 +65,7 @@ struct Amount {
   double waste = 0;  // What the allocator gave beyond `bytes`: the two add up to the real size.
 
   bool empty() const { return objects == 0 && bytes == 0; }
-  // With `bytes` raised by `extra`, and the error in proportion.
+  // Returns the amount with `bytes` raised by `extra`, and its error raised in proportion.
   Amount plus_bytes(double extra) const {
     const double scale = bytes > 0 ? (bytes + extra) / bytes : 1;
     return {objects, bytes + extra, variance * scale * scale, waste};
@@ -88,7 +85,7 @@ inline constexpr const char* kEstimatedSizeType = "(real size estimated)";
 // Each allocation and each live block is in exactly one sample, however many processes hold the block.
 struct Sample {
   uint32_t stack = 0;      // Index into Profile::stacks: the leaf.
-  uint32_t image = 0;      // Id of the image that allocated.
+  uint32_t image = 0;      // Id of the image that allocated; 0 if that is not known.
   uint32_t holders = 0;    // Index into Profile::holder_sets; 0 means `image` alone holds `live`.
   uint32_t allocator = 0;  // Index into Profile::labels.
   uint32_t type = 0;       // Index into Profile::labels.
@@ -98,13 +95,13 @@ struct Sample {
   Amount unknown;  // Blocks whose free may have been missed; not part of `live`.
 };
 
-// All running processes together, each live block once.
+// The totals of all running processes at one time, counting each live block once.
 struct TimelinePoint {
   int64_t unix_nanos = 0;
   uint64_t live_bytes = 0;
   uint64_t rss_bytes = 0;
 };
-constexpr size_t kMaxTimelinePoints = 1024;
+constexpr size_t kMaxTimelinePoints = 1024;  // About one for each pixel of a chart.
 
 // What a profile's samples measure; numbered as wire::Selection::Kind.
 enum class Kind : uint8_t { kHeap, kMapped, kResident };
@@ -112,7 +109,7 @@ class PageProfiles;
 
 struct Profile {
   std::shared_ptr<const Symbols> symbols = std::make_shared<Symbols>();
-  std::vector<StackNode> stacks{StackNode{}};
+  StackTree stacks{StackNode{}};  // It may hold stacks that no sample uses.
   std::vector<Sample> samples;
   std::vector<std::string> labels{""};
   std::vector<std::vector<uint32_t>> holder_sets{{}};  // Sorted image ids.
@@ -123,7 +120,8 @@ struct Profile {
   int64_t time_unix_nanos = 0;
   int64_t start_unix_nanos = 0;  // When capture began.
   uint64_t sample_bytes = 0;     // The largest mean interval in use; 0 is every allocation.
-  bool knows_waste = true;       // Not so for a file that another tool wrote.
+  bool knows_waste = true;       // False for a file that another tool wrote.
+  bool is_partial = false;       // It was built for one selection, so it lacks other images or their samples.
   Kind kind = Kind::kHeap;
   std::shared_ptr<const PageProfiles> pages;  // The other kinds, beside a heap; may be null.
 };

@@ -35,6 +35,22 @@ Result<std::vector<const wire::Image*>> last_images_of(
 // What is named by pid or by id holds its blocks even if it has ended.
 void select_by_name(Scope::Member& member) { member.selected = member.holds = true; }
 
+bool has_unknown_live(const wire::Image& image, const std::string& allocator) {
+  const auto& unknown = image.unknown_live_allocators();
+  return std::find(unknown.begin(), unknown.end(), allocator) != unknown.end();
+}
+
+// The live heap of an image matters only if the view counts what it holds.
+WindowEffects effects_on(const wire::Image& image, bool holds) {
+  if (image.allocators().empty()) return {};
+  const bool is_waiting = image.observation() == wire::Image::WAITING;
+  const auto is_known = [&](const std::string& allocator) { return !has_unknown_live(image, allocator); };
+  return {.scaled = image.coverage() < 1,
+          .lower_bound = is_waiting || image.totals_are_lower_bounds(),
+          .has_unknown_live = holds && (is_waiting || image.unknown_live_allocators_size() > 0),
+          .has_known_live = holds && !is_waiting && std::ranges::any_of(image.allocators(), is_known)};
+}
+
 }  // namespace
 
 Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selection) {
@@ -58,6 +74,8 @@ Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selec
     Member& member = scope.members_[image.id()];
     if (!member.selected) continue;
     member.holds |= scope.with_ended_ || member.running();
+    // Pages are not seen through uprobes, so windows leave their profiles whole.
+    if (profile.kind == Kind::kHeap) member.windows = effects_on(image, member.holds);
     scope.images_.push_back(&image);
   }
   scope.with_ended_ |= !selection.pids().empty();
@@ -100,7 +118,7 @@ Result<> Scope::select_named() {
   return {};
 }
 
-// What the same process ran before its exec, or null.
+// Returns the image that the same process ran before its exec, or null.
 const wire::Image* Scope::replaced_by(const wire::Image& image) const {
   if (image.origin() != wire::Image::EXEC || image.parent() >= image.id()) return nullptr;
   const wire::Image* former = member(image.parent()).image;
@@ -125,11 +143,23 @@ const Scope::Member& Scope::member(uint32_t image_id) const {
   return found == members_.end() ? unlisted_ : found->second;
 }
 
-// A site's blocks are likely to be wrong the same way, so their errors add up rather than cancel.
+WindowEffects Scope::window_effects(const Member& member, const Sample& sample) const {
+  if (!member.image || member.image->unknown_live_allocators().empty() || member.windows.is_live_unknown())
+    return member.windows;
+  if (!has_unknown_live(*member.image, profile_->labels[sample.allocator]))
+    return {.has_known_live = member.windows.has_known_live};
+  WindowEffects effects = member.windows;
+  effects.has_known_live = false;
+  return effects;
+}
+
+// A site's blocks are likely to be wrong the same way, so their errors add up rather than cancel. The error
+// bar is the estimated waste, and at least a quarter of the size, which is the widest step between size
+// classes.
 Amount Scope::sized(const Sample& sample, const Amount& amount) const {
   Amount result = resized(amount);
   if (is_size_estimated(sample)) {
-    const double deviation = std::max(amount.waste, amount.bytes / 4) / 1.96;
+    const double deviation = std::max(amount.waste, amount.bytes / 4) / kDeviationsIn95Percent;
     result.variance += deviation * deviation;
   }
   return result;

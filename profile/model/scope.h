@@ -1,4 +1,6 @@
-// A selection applied to a profile: which images count, and under which of them each block shows.
+// A selection, such as `--pid` or `--tree`, applied to a profile: which images count, and under which of them
+// each block is shown. After a fork one block has several holders, and every view must count it once and in
+// the same place, so they all ask a Scope.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -6,6 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "profile/model/figures.h"
 #include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
@@ -16,13 +19,15 @@ namespace allocprof::profile {
 // child.
 class Scope {
  public:
+  // An image's part in the selection.
   struct Member {
     const wire::Image* image = nullptr;  // Null if the profile does not describe it.
     bool selected = false;
-    bool holds = false;  // Selected, and what it holds counts as live.
+    bool holds = false;     // Selected, and what it holds counts as live.
+    WindowEffects windows;  // On all of its allocators together.
     bool running() const { return !image || image->end() == wire::Image::RUNNING; }
-    bool windowed() const { return image && image->allocators_size() > 0 && image->coverage() < 1; }
   };
+  // The images under which a sample is shown.
   struct Share {
     const Member* allocator = nullptr;  // Null if the sample's allocations are out of scope.
     const Member* holder = nullptr;     // Null if its live and unknown blocks are.
@@ -32,11 +37,13 @@ class Scope {
   static Result<Scope> create(const Profile& profile, const wire::Selection& selection);
 
   Share share(const Sample& sample) const;
-  // In requested or real bytes, as the selection asks.
+  // What windows did to this sample of `member`. One allocator may be in windows while another is not.
+  WindowEffects window_effects(const Member& member, const Sample& sample) const;
+  // Returns the amount in requested or real bytes, as the selection asks.
   Amount resized(const Amount& amount) const {
     return real_sizes_ ? amount.plus_bytes(amount.waste) : amount;
   }
-  // The same for one of the sample's figures, with the doubt of an estimated size in its error.
+  // Resizes one of the sample's figures, and widens its error if its real size is only an estimate.
   Amount sized(const Sample& sample, const Amount& amount) const;
   bool is_size_estimated(const Sample& sample) const {
     return real_sizes_ && sample.type != 0 && profile_->labels[sample.type] == kEstimatedSizeType;
@@ -47,7 +54,9 @@ class Scope {
   // The selected images, in the profile's order.
   const std::vector<const wire::Image*>& images() const { return images_; }
   const wire::Selection& selection() const { return selection_; }
+  // Whether the selection names nothing, and so means everything.
   bool is_whole() const { return unlisted_.selected; }
+  bool has_every_image() const { return !profile_->is_partial && images_.size() == profile_->images.size(); }
 
  private:
   Result<> select_named();

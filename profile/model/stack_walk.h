@@ -1,3 +1,5 @@
+// Lists a stack's functions in the order that flame graphs draw them, for the formats that write whole
+// stacks.
 #pragma once
 
 #include <algorithm>

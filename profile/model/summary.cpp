@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
+#include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/units.h"
 #include "profile/model/collections.h"
@@ -20,6 +21,7 @@ class Remarks {
   }
 
   void append_to(google::protobuf::RepeatedPtrField<std::string>& lines) const {
+    // With more than these, the warnings of a whole machine would push its figures off the screen.
     constexpr size_t kMaxSentences = 12;
     constexpr size_t kMaxNames = 2;
     size_t said = 0;
@@ -71,7 +73,7 @@ void add_process(const wire::Image& image, wire::Summary& summary) {
   summary.set_overhead_percent(summary.overhead_percent() + image.overhead_percent());
 }
 
-// The only root of the selection, as the program that it last became.
+// If the selection has one root process, returns its latest image.
 const wire::Image* find_subject(const Scope& scope) {
   const wire::Image* subject = nullptr;
   for (const wire::Image* image : scope.images()) {
@@ -84,6 +86,57 @@ const wire::Image* find_subject(const Scope& scope) {
     }
   }
   return subject;
+}
+
+std::string reason_for_windows(const wire::Image& image) {
+  if (!image.why_windows().empty()) return image.why_windows();
+  return "It was not probed all of the time; under --max-overhead off it would be.";
+}
+
+// These warnings come first and are counted apart, since they change what every figure means.
+void add_windows(const Scope& scope, wire::Summary& summary) {
+  Remarks live, totals;
+  WindowEffects all;
+  std::set<std::string> allocators;
+  for (const wire::Image* image : scope.images()) {
+    const WindowEffects& effects = scope.member(image->id()).windows;
+    all |= effects;
+    if (effects.scaled && image->coverage() > 0)
+      summary.set_coverage(std::min(summary.coverage(), image->coverage()));
+    if (effects.has_unknown_live) {
+      live.add(unknown_live_warning(*image), *image);
+      const auto& unknown = effects.has_known_live ? image->unknown_live_allocators() : image->allocators();
+      allocators.insert(unknown.begin(), unknown.end());
+    }
+    if (!effects.lower_bound && !effects.scaled) continue;
+    const std::string sentence =
+        effects.lower_bound ? "its allocated totals are lower bounds, as calls between windows are not seen"
+                            : "its allocated totals are estimates, scaled up from the windows";
+    totals.add(effects.has_unknown_live ? sentence : sentence + ". " + reason_for_windows(*image), *image);
+  }
+  live.append_to(*summary.mutable_warnings());
+  totals.append_to(*summary.mutable_warnings());
+  summary.set_live_heap(all.is_live_unknown()  ? wire::Summary::UNKNOWN
+                        : all.has_unknown_live ? wire::Summary::PARTLY_UNKNOWN
+                                               : wire::Summary::KNOWN);
+  summary.mutable_unknown_live_allocators()->Add(allocators.begin(), allocators.end());
+  summary.set_totals_are_lower_bounds(all.lower_bound);
+}
+
+// One note covers all processes, since each pause has another length and a pre-fork server has many.
+void add_gate_pauses(const Scope& scope, wire::Summary& summary) {
+  std::set<uint32_t> pids;
+  const wire::Image* longest = nullptr;
+  for (const wire::Image* image : scope.images()) {
+    if (!(image->gate_pause_seconds() > 0)) continue;
+    pids.insert(image->pid());
+    if (!longest || image->gate_pause_seconds() > longest->gate_pause_seconds()) longest = image;
+  }
+  if (!longest) return;
+  summary.add_notes(fmt::format("the gate paused {} for at most {:.2f} ms; --no-fast places none",
+                                pids.size() == 1 ? fmt::format("{} ({})", longest->comm(), longest->pid())
+                                                 : fmt::format("{} processes", pids.size()),
+                                longest->gate_pause_seconds() * 1e3));
 }
 
 // Returns whether every call of the images was recorded.
@@ -105,17 +158,13 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
       if (image->allocators().empty()) warn("no allocator is covered, so its allocations are not seen");
     }
     if (image->was_sampled()) complete = false;
+    if (image->has_uncovered_heap()) summary.set_has_uncovered_heap(true);
     if (image->end() == wire::Image::DETACHED && member.holds) {
       summary.set_detached(summary.detached() + 1);
       notes.add("it ran on after recording stopped; its figures are those of that moment", *image);
     }
-    // A process that was not probed at all has a gap that says so.
-    if (member.windowed() && image->coverage() > 0) {
-      summary.set_coverage(std::min(summary.coverage(), image->coverage()));
-      warn("probed only part of the time, so its totals are scaled estimates; use --fast to see it all");
-      if (image->collections_size() > 0)
-        notes.add("--fast does not reach a collected heap; --max-overhead off sees all of it", *image);
-    }
+    const WindowEffects& windows = member.windows;
+    if (windows.scaled || windows.lower_bound || windows.has_unknown_live) complete = false;
     for (const wire::Collections& more : image->collections()) add_collections(collections, more);
     for (const std::string& gap : image->gaps()) warn(gap);
     for (const std::string& note : image->notes()) notes.add(note, *image);
@@ -130,6 +179,15 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
 
 }  // namespace
 
+std::string unknown_live_warning(const wire::Image& image) {
+  const auto& unknown = image.unknown_live_allocators();
+  if (unknown.empty() && image.observation() != wire::Image::WAITING) return {};
+  const bool is_part = !unknown.empty() && unknown.size() < image.allocators_size();
+  return fmt::format("the live heap{} is unknown, as frees were missed. {}",
+                     is_part ? fmt::format(" of {}", fmt::join(unknown, " and ")) : "",
+                     reason_for_windows(image));
+}
+
 wire::Summary summarize(const Scope& scope) {
   const Profile& profile = scope.profile();
   wire::Summary summary;
@@ -142,12 +200,15 @@ wire::Summary summarize(const Scope& scope) {
   }
   if (scope.is_whole()) summary.set_sample_bytes(profile.sample_bytes);
   if (const wire::Image* subject = find_subject(scope)) *summary.mutable_subject() = *subject;
+  add_windows(scope, summary);
   const bool complete = add_images(scope, summary);
+  add_gate_pauses(scope, summary);
   add_health(profile.health, summary);
 
   bool sampled = summary.sample_bytes() > 0;
   bool has_estimated_sizes = false;
-  Amount unknown;
+  Amount unknown, known_live;
+  const bool is_partly_unknown = summary.live_heap() == wire::Summary::PARTLY_UNKNOWN;
   double ended_bytes = 0;
   for (const Sample& sample : profile.samples) {
     const Scope::Share share = scope.share(sample);
@@ -156,8 +217,11 @@ wire::Summary summarize(const Scope& scope) {
     if (!share.holder) continue;
     sampled |= sample.live.variance > 0;
     unknown += sample.unknown;
+    if (is_partly_unknown && !scope.window_effects(*share.holder, sample).has_unknown_live)
+      known_live += scope.sized(sample, sample.live);
     if (sample.ended || !share.holder->running()) ended_bytes += sample.live.bytes;
   }
+  if (is_partly_unknown) *summary.mutable_known_live() = to_figure(known_live);
   if (unknown.objects > 0) {
     summary.add_warnings(
         fmt::format("{} in {} blocks is unknown and not counted as live: their frees may have been missed",
@@ -177,17 +241,6 @@ wire::Summary summarize(const Scope& scope) {
   summary.set_exact(complete && !sampled && !has_estimated_sizes && unknown.objects == 0 &&
                     summary.lost_events() == 0 && profile.health.live_table_threshold_bytes() == 0);
   return summary;
-}
-
-wire::Figure to_figure(const Amount& amount, bool windowed) {
-  wire::Figure figure;
-  figure.set_objects(amount.objects);
-  figure.set_bytes(amount.bytes);
-  figure.set_waste_bytes(amount.waste);
-  figure.set_error_bytes(1.96 * std::sqrt(std::max(amount.variance, 0.0)));
-  // Weights so near 1 that they move no figure by a byte are not worth a mark.
-  figure.set_estimated(figure.error_bytes() >= 1 || (windowed && amount.objects > 0));
-  return figure;
 }
 
 }  // namespace allocprof::profile

@@ -1,4 +1,6 @@
-// What every view and export admits: losses, gaps, sampling and what was never seen.
+// The summary that goes with every view and export: which processes it is of, and each reason why its figures
+// may be wrong or missing, such as lost events, gaps, sampling or windows. It is made in one place so that no
+// view can leave a warning out.
 #pragma once
 
 #include "profile/model/scope.h"
@@ -7,7 +9,14 @@ namespace allocprof::profile {
 
 wire::Summary summarize(const Scope& scope);
 
-// An amount with its 95% error bar.
-wire::Figure to_figure(const Amount& amount, bool windowed);
+// As JSON spells it.
+constexpr std::string_view name_of(wire::Summary::LiveHeap live_heap) {
+  return live_heap == wire::Summary::KNOWN            ? "known"
+         : live_heap == wire::Summary::PARTLY_UNKNOWN ? "partial"
+                                                      : "unknown";
+}
+
+// Says that the image's live heap is unknown, why, and what would give it; empty if it is known.
+std::string unknown_live_warning(const wire::Image& image);
 
 }  // namespace allocprof::profile

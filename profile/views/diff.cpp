@@ -71,7 +71,7 @@ class Differ {
 
   uint32_t callee_of(uint32_t caller, uint32_t location) {
     // Most nodes have one callee, which directly follows them: only the others need the hash table.
-    std::vector<StackNode>& stacks = result_.stacks;
+    StackTree& stacks = result_.stacks;
     uint32_t callee = caller + 1;
     if (callee < stacks.size() && (stacks[callee].caller != caller || stacks[callee].location != location))
       callee = branches_.try_emplace(uint64_t{caller} << 32 | location, stacks.size()).first->second;
@@ -103,7 +103,7 @@ class Differ {
   absl::flat_hash_map<uint64_t, uint32_t> locations_;
   absl::flat_hash_map<std::string, uint32_t> mappings_;
   absl::flat_hash_map<uint64_t, uint32_t> branches_;
-  std::vector<uint32_t> sample_of_node_;  // From 1.
+  std::vector<uint32_t> sample_of_node_;  // Samples are numbered from 1; 0 is none.
 };
 
 }  // namespace
@@ -144,7 +144,7 @@ Profile change_since(const Profile& baseline, Profile now) {
       sample.ended = sample.ended || sample.holders == 0;
     }
     if (sample.holders != 0) sample.holders += first_set;
-    // The later total holds the very samples of the earlier one.
+    // The later total includes the samples of the earlier one, so their variance cancels too.
     sample.allocated = signed_amount(sample.allocated, -1);
     sample.allocated.variance *= -1;
     sample.live = signed_amount(sample.live, -1);

@@ -1,4 +1,6 @@
-// What changed between two profiles. Figures are signed: after minus before.
+// The change between two profiles or two views, for `allocprof diff` and for top's baseline. Addresses and
+// lines move from build to build, so stacks are matched by the names of their functions. Figures are signed:
+// after minus before.
 #pragma once
 
 #include "profile/model/scope.h"
@@ -13,14 +15,14 @@ std::string_view stable_name(std::string_view function);
 // function, with a line that `after` has for it if it has any. Variances add.
 Profile diff(const Scope& before, const Scope& after);
 
-// Likewise for two views of one grouping, each with all its rows. Sites match by function, and processes by
+// Compares two views of one grouping, each with all its rows. Sites match by function, and processes by
 // name. Rows that did not change are left out; the largest change in `order` comes first, and there
 // are at most `limit` unless that is 0. The views may share frames; the result does not.
 // A row has the lines of the part of it that changed most, or none if that cannot be told.
 Result<wire::View> diff(const wire::View& before, const wire::View& after, wire::Order order, uint32_t limit);
 
-// For two profiles of one daemon. Keeps lines, labels and images, so any selection applies to the result;
-// a stack may have several samples, which add up to its change.
+// Compares two whole profiles of one daemon. It keeps lines, labels and images, so any selection applies to
+// the result; a stack may have several samples, which add up to its change.
 Profile change_since(const Profile& baseline, Profile now);
 
 }  // namespace allocprof::profile

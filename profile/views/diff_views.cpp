@@ -1,5 +1,8 @@
+// The diff of two views, which diff.h declares. Rows match by function; most of this file then chooses which
+// line to show for a row, since lines may have moved between the two builds.
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "base/text.h"
@@ -9,7 +12,7 @@
 namespace allocprof::profile {
 namespace {
 
-// A row of either view. Those that one change stands for are chained.
+// A row of either view. The rows that match each other form a list through `next`.
 struct SideRow {
   static constexpr size_t kNone = SIZE_MAX;
   const wire::View* view = nullptr;
@@ -26,6 +29,9 @@ struct RowChange {
   Amount live;  // Here `variance` is the square of the error bar.
   Amount allocated;
   bool estimated = false;
+  // The difference between two figures is unknown if either is only a lower bound.
+  bool is_live_unknown = false;
+  bool is_allocated_unknown = false;
 
   void add(const wire::Row& row, double sign) {
     const auto amount = [sign](const wire::Figure& figure) {
@@ -35,10 +41,13 @@ struct RowChange {
     live += amount(row.live());
     allocated += amount(row.allocated());
     estimated |= row.live().estimated() || row.allocated().estimated();
+    is_live_unknown |= row.live().lower_bound();
+    is_allocated_unknown |= row.allocated().lower_bound();
   }
 
   bool is_none() const {
-    return std::max({std::abs(live.bytes), std::abs(live.objects), std::abs(allocated.bytes),
+    return !is_live_unknown && !is_allocated_unknown &&
+           std::max({std::abs(live.bytes), std::abs(live.objects), std::abs(allocated.bytes),
                      std::abs(allocated.objects)}) < 0.5;
   }
 
@@ -46,10 +55,12 @@ struct RowChange {
     return order == wire::ALLOC || order == wire::ALLOC_COUNT || order == wire::RATE ? allocated : live;
   }
 
-  // The largest change has the least.
+  // The largest change sorts first. An unknown one counts as none.
   auto rank(wire::Order order) const {
     const bool by_count = order == wire::LIVE_COUNT || order == wire::ALLOC_COUNT;
-    const double measure = by_count ? amount_for(order).objects : amount_for(order).bytes;
+    const Amount& amount = amount_for(order);
+    const bool is_unknown = &amount == &live ? is_live_unknown : is_allocated_unknown;
+    const double measure = is_unknown ? 0 : by_count ? amount.objects : amount.bytes;
     return std::tuple(-std::abs(measure), -measure, -std::abs(allocated.bytes), is_none(), key);
   }
 
@@ -66,7 +77,10 @@ struct RowChange {
       figure->set_waste_bytes(amount.waste);
       figure->set_error_bytes(std::sqrt(amount.variance));
       figure->set_estimated(estimated);
+      figure->clear_lower_bound();
     }
+    row.mutable_live()->set_unknown(is_live_unknown);
+    row.mutable_allocated()->set_unknown(is_allocated_unknown);
     row.clear_unknown();
     row.clear_shared_bytes();
     row.clear_growth();
@@ -75,7 +89,7 @@ struct RowChange {
   }
 };
 
-// Of the rows that one change stands for, the one that names it.
+// The row, among those that match, whose names the result shows.
 struct ShownRow {
   SideRow side;
   bool with_lines = true;
@@ -199,6 +213,13 @@ wire::Summary summary_of_both(const wire::Summary& before, const wire::Summary& 
   summary.set_lost_events(std::max(before.lost_events(), after.lost_events()));
   summary.set_sample_bytes(std::max(before.sample_bytes(), after.sample_bytes()));
   summary.set_coverage(std::min(before.coverage(), after.coverage()));
+  summary.set_live_heap(std::max(before.live_heap(), after.live_heap()));
+  summary.clear_known_live();
+  std::set<std::string> unknown(after.unknown_live_allocators().begin(),
+                                after.unknown_live_allocators().end());
+  unknown.insert(before.unknown_live_allocators().begin(), before.unknown_live_allocators().end());
+  summary.mutable_unknown_live_allocators()->Assign(unknown.begin(), unknown.end());
+  summary.set_totals_are_lower_bounds(before.totals_are_lower_bounds() || after.totals_are_lower_bounds());
   summary.clear_warnings();
   summary.clear_notes();
   for (const auto& [side, part] : {std::pair{"A: ", &before}, {"B: ", &after}}) {
@@ -234,6 +255,12 @@ Result<wire::View> diff(const wire::View& before, const wire::View& after, wire:
       rows.push_back({side, &row, sign > 0, std::exchange(change.first_row, rows.size())});
       change.add(row, sign);
     }
+  }
+  // A side that missed calls may have missed a whole row, so a row that it lacks did not start from zero.
+  const bool is_any_side_unknown = before.total().live().unknown() || after.total().live().unknown();
+  for (RowChange& change : changes) {
+    change.is_live_unknown |= is_any_side_unknown;
+    change.is_allocated_unknown |= is_any_side_unknown && total.is_allocated_unknown;
   }
   std::erase_if(changes, [](const RowChange& change) { return change.is_none(); });
   std::ranges::sort(changes, {}, [order](const RowChange& change) { return change.rank(order); });

@@ -1,5 +1,7 @@
 #include "profile/views/lifetime_analysis.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 
 namespace allocprof::profile {
@@ -12,6 +14,21 @@ void write_shape(const LifetimeSums& sums, wire::Shape& shape) {
   shape.set_short_lived_bytes(sums.short_lived_bytes);
 }
 
+// Returns pairs of an image and a stack, for the images that have only some of their allocators in windows.
+absl::flat_hash_set<std::pair<uint32_t, uint32_t>> stacks_with_missed_frees(const Scope& scope) {
+  absl::flat_hash_set<std::pair<uint32_t, uint32_t>> stacks;
+  const auto is_mixed = [&](const wire::Image* image) {
+    const WindowEffects& windows = scope.member(image->id()).windows;
+    return windows.has_unknown_live && windows.has_known_live;
+  };
+  if (std::ranges::none_of(scope.images(), is_mixed)) return stacks;
+  for (const Sample& sample : scope.profile().samples) {
+    if (scope.window_effects(scope.member(sample.image), sample).has_unknown_live)
+      stacks.insert({sample.image, sample.stack});
+  }
+  return stacks;
+}
+
 }  // namespace
 
 LifetimeAnalysis::LifetimeAnalysis(const Scope& scope, const wire::Query& query, SiteFinder& sites)
@@ -20,47 +37,54 @@ LifetimeAnalysis::LifetimeAnalysis(const Scope& scope, const wire::Query& query,
   const auto is_by_type = [](wire::Grouping by) { return by == wire::BY_TYPE; };
   if (!stats || is_by_type(query.by()) || (query.has_within() && is_by_type(query.within().by()))) return;
   for (const auto& watch : stats->image_stats()) {
-    if (scope.member(watch.image()).holds) watches_[watch.image()] = &watch;
+    if (scope.member(watch.image()).holds) image_stats_[watch.image()] = &watch;
   }
   for (const auto& record : stats->stack_stats()) {
     const auto key = [&](wire::Grouping by) {
       return by == wire::BY_PROCESS ? record.image() : sites.key(record.stack(), by);
     };
-    if (!watches_.contains(record.image())) continue;
+    if (!image_stats_.contains(record.image())) continue;
     if (query.has_within() && key(query.within().by()) != query.within().key()) continue;
     entries_.push_back({question_ == wire::Query::SHAPE ? 0 : key(query.by()), record.image(), &record});
   }
-  if (question_ != wire::Query::SHAPE) open_cases();
+  if (question_ != wire::Query::SHAPE) judge_parts();
 }
 
-void LifetimeAnalysis::open_cases() {
+void LifetimeAnalysis::judge_parts() {
   std::ranges::sort(entries_, {}, [](const Entry& entry) { return std::pair(entry.key, entry.image); });
   const bool lost_frees = std::ranges::any_of(scope_.profile().health.losses(), [](const auto& loss) {
     return loss.first.starts_with("frees") && loss.second > 0;
   });
-  cases_.reserve(entries_.size());
-  case_ranges_.reserve(entries_.size());
+  const auto missed = stacks_with_missed_frees(scope_);
+  parts_.reserve(entries_.size());
+  part_ranges_.reserve(entries_.size());
   absl::flat_hash_map<uint32_t, std::vector<Judgement*>> by_image;
   for (uint32_t first = 0, end = 0; first < entries_.size(); first = end) {
     const Entry& entry = entries_[first];
     while (end < entries_.size() && entries_[end].key == entry.key && entries_[end].image == entry.image)
       ++end;
     const LifetimeSums sums = sums_of(first, end);
-    const auto number = static_cast<uint32_t>(cases_.size());
-    Case& opened = cases_.emplace_back(
-        Case{entry.image, first, end, sums.lifetimes[0], judge(sums, *watches_[entry.image])});
+    const auto number = static_cast<uint32_t>(parts_.size());
+    RowInProcess& part = parts_.emplace_back(
+        RowInProcess{entry.image, first, end, sums.lifetimes[0], judge(sums, *image_stats_[entry.image])});
     const Scope::Member& member = scope_.member(entry.image);
-    const bool is_leak = verdict_of(opened.judgement.reason) == wire::Finding::LEAK;
-    if (member.windowed() || (is_leak && lost_frees && member.image && member.image->lost_events() > 0))
-      opened.judgement = {Reason::kFreesWereMissed};
-    by_image[entry.image].push_back(&opened.judgement);
-    case_ranges_.try_emplace(entry.key, number, number).first->second.second++;
+    const bool is_leak = verdict_of(part.judgement.reason) == wire::Finding::LEAK;
+    const auto is_missed = [&](const Entry& one) {
+      return missed.contains({one.image, one.record->stack()});
+    };
+    if (member.windows.is_live_unknown() ||
+        std::any_of(entries_.begin() + first, entries_.begin() + end, is_missed) ||
+        (is_leak && lost_frees && member.image && member.image->lost_events() > 0))
+      part.judgement = {Reason::kFreesWereMissed};
+    by_image[entry.image].push_back(&part.judgement);
+    part_ranges_.try_emplace(entry.key, number, number).first->second.second++;
   }
-  for (const auto& [image, judgements] : by_image) weigh_together(judgements, *watches_[image]);
-  for (const auto& [key, range] : case_ranges_) {
-    std::ranges::sort(cases_.begin() + range.first, cases_.begin() + range.second, {}, [](const Case& one) {
-      return std::tuple(verdict_of(one.judgement.reason), -one.judgement.live_bytes, one.image);
-    });
+  for (const auto& [image, judgements] : by_image) weigh_together(judgements, *image_stats_[image]);
+  for (const auto& [key, range] : part_ranges_) {
+    std::ranges::sort(
+        parts_.begin() + range.first, parts_.begin() + range.second, {}, [](const RowInProcess& one) {
+          return std::tuple(verdict_of(one.judgement.reason), -one.judgement.live_bytes, one.image);
+        });
   }
 }
 
@@ -70,41 +94,43 @@ LifetimeSums LifetimeAnalysis::sums_of(uint32_t first_entry, uint32_t end_entry)
   return sums;
 }
 
-std::span<const LifetimeAnalysis::Case> LifetimeAnalysis::cases_of(uint64_t key) const {
-  const auto found = case_ranges_.find(key);
-  if (found == case_ranges_.end()) return {};
-  return std::span(cases_).subspan(found->second.first, found->second.second - found->second.first);
+std::span<const LifetimeAnalysis::RowInProcess> LifetimeAnalysis::parts_of(uint64_t key) const {
+  const auto found = part_ranges_.find(key);
+  if (found == part_ranges_.end()) return {};
+  return std::span(parts_).subspan(found->second.first, found->second.second - found->second.first);
 }
 
-Reason LifetimeAnalysis::reason_without_case(const Sample* sample) const {
+Reason LifetimeAnalysis::reason_without_ages(const Sample* sample) const {
   if (sample == nullptr || !scope_.profile().stats) return Reason::kNoAges;
   const Scope::Member* holder = scope_.share(*sample).holder;
+  if (scope_.window_effects(holder ? *holder : scope_.member(sample->image), *sample).has_unknown_live)
+    return Reason::kFreesWereMissed;
   if (holder == nullptr && !scope_.member(sample->image).running()) return Reason::kEnded;
   if (holder == nullptr || sample->live.empty()) return Reason::kKeepsNothing;
   return holder->image && holder->image->id() != sample->image ? Reason::kOnlyInherited : Reason::kNoAges;
 }
 
 LifetimeAnalysis::Ranking LifetimeAnalysis::ranking(uint64_t key, const Sample* sample) const {
-  const std::span<const Case> cases = cases_of(key);
-  const auto verdict = verdict_of(cases.empty() ? reason_without_case(sample) : cases[0].judgement.reason);
+  const std::span<const RowInProcess> parts = parts_of(key);
+  const auto verdict = verdict_of(parts.empty() ? reason_without_ages(sample) : parts[0].judgement.reason);
   Ranking ranking{question_ == wire::Query::LEAKS ? static_cast<double>(verdict) : 0};
-  for (const Case& one : cases) {
+  for (const RowInProcess& one : parts) {
     if (question_ == wire::Query::CHURN) ranking.rank -= one.short_lived;
     if (verdict_of(one.judgement.reason) == verdict) ranking.growth += one.judgement.growth;
   }
   return ranking;
 }
 
-void LifetimeAnalysis::write_finding(std::span<const Case> cases, wire::Finding& finding) const {
-  const Case& first = cases[0];
+void LifetimeAnalysis::write_finding(std::span<const RowInProcess> parts, wire::Finding& finding) const {
+  const RowInProcess& first = parts[0];
   const LifetimeSums sums = sums_of(first.first_entry, first.end_entry);
-  const wire::HeapStats::ImageStats& watch = *watches_.at(first.image);
+  const wire::HeapStats::ImageStats& watch = *image_stats_.at(first.image);
   finding.set_verdict(verdict_of(first.judgement.reason));
   finding.set_reason(reason_text(first.judgement, sums, watch));
-  finding.set_processes(static_cast<uint32_t>(cases.size()));
+  finding.set_processes(static_cast<uint32_t>(parts.size()));
   finding.set_window_seconds(static_cast<double>(watch.window_nanos()) / 1e9);
   for (const double bytes : live_series(sums, watch)) finding.add_live_bytes(bytes);
-  for (const Case& one : cases) {
+  for (const RowInProcess& one : parts) {
     const wire::Image* image = scope_.member(one.image).image;
     if (image && verdict_of(one.judgement.reason) == finding.verdict()) finding.add_pids(image->pid());
   }
@@ -112,17 +138,17 @@ void LifetimeAnalysis::write_finding(std::span<const Case> cases, wire::Finding&
 
 void LifetimeAnalysis::describe(const Sample* sample, wire::Row& row) const {
   if (question_ == wire::Query::SHAPE) return;
-  const std::span<const Case> cases = cases_of(row.key());
+  const std::span<const RowInProcess> parts = parts_of(row.key());
   wire::Finding& finding = *row.mutable_finding();
-  if (cases.empty()) {
-    const Judgement judgement{reason_without_case(sample)};
+  if (parts.empty()) {
+    const Judgement judgement{reason_without_ages(sample)};
     finding.set_verdict(verdict_of(judgement.reason));
     finding.set_reason(reason_text(judgement, {}, {}));
     return;
   }
-  write_finding(cases, finding);
-  write_shape(sums_of(std::ranges::min(cases, {}, &Case::first_entry).first_entry,
-                      std::ranges::max(cases, {}, &Case::end_entry).end_entry),
+  write_finding(parts, finding);
+  write_shape(sums_of(std::ranges::min(parts, {}, &RowInProcess::first_entry).first_entry,
+                      std::ranges::max(parts, {}, &RowInProcess::end_entry).end_entry),
               *row.mutable_shape());
 }
 

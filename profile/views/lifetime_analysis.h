@@ -1,4 +1,6 @@
-// Answers a query's question from a profile's evidence: which rows leak, churn, and how old their blocks are.
+// Answers the questions that need the ages of blocks: which rows leak, which churn, and how large and old
+// their blocks are. It groups a profile's HeapStats as the query groups its samples. Each process is judged
+// apart, since one leaking worker would vanish in the sum of many.
 #pragma once
 
 #include <span>
@@ -12,7 +14,7 @@ namespace allocprof::profile {
 class LifetimeAnalysis {
  public:
   struct Ranking {
-    double rank = 0;  // Lowest first.
+    double rank = 0;  // The lowest is shown first.
     double growth = 0;
   };
 
@@ -29,8 +31,8 @@ class LifetimeAnalysis {
     uint32_t image = 0;
     const wire::HeapStats::StackStats* record = nullptr;
   };
-  // One row in one process.
-  struct Case {
+  // The part of one row that one process allocated: a range of `entries_`, and the verdict on it.
+  struct RowInProcess {
     uint32_t image = 0;
     uint32_t first_entry = 0;
     uint32_t end_entry = 0;
@@ -38,18 +40,18 @@ class LifetimeAnalysis {
     Judgement judgement;
   };
 
-  void open_cases();
+  void judge_parts();
   LifetimeSums sums_of(uint32_t first_entry, uint32_t end_entry) const;
-  std::span<const Case> cases_of(uint64_t key) const;
-  Reason reason_without_case(const Sample* sample) const;
-  void write_finding(std::span<const Case> cases, wire::Finding& finding) const;
+  std::span<const RowInProcess> parts_of(uint64_t key) const;
+  Reason reason_without_ages(const Sample* sample) const;
+  void write_finding(std::span<const RowInProcess> parts, wire::Finding& finding) const;
 
   const Scope& scope_;
   wire::Query::Question question_;
-  absl::flat_hash_map<uint32_t, const wire::HeapStats::ImageStats*> watches_;
-  std::vector<Entry> entries_;  // By key, then image.
-  std::vector<Case> cases_;     // By key, the likeliest leak first.
-  absl::flat_hash_map<uint64_t, std::pair<uint32_t, uint32_t>> case_ranges_;
+  absl::flat_hash_map<uint32_t, const wire::HeapStats::ImageStats*> image_stats_;
+  std::vector<Entry> entries_;       // By key, then image.
+  std::vector<RowInProcess> parts_;  // By key, the likeliest leak first.
+  absl::flat_hash_map<uint64_t, std::pair<uint32_t, uint32_t>> part_ranges_;
 };
 
 }  // namespace allocprof::profile

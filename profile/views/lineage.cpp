@@ -54,22 +54,22 @@ Result<wire::Lineage> lineage(const Profile& profile, wire::Selection selection)
   *result.mutable_summary() = summarize(*scope);
   for (const auto [image, depth] : depth_first(*scope)) {
     wire::Lineage::Node& node = *result.add_nodes();
-    const bool windowed = scope->member(image->id()).windowed();
+    const WindowEffects& windows = scope->member(image->id()).windows;
     *node.mutable_image() = *image;
     node.set_depth(depth);
-    *node.mutable_allocated() = to_figure(allocated[image->id()], windowed);
-    *node.mutable_live() = to_figure(held[image->id()], windowed);
+    *node.mutable_allocated() = allocated_figure(allocated[image->id()], windows);
+    *node.mutable_live() = live_figure(held[image->id()], windows);
   }
   absl::flat_hash_map<uint32_t, Group> trees;
   for (int i = result.nodes_size() - 1; i >= 0; --i) {
     wire::Lineage::Node& node = *result.mutable_nodes(i);
     Group tree = trees[node.image().id()];
     tree.allocated += allocated[node.image().id()];
-    tree.windowed |= scope->member(node.image().id()).windowed();
-    *node.mutable_tree_allocated() = to_figure(tree.allocated, tree.windowed);
+    tree.windows |= scope->member(node.image().id()).windows;
+    *node.mutable_tree_allocated() = allocated_figure(tree.allocated, tree.windows);
     Group& above = trees[node.image().parent()];
     above.allocated += tree.allocated;
-    above.windowed |= tree.windowed;
+    above.windows |= tree.windows;
   }
   return result;
 }

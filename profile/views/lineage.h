@@ -1,4 +1,4 @@
-// The family tree of a profile's images.
+// The view behind `allocprof tree`: which process forked or exec'd which, with what each allocated and holds.
 #pragma once
 
 #include "base/result.h"

@@ -114,12 +114,12 @@ std::string format_clock_time(int64_t unix_nanos) {
 }
 
 Result<Profile> at_peak(const Profile& profile, const wire::Selection& subject) {
-  if (!profile.stats || profile.stats->peaks().empty())
-    return fail("this profile keeps no peaks; heap profiles that allocprof saves without --at do");
   if (subject.pids_size() + subject.trees_size() + subject.images_size() > 1)
     return fail("a peak is of one process, one tree or everything; give --pid or --tree once");
   const auto scope = Scope::create(profile, subject);
   if (!scope) return fail(scope.error());
+  if (!profile.stats || profile.stats->peaks().empty())
+    return fail("this profile keeps no peaks; heap profiles that allocprof saves without --at do");
   const auto found = find_peak(*scope, subject);
   if (!found) return fail(found.error());
   const Peak& peak = **found;

@@ -22,19 +22,24 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
   const auto count = [&](const Sample& sample, const Scope::Member& member, bool allocated, bool held) {
     if (!allocated && !held) return;
     if (query.has_within() && key_of(sample, member, query.within().by()) != query.within().key()) return;
+    const WindowEffects effects = scope.window_effects(member, sample);
+    if (held && !effects.has_unknown_live) result.known_live += scope.sized(sample, sample.live);
     for (Group* group : {&group_at(key_of(sample, member, query.by())), &result.total}) {
       group->sample = &sample;
-      group->windowed |= member.windowed();
+      group->windows |= effects;
       if (allocated) group->allocated += scope.sized(sample, sample.allocated);
       if (held) group->live += scope.sized(sample, sample.live);
       if (held) group->unknown += sample.unknown;
     }
   };
 
-  // A process that allocates nothing, or is not covered, still has its row.
-  if (query.by() == wire::BY_PROCESS && !query.has_within()) {
+  // A process with no sample still has its row, and may still have allocated between windows.
+  if (!query.has_within()) {
     for (const wire::Image* image : scope.images()) {
-      if (scope.member(image->id()).holds && image->end() != wire::Image::EXECUTED) group_at(image->id());
+      const Scope::Member& member = scope.member(image->id());
+      result.total.windows |= member.windows;
+      if (query.by() == wire::BY_PROCESS && member.holds && image->end() != wire::Image::EXECUTED)
+        group_at(image->id()).windows |= member.windows;
     }
   }
   for (const Sample& sample : profile.samples) {

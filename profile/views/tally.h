@@ -1,4 +1,5 @@
-// Adds a profile's samples up into groups.
+// Adds a profile's samples up by site, function, file, stack, type or process. It is the first step of every
+// table, and of the exports that hold one figure for each stack.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -16,18 +17,19 @@ struct Group {
   Amount allocated;
   Amount live;
   Amount unknown;
-  bool windowed = false;
+  WindowEffects windows;
 };
 
 struct Tally {
   std::vector<Group> groups;
   Group total;
+  Amount known_live;  // The part of the total's live figure that windows did not touch.
 };
 
-// Follows the query's `by` and `within`. Each block is in one group.
+// Groups by the query's `by`, and keeps to its `within`. Each block is in one group.
 Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites);
 
-// What each image holds, by id. Here a shared block counts once for every holder.
+// Returns what each image holds, by id. Here a shared block counts once for every holder.
 absl::flat_hash_map<uint32_t, Amount> holdings(const Scope& scope);
 
 }  // namespace allocprof::profile

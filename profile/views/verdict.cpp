@@ -13,10 +13,16 @@ namespace {
 
 using ImageStats = wire::HeapStats::ImageStats;
 
+// In its first seconds, nearly every program only grows.
 constexpr uint64_t kShortestWatchNanos = 5'000'000'000;
+// The first may hold the program's set-up, and it takes three more to have two gaps to compare.
 constexpr size_t kFewestWindows = 4;
+// With fewer, chance decides which windows have a sample.
 constexpr uint64_t kFewestSamples = 10;
-constexpr double kSteadyShare = 0.6;  // Of the earlier rate; growth below it is slowing.
+// Growth below this share of its earlier rate is slowing. The room below 1 is for uneven load and sampling.
+constexpr double kSteadyShare = 0.6;
+// A leaking site may still free the odd old block, so up to one in this many is ignored.
+constexpr double kNegligibleOneIn = 50;
 
 double sum_of(std::span<const double> values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 double mean_of(std::span<const double> values) { return sum_of(values) / static_cast<double>(values.size()); }
@@ -27,12 +33,12 @@ void add_list(std::array<double, N>& sums, const google::protobuf::RepeatedField
   for (int at = 0; at < std::min<int>(N, values.size()); ++at) sums[at] += static_cast<double>(values[at]);
 }
 
-// The age past which the site all but never frees.
+// Returns the horizon: the age past which the site almost never frees a block.
 uint64_t horizon_of(const LifetimeSums& sums, double live_objects) {
   double older = 0;
   for (size_t bucket = kAgeBuckets - 1; bucket > 0; --bucket) {
     older += sums.lifetimes[bucket];
-    if (older <= live_objects / 50) continue;
+    if (older <= live_objects / kNegligibleOneIn) continue;
     return std::min(sums.longest_life_nanos,
                     bucket < kAgeEdgesNanos.size() ? kAgeEdgesNanos[bucket] : UINT64_MAX);
   }
@@ -66,8 +72,9 @@ Reason judge_turnover(const LifetimeSums& sums, const ImageStats& watch, const J
   const double late = sum_of(changes.subspan(windows / 2));
   const auto rises =
       static_cast<size_t>(std::ranges::count_if(changes, [](double change) { return change > 0; }));
-  const bool falls = std::ranges::min(changes) < -judgement.live_bytes / 50;
+  const bool falls = std::ranges::min(changes) < -judgement.live_bytes / kNegligibleOneIn;
   if (falls || rises < kFewestWindows || late < kSteadyShare * early) return Reason::kFreesOldBlocks;
+  // A few buffers that realloc has replaced several times each are growing arrays, not a cache.
   constexpr double kFewBlocks = 16;
   const bool is_sampled = judgement.live_objects > static_cast<double>(sums.live_samples);
   if (!is_sampled && judgement.live_objects <= kFewBlocks &&
@@ -80,31 +87,33 @@ Reason judge_turnover(const LifetimeSums& sums, const ImageStats& watch, const J
 
 Reason find_reason(const LifetimeSums& sums, const ImageStats& watch, Judgement& judgement) {
   const size_t windows = watch.nanos() / watch.window_nanos() + 1;
+  // These lived over 10 ms, and so were more than temporaries.
   const double kept_a_while = sum_of(std::span(sums.lifetimes).subspan(2));
   const bool frees_old =
-      kept_a_while > judgement.live_objects / 50 && kept_a_while > sum_of(sums.lifetimes) / 100;
+      kept_a_while > judgement.live_objects / kNegligibleOneIn && kept_a_while > sum_of(sums.lifetimes) / 100;
   if (judgement.live_objects == 0) return frees_old ? Reason::kFreesOldBlocks : Reason::kKeepsNothing;
   if (watch.nanos() < kShortestWatchNanos || windows < 2 * kFewestWindows) return Reason::kTooShort;
 
   const uint64_t horizon = std::min(horizon_of(sums, judgement.live_objects), watch.nanos());
   const auto old = std::span(sums.survivors).first((watch.nanos() - horizon) / watch.window_nanos());
   const Reason reason = old.size() >= windows / 2 ? judge_survivors(old, judgement) : Reason::kTooFewWindows;
-  const bool is_thin = sums.live_samples < kFewestSamples &&
-                       judgement.live_objects > 1.5 * static_cast<double>(sums.live_samples);
-  if (reason == Reason::kLeavesBlocksBehind) return is_thin ? Reason::kTooFewSamples : reason;
+  const bool has_few_samples = sums.live_samples < kFewestSamples &&
+                               judgement.live_objects > 1.5 * static_cast<double>(sums.live_samples);
+  if (reason == Reason::kLeavesBlocksBehind) return has_few_samples ? Reason::kTooFewSamples : reason;
   const bool has_young = sum_of(std::span(sums.survivors).subspan(windows * 2 / 3)) > 0;
-  if (frees_old && (has_young || is_thin || old.size() < windows / 2))
+  if (frees_old && (has_young || has_few_samples || old.size() < windows / 2))
     return judge_turnover(sums, watch, judgement, windows);
-  if (is_thin) return Reason::kTooFewSamples;
-  // A buffer that doubles rests for as long again as it has grown.
+  if (has_few_samples) return Reason::kTooFewSamples;
+  // A buffer that doubles waits ever longer between steps, so a quiet spell does not clear it.
   if (frees_old && judge_turnover(sums, watch, judgement, windows) == Reason::kBlockKeepsGrowing)
     return Reason::kTooFewWindows;
   if (!has_young) return Reason::kStoppedGrowing;
-  // What a busy site has just allocated, and is about to free.
+  // A busy site always holds some blocks that it has just allocated and is about to free.
   const bool in_flight = sum_of(old) == 0 && sum_of(sums.lifetimes) > 10 * judgement.live_objects;
   return in_flight ? Reason::kKeepsNothing : reason;
 }
 
+// The slack is for blocks in flight at either end of the watch, and for 5% of sampling error.
 bool is_about(double value, double expected) { return std::abs(value - expected) <= 4 + expected / 20; }
 
 }  // namespace
@@ -177,7 +186,7 @@ std::string reason_text(const Judgement& judgement, const LifetimeSums& sums, co
     case Reason::kNoAges:
       return "the profile does not say how old these blocks are";
     case Reason::kFreesWereMissed:
-      return "frees may have been missed, as when probing is part-time; use --fast";
+      return "its frees may have been missed, so what it holds is unknown; the warnings say why";
     case Reason::kTooShort:
       return fmt::format("watched for only {}; it takes 5s", watched);
     case Reason::kTooFewSamples:

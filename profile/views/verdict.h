@@ -1,7 +1,8 @@
-// Judges the blocks that one process allocated at one site.
+// Decides whether the blocks that one process allocated at one site are a leak. Growth alone cannot tell,
+// since a cache grows too. A leak leaves blocks behind in window after window, and they outlive every block
+// that the site does free. A cache frees its blocks at the very ages that its live ones have.
 //
-// A leak leaves blocks behind in window after window, and they outlive every block that the site does free.
-// A cache may grow too, but its blocks are freed at the very ages that its live ones have.
+// A window here is one of the equal parts into which the watched time is cut.
 #pragma once
 
 #include <string>
@@ -12,7 +13,7 @@
 
 namespace allocprof::profile {
 
-// The sum of some records of one image.
+// The sum of the StackStats of one site in one image.
 struct LifetimeSums {
   void add(const wire::HeapStats::StackStats& record);
 
@@ -26,6 +27,7 @@ struct LifetimeSums {
   uint64_t live_samples = 0;
 };
 
+// Why a verdict was given. They are in the order of their verdicts, which verdict_of() relies on.
 enum class Reason : uint8_t {
   kLeavesBlocksBehind,
   kBlockKeepsGrowing,
@@ -56,13 +58,14 @@ struct Judgement {
 };
 
 Judgement judge(const LifetimeSums& sums, const wire::HeapStats::ImageStats& watch);
-// Weighs all the judgements of one process against its frees of blocks that it never saw allocated.
+// Withdraws leak verdicts where the process freed about as many blocks that it was never seen to allocate:
+// the new blocks may only replace those.
 void weigh_together(const std::vector<Judgement*>& judgements, const wire::HeapStats::ImageStats& watch);
 
 wire::Finding::Verdict verdict_of(Reason reason);
 std::string reason_text(const Judgement& judgement, const LifetimeSums& sums,
                         const wire::HeapStats::ImageStats& watch);
-// At the end of each window.
+// Returns the live bytes at the end of each window.
 std::vector<double> live_series(const LifetimeSums& sums, const wire::HeapStats::ImageStats& watch);
 
 }  // namespace allocprof::profile

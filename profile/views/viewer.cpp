@@ -14,29 +14,42 @@
 namespace allocprof::profile {
 namespace {
 
+// Rates are taken over one to two of these: long enough to be steady, and short enough to follow a change.
 constexpr int64_t kHalfWindowNanos = 5'000'000'000;
+// After this long without a query, its earlier answers are too old to compare with.
+constexpr int64_t kForgetNanos = 60'000'000'000;
 constexpr int64_t kShortestWindowNanos = 500'000'000;  // Any less would magnify noise.
 
 struct Ranked {
   const Group* group = nullptr;
   double growth = 0;
   double rate = 0;
-  double rank = 0;  // Goes before the order.
+  double rank = 0;  // Rows are sorted by this first, and then by the query's order.
+
+  // These are the figures as the row shows them. An unknown live figure counts as none, so that such rows
+  // fall back on the order of their allocations.
+  Amount live() const {
+    if (!group->windows.has_unknown_live) return group->live;
+    return group->windows.is_live_unknown() ? Amount{} : at_least(group->live);
+  }
+  Amount allocated() const {
+    return group->windows.lower_bound ? at_least(group->allocated) : group->allocated;
+  }
 
   double measure(wire::Order order) const {
     switch (order) {
       case wire::LIVE_COUNT:
-        return group->live.objects;
+        return live().objects;
       case wire::GROWTH:
-        return growth;
+        return group->windows.has_unknown_live ? 0 : growth;
       case wire::ALLOC:
-        return group->allocated.bytes;
+        return allocated().bytes;
       case wire::ALLOC_COUNT:
-        return group->allocated.objects;
+        return allocated().objects;
       case wire::RATE:
         return rate;
       default:
-        return group->live.bytes;
+        return live().bytes;
     }
   }
 };
@@ -45,12 +58,19 @@ wire::Row figures_of(const Ranked& ranked) {
   const Group& group = *ranked.group;
   wire::Row row;
   row.set_key(group.key);
-  *row.mutable_live() = to_figure(group.live, group.windowed);
-  *row.mutable_allocated() = to_figure(group.allocated, group.windowed);
-  if (!group.unknown.empty()) *row.mutable_unknown() = to_figure(group.unknown, group.windowed);
+  *row.mutable_live() = live_figure(group.live, group.windows);
+  *row.mutable_allocated() = allocated_figure(group.allocated, group.windows);
+  if (!group.unknown.empty()) *row.mutable_unknown() = to_figure(group.unknown);
   row.set_growth(ranked.growth);
   row.set_rate(ranked.rate);
   return row;
+}
+
+// The difference between two lower bounds of the live heap bounds nothing.
+void mark_unknown_changes(wire::View& view) {
+  const auto mark = [](wire::Row& row) { row.mutable_live()->set_unknown(row.live().lower_bound()); };
+  mark(*view.mutable_total());
+  for (wire::Row& row : *view.mutable_rows()) mark(row);
 }
 
 void name_row(const Group& group, wire::Grouping by, const Scope& scope, SiteFinder& sites, wire::Row& row) {
@@ -100,7 +120,7 @@ void keep_matches(std::vector<Ranked>& rows, const wire::Query& query, const Sco
 
 void keep_first(std::vector<Ranked>& rows, const wire::Query& query) {
   const auto rank = [order = query.order()](const Ranked& row) {
-    return std::tuple(row.rank, -row.measure(order), -row.group->live.bytes, -row.group->allocated.bytes,
+    return std::tuple(row.rank, -row.measure(order), -row.live().bytes, -row.allocated().bytes,
                       row.group->key);
   };
   const size_t count = query.limit() == 0 ? rows.size() : std::min<size_t>(query.limit(), rows.size());
@@ -113,7 +133,7 @@ void add_shared_bytes(const Scope& scope, wire::View& view) {
   auto held = holdings(scope);
   for (wire::Row& row : *view.mutable_rows()) {
     const double shared = held[row.process().id()].bytes - row.live().bytes();
-    if (row.has_process() && shared >= 1) row.set_shared_bytes(shared);
+    if (row.has_process() && !row.live().lower_bound() && shared >= 1) row.set_shared_bytes(shared);
   }
 }
 
@@ -121,13 +141,15 @@ void add_shared_bytes(const Scope& scope, wire::View& view) {
 
 Result<wire::ViewReply> Viewer::view(const Profile& profile, const wire::ViewRequest& request) {
   if (std::exchange(baseline_number_, request.baseline()) != request.baseline()) {
-    memories_.clear();
+    past_answers_.clear();
     baseline_ = request.baseline() == 0 ? Profile() : profile;
     baseline_.stats = nullptr;
   }
   if (request.baseline() == 0) return view_all(profile, request);
   auto reply = view_all(change_since(baseline_, profile), request);
-  if (reply) reply->set_baseline_unix_nanos(baseline_.time_unix_nanos);
+  if (!reply) return reply;
+  reply->set_baseline_unix_nanos(baseline_.time_unix_nanos);
+  for (wire::View& changes : *reply->mutable_views()) mark_unknown_changes(changes);
   return reply;
 }
 
@@ -145,23 +167,24 @@ Result<wire::ViewReply> Viewer::view_all(const Profile& profile, const wire::Vie
   return reply;
 }
 
-Viewer::Memory& Viewer::recall(const wire::Query& query, int64_t now) {
+Viewer::PastAnswers& Viewer::past_answers_to(const wire::Query& query, int64_t now) {
   wire::Query subject = query;
   subject.clear_order();
   subject.clear_limit();
   subject.clear_filter();
   const std::string name = subject.SerializeAsString();
-  std::erase_if(memories_, [now](const Memory& memory) {
-    return now < memory.asked_unix_nanos || now - memory.asked_unix_nanos > 12 * kHalfWindowNanos;
+  std::erase_if(past_answers_, [now](const PastAnswers& past) {
+    return now < past.asked_unix_nanos || now - past.asked_unix_nanos > kForgetNanos;
   });
-  if (const auto found = std::ranges::find(memories_, name, &Memory::query); found != memories_.end()) {
-    memories_.splice(memories_.begin(), memories_, found);
+  if (const auto found = std::ranges::find(past_answers_, name, &PastAnswers::query);
+      found != past_answers_.end()) {
+    past_answers_.splice(past_answers_.begin(), past_answers_, found);
   } else {
-    memories_.push_front({.query = name});
-    if (memories_.size() > kMaxQueries) memories_.pop_back();
+    past_answers_.push_front({.query = name});
+    if (past_answers_.size() > kMaxQueries) past_answers_.pop_back();
   }
-  memories_.front().asked_unix_nanos = now;
-  return memories_.front();
+  past_answers_.front().asked_unix_nanos = now;
+  return past_answers_.front();
 }
 
 Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query, SiteFinder& sites) {
@@ -175,18 +198,16 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   const Tally sums = tally(*scope, query, sites);
 
   const int64_t now = profile.time_unix_nanos;
-  Memory& memory = recall(query, now);
-  const bool remember = memory.newer.unix_nanos == 0 || now - memory.newer.unix_nanos >= kHalfWindowNanos;
+  PastAnswers& past = past_answers_to(query, now);
+  const bool remember = past.newer.unix_nanos == 0 || now - past.newer.unix_nanos >= kHalfWindowNanos;
   if (remember) {
-    memory.older =
-        std::exchange(memory.newer, {now, {}, {sums.total.live.bytes, sums.total.allocated.bytes}});
-    memory.newer.rows.reserve(sums.groups.size());
+    past.older = std::exchange(past.newer, {now, {}, {sums.total.live.bytes, sums.total.allocated.bytes}});
+    past.newer.rows.reserve(sums.groups.size());
     for (const Group& group : sums.groups)
-      memory.newer.rows[group.key] = {group.live.bytes, group.allocated.bytes};
+      past.newer.rows[group.key] = {group.live.bytes, group.allocated.bytes};
   }
-  const bool only_newer =
-      memory.older.unix_nanos == 0 && now - memory.newer.unix_nanos >= kShortestWindowNanos;
-  const Moment& before = only_newer ? memory.newer : memory.older;
+  const bool only_newer = past.older.unix_nanos == 0 && now - past.newer.unix_nanos >= kShortestWindowNanos;
+  const Reading& before = only_newer ? past.newer : past.older;
   const int64_t since = before.unix_nanos != 0 ? before.unix_nanos : profile.start_unix_nanos;
   const double window = since > 0 && now > since ? static_cast<double>(now - since) / 1e9 : 0;
   std::optional<LifetimeAnalysis> analysis;
@@ -197,7 +218,7 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
     return fail(
         "this profile does not say how long it ran, so it has no growth or rate; sort by live or alloc");
   }
-  const auto compare = [window](const Group& group, Moment::Totals then) {
+  const auto compare = [window](const Group& group, Reading::Totals then) {
     if (window == 0) return Ranked{&group};
     return Ranked{&group, (group.live.bytes - then.live) / window,
                   std::max(group.allocated.bytes - then.allocated, 0.0) / window};
@@ -207,7 +228,7 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   rows.reserve(sums.groups.size());
   for (const Group& group : sums.groups) {
     const auto then = before.rows.find(group.key);
-    rows.push_back(compare(group, then == before.rows.end() ? Moment::Totals{} : then->second));
+    rows.push_back(compare(group, then == before.rows.end() ? Reading::Totals{} : then->second));
     if (!is_ranked) continue;
     const LifetimeAnalysis::Ranking ranking = analysis->ranking(group.key, group.sample);
     rows.back().rank = ranking.rank;
@@ -221,6 +242,8 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   view.set_window_seconds(window);
   *view.mutable_total() = figures_of(compare(sums.total, before.total));
   *view.mutable_summary() = summarize(*scope);
+  if (view.summary().has_known_live())
+    *view.mutable_summary()->mutable_known_live() = to_figure(sums.known_live);
   if (analysis) analysis->describe_total(*view.mutable_total());
   if (query.limit() != 0 || !query.share_frames()) keep_first(rows, query);
   for (const Ranked& ranked : rows) {

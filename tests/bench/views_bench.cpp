@@ -67,7 +67,7 @@ void report(const char* name, int runs, Work work) {
 }
 
 // From the start of Chromium to its exit after a screenshot; a blank page shows what the browser alone takes.
-void measure_page(const Profile& profile) {
+void measure_html(const Profile& profile) {
   wire::ExportRequest request;
   request.set_format(wire::ExportRequest::HTML);
   Result<wire::ExportReply> page;
@@ -85,7 +85,7 @@ void measure_page(const Profile& profile) {
 void measure(uint32_t stacks, bool page) {
   Profile profile = synthetic_profile(stacks);
   fmt::print("{} stacks of {} frames\n", stacks, kFrames);
-  if (page) return measure_page(profile);
+  if (page) return measure_html(profile);
   for (const wire::Grouping by : {wire::BY_SITE, wire::BY_STACK}) {
     wire::ViewRequest request;
     for (const wire::Grouping part : {by, wire::BY_PROCESS}) {

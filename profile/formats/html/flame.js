@@ -1,4 +1,4 @@
-// Draws a tree from TreeBuilder with d3-flame-graph.
+// Draws the flame graph with d3-flame-graph, from a tree that TreeBuilder in stacks.js has cut down to size.
 "use strict";
 
 const errorBar = (variance) => 1.96 * Math.sqrt(variance);
@@ -12,7 +12,7 @@ function clearChange(node) {
 function frameColour(node, view) {
   if (node.isMatch) return "#d98cf0";
   if (view.hasBase) {
-    const share = clearChange(node) / Math.max(node.current, node.before);
+    const share = view.isLowerBound ? 0 : clearChange(node) / Math.max(node.current, node.before);
     if (!share) return "#e2e2e2";
     return share > 0 ? d3.interpolateRgb("#fbd9d5", "#f0685b")(share) : d3.interpolateRgb("#d5e4fa", "#5b97e8")(-share);
   }
@@ -26,13 +26,17 @@ function frameColour(node, view) {
 function figureText(value, variance, view) {
   const text = view.metric.bytes ? sizeText : countText;
   const error = errorBar(variance);
+  if (view.isLowerBound) return `at least ${text(Math.max(value - error, 0))}`;
   return error >= 1 ? `~${text(value)} ±${text(error)}` : `${view.isWindowed && value ? "~" : ""}${text(value)}`;
 }
 
 function frameFigures(node, root, view) {
   const figure = `${figureText(node.current, node.variance, view)} ${view.metric.noun}`;
-  const share = node === root ? "" : `, ${percentText(node.current, root.current)} of all`;
+  const whole = view.isLivePartial ? "the known part" : "all";
+  const rootNote = view.isLivePartial ? " in the known part; the rest of the live heap is unknown" : "";
+  const share = node === root ? rootNote : `, ${percentText(node.current, root.current)} of ${whole}`;
   if (!view.hasBase) return figure + share;
+  if (view.isLowerBound) return `${figure}${share}; the change is unknown`;
   const change = node.current - node.before;
   const size = figureText(Math.abs(change), node.variance + node.varianceBefore, view);
   const verdict = change ? `${change > 0 ? "up" : "down"} ${size}` : "unchanged";
@@ -48,12 +52,16 @@ function pathTo(node) {
 function drawFlame({ root, focus }, view, onZoom) {
   const describe = (node) =>
     byId("details").replaceChildren(element("div", node.name), element("div", frameFigures(node, root, view), "note"));
-  describe(focus);
   const holder = byId("flame");
+  if (view.isLiveUnknown || (view.isLivePartial && !root.width)) {
+    byId("details").replaceChildren();
+    return holder.replaceChildren(element("p", "The live heap is unknown; the warnings above say why.", "warning"));
+  }
+  describe(focus);
   if (!root.width) return holder.replaceChildren(element("p", "Nothing to show for this metric.", "note"));
   const chart = flamegraph.default()
     .width(holder.clientWidth)
-    .inverted(true) // Its word for growing downwards.
+    .inverted(true) // This is the library's word for growing downwards.
     .transitionDuration(0)
     .getName((drawn) => drawn.data.name)
     .getValue((item) => (item.data ?? item).width)

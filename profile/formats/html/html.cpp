@@ -33,7 +33,8 @@ std::string state_text(const wire::Image& image) {
 }
 
 std::string size_text(const wire::Figure& figure) {
-  return (figure.estimated() ? "~" : "") + format_size(figure.bytes());
+  if (figure.unknown()) return "unknown";
+  return (figure.lower_bound() ? "at least " : figure.estimated() ? "~" : "") + format_size(figure.bytes());
 }
 
 Result<std::string> processes_json(const Scope& scope) {
@@ -61,11 +62,22 @@ std::string timeline_json(const Profile& profile) {
   });
 }
 
-std::string_view opening_metric(const Scope& scope) {
-  for (const Sample& sample : scope.profile().samples) {
-    if (sample.live.bytes > 0 && scope.share(sample).holder) return "inuse_space";
-  }
-  return "alloc_space";
+bool has_known_live_blocks(const Scope& scope) {
+  return std::ranges::any_of(scope.profile().samples, [&](const Sample& sample) {
+    const Scope::Member* holder = scope.share(sample).holder;
+    return sample.live.bytes > 0 && holder && !scope.window_effects(*holder, sample).has_unknown_live;
+  });
+}
+
+// A served page may get live blocks later, and a comparison may show that they have all gone.
+std::string_view opening_metric(const Scope& scope, const HtmlOptions& options,
+                                const wire::Summary& summary) {
+  if (!options.metric.empty()) return options.metric;
+  const bool may_be_empty =
+      summary.live_heap() == wire::Summary::KNOWN && (options.is_served || options.base);
+  const bool shows_live =
+      summary.live_heap() != wire::Summary::UNKNOWN && (may_be_empty || has_known_live_blocks(scope));
+  return shows_live ? "inuse_space" : "alloc_space";
 }
 
 }  // namespace
@@ -82,17 +94,18 @@ Result<std::string> encode_html_data(const Scope& scope, const HtmlOptions& opti
     for (const std::string& warning : before.warnings()) summary.add_warnings("baseline: " + warning);
     summary.set_exact(summary.exact() && before.exact());
     is_windowed |= before.coverage() < 1;
+    summary.set_live_heap(std::max(summary.live_heap(), before.live_heap()));
+    if (before.totals_are_lower_bounds()) summary.set_totals_are_lower_bounds(true);
   }
-  const bool picks_metric = options.metric.empty() && !options.is_served && !options.base;
-  const std::string_view metric = options.metric.empty() ? "inuse_space" : options.metric;
   return fmt::format(
       R"({{"subject":{},"exact":{},"is_windowed":{},"sample_bytes":{},"elapsed_seconds":{},"time_unix_millis":{},)"
+      R"("live_heap":"{}","lower_bounds":{},)"
       R"("warnings":{},"notes":{},"metric":{},"has_base":{},"is_served":{},"timeline":{},"processes":{},"stacks":{}}})",
       json_string(subject_text(summary)), summary.exact(), is_windowed, summary.sample_bytes(),
-      summary.elapsed_seconds(), summary.time_unix_nanos() / 1'000'000,
-      json_list(summary.warnings(), json_string), json_list(summary.notes(), json_string),
-      json_string(picks_metric ? opening_metric(scope) : metric), options.base != nullptr, options.is_served,
-      timeline_json(scope.profile()), *processes, *stacks);
+      summary.elapsed_seconds(), summary.time_unix_nanos() / 1'000'000, name_of(summary.live_heap()),
+      summary.totals_are_lower_bounds(), json_list(summary.warnings(), json_string),
+      json_list(summary.notes(), json_string), json_string(opening_metric(scope, options, summary)),
+      options.base != nullptr, options.is_served, timeline_json(scope.profile()), *processes, *stacks);
 }
 
 Result<std::string> encode_html(const Scope& scope, const HtmlOptions& options) {

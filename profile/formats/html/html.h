@@ -1,4 +1,6 @@
-// A profile as one HTML file that needs nothing else. Its sources are in proto/page.
+// Writes a profile as one HTML file with a flame graph, a timeline and the process tree. It needs no server
+// and no network, so it can be attached to a ticket. assets.S joins the HTML, CSS and scripts of this folder
+// into its template.
 #pragma once
 
 #include "profile/model/scope.h"
@@ -12,7 +14,7 @@ struct HtmlOptions {
 };
 
 Result<std::string> encode_html(const Scope& scope, const HtmlOptions& options);
-// The JSON inside the page.
+// Returns only the JSON inside the file, which a served copy fetches again to refresh itself.
 Result<std::string> encode_html_data(const Scope& scope, const HtmlOptions& options);
 
 }  // namespace allocprof::profile

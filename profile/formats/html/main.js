@@ -1,9 +1,10 @@
-// What the user has chosen, kept in the address so that a link or a reload shows the same.
+// Starts the page and redraws it as the user chooses. The choices are kept in the address, so that a link or a reload
+// shows the same.
 "use strict";
 
-const REFRESH_MILLIS = 2000;
+const REFRESH_MILLIS = 2000; // Each refresh has the daemon build a profile, so this is slower than top.
 
-class Page {
+class App {
   constructor(data) {
     const saved = new URLSearchParams(location.hash.slice(1));
     byId("metric").value = Object.hasOwn(METRICS, saved.get("metric")) ? saved.get("metric") : data.metric;
@@ -48,18 +49,26 @@ class Page {
   draw() {
     const { data, stacks } = this;
     drawProcesses(data.processes, this.image, data.has_base ? null : (image) => this.choose({ image }));
-    drawTimeline(data.timeline);
+    drawTimeline(data.timeline, data.live_heap === "known");
     const search = byId("search").value.trim();
     const metric = METRICS[byId("metric").value];
     const weights = weigh(stacks, metric, this.image);
     const widths = byId("base").checked ? weights.base : weights.now;
     const builder = new TreeBuilder(stacks, weights, widths, searchStacks(stacks, search), byId("inverted").checked);
     const tree = builder.build(this.path, Math.max(byId("flame").clientWidth / 2, 1));
-    const view = { metric, hasBase: data.has_base, isWindowed: data.is_windowed, isSearching: search !== "" };
+    const view = {
+      metric,
+      hasBase: data.has_base,
+      isSearching: search !== "",
+      isWindowed: !metric.live && data.is_windowed,
+      isLowerBound: !metric.live && data.lower_bounds,
+      isLiveUnknown: metric.live && data.live_heap === "unknown",
+      isLivePartial: metric.live && data.live_heap === "partial",
+    };
     drawFlame(tree, view, (path) => this.choose({ path }));
     const { matched, width, variance } = tree.root;
     const figure = figureText(matched, 0, { ...view, isWindowed: view.isWindowed || errorBar(variance) >= 1 });
-    byId("matched").textContent = search && `${figure} matched, ${percentText(matched, width)} of all`;
+    byId("matched").textContent = search && !view.isLiveUnknown ? `${figure} matched, ${percentText(matched, width)} of all` : "";
   }
 
   async refresh() {
@@ -81,4 +90,4 @@ class Page {
   }
 }
 
-document.addEventListener("DOMContentLoaded", () => new Page(JSON.parse(byId("data").textContent)));
+document.addEventListener("DOMContentLoaded", () => new App(JSON.parse(byId("data").textContent)));

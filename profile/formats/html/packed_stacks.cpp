@@ -60,7 +60,7 @@ class StackPacker {
     Amount amount;
   };
 
-  // By stack: neighbours in the stack table tend to share their callers.
+  // The rows are sorted by stack, since neighbours in the stack table tend to share their callers.
   std::vector<Row> rows_of(const Scope& scope, uint32_t kind) {
     std::vector<uint32_t> holder_groups;
     for (std::vector<uint32_t> images : scope.profile().holder_sets) {
@@ -72,7 +72,7 @@ class StackPacker {
       const auto [allocator, holder] = scope.share(sample);
       if (allocator && !sample.allocated.empty())
         rows.push_back({sample.stack, kind, group_of({sample.image}), scope.sized(sample, sample.allocated)});
-      if (!holder || sample.live.empty()) continue;
+      if (!holder || sample.live.empty() || scope.window_effects(*holder, sample).has_unknown_live) continue;
       const uint32_t group = sample.holders == 0 ? group_of({sample.image}) : holder_groups[sample.holders];
       rows.push_back({sample.stack, kind | kLive, group, scope.sized(sample, sample.live)});
     }

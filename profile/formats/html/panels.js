@@ -1,7 +1,7 @@
-// The header, the timeline and the process tree.
+// Draws the parts of the page above the flame graph: the header with its warnings, the timeline and the process tree.
 "use strict";
 
-const MAX_PROCESS_ROWS = 2000;
+const MAX_PROCESS_ROWS = 2000; // The table is rebuilt at every redraw, and a longer one makes typing lag.
 
 function drawHeader(data) {
   const subject = data.subject || "allocprof";
@@ -9,6 +9,7 @@ function drawHeader(data) {
   document.title = data.subject ? `${subject} - allocprof` : subject;
   const inexact = data.sample_bytes ? `sampled 1/${sizeText(data.sample_bytes)}` : "not exact";
   byId("facts").textContent = [
+    { unknown: "live heap unknown", partial: "live heap partly unknown" }[data.live_heap],
     data.exact ? "exact" : inexact,
     data.elapsed_seconds && `${secondsText(data.elapsed_seconds)} recorded`,
     data.time_unix_millis && new Date(data.time_unix_millis).toLocaleString("sv"),
@@ -19,7 +20,8 @@ function drawHeader(data) {
 }
 
 // Each point is [seconds since the capture began, live bytes, resident bytes].
-function drawTimeline(points) {
+function drawTimeline(points, isLiveKnown) {
+  document.querySelector("#timeline-panel .live").hidden = !isLiveKnown;
   byId("timeline-panel").hidden = points.length < 2;
   if (points.length < 2) return;
   const svg = d3.select("#timeline");
@@ -37,14 +39,15 @@ function drawTimeline(points) {
     label(sizeText(level), 58, y(level) + 4, "end");
   }
   for (const seconds of x.ticks(6)) label(secondsText(seconds), x(seconds), height - 3, "middle");
-  for (const [column, name] of [[2, "rss"], [1, "live"]]) {
+  for (const [column, name] of isLiveKnown ? [[2, "rss"], [1, "live"]] : [[2, "rss"]]) {
     const line = points.map((point) => `${x(point[0])},${y(point[column])}`).join(" ");
     svg.append("polyline").attr("class", name).attr("points", line);
   }
   svg.on("mouseleave", () => byId("moment").replaceChildren()).on("mousemove", (event) => {
     const wanted = x.invert(d3.pointer(event)[0]);
     const [seconds, live, rss] = d3.least(points, (point) => Math.abs(point[0] - wanted));
-    byId("moment").textContent = `at ${secondsText(seconds)}: ${sizeText(live)} live, ${sizeText(rss)} resident`;
+    const liveText = isLiveKnown ? `${sizeText(live)} live, ` : "";
+    byId("moment").textContent = `at ${secondsText(seconds)}: ${liveText}${sizeText(rss)} resident`;
   });
 }
 

@@ -8,6 +8,7 @@ const METRICS = {
   alloc_space: { live: false, bytes: true, noun: "allocated" },
   alloc_objects: { live: false, bytes: false, noun: "allocations" },
 };
+// Each drawn frame is several SVG elements, and these limits keep a redraw quick. Zooming shows the rest.
 const MAX_DRAWN_FRAMES = 2500;
 const MAX_DRAWN_DEPTH = 400;
 

@@ -1,4 +1,4 @@
-// Figures in the words that the command line uses.
+// Formats sizes, counts and times as base/units.h does, so that the page and the command line agree.
 "use strict";
 
 function threeDigits(value) {

@@ -31,6 +31,7 @@ class ProfileBuilder {
     added.set_origin(origin);
     added.add_allocators("glibc");
     added.set_mode("uprobes");
+    added.set_observation(wire::Image::UPROBES);
     added.set_coverage(1);
     added.set_start_unix_nanos(profile.start_unix_nanos);
     added.set_end_unix_nanos(profile.start_unix_nanos + 2 * kSecond);

@@ -82,11 +82,9 @@ TEST_F(TopScreen, ABaselineTurnsFiguresIntoChanges) {
 
 TEST_F(TopScreen, AdmitsEstimatesAndLosses) {
   profile_.images[0].set_before_attach_bytes(5 << 20);
-  profile_.images[1].set_coverage(0.25);
   profile_.images[1].set_sample_bytes(65536);
   profile_.images[1].set_overhead_percent(4.9);
   profile_.samples[3].live.variance = profile_.samples[3].allocated.variance = 1e10;
-  profile_.samples[3].unknown = test::blocks(4, 4096);
   profile_.health.set_lost_events(12);
   pass_seconds(3);
   expect_snapshot("estimates-80x24");
@@ -94,6 +92,20 @@ TEST_F(TopScreen, AdmitsEstimatesAndLosses) {
   expect_snapshot("processes-80x24");
   press(U"w");
   EXPECT_THAT(screen(), HasSubstr("5.00 MiB was allocated before the attach"));
+}
+
+TEST_F(TopScreen, SaysWhereTheLiveHeapIsUnknown) {
+  wire::Image& worker = profile_.images[1];
+  worker.set_mode("windows");
+  worker.set_coverage(0.25);
+  worker.set_totals_are_lower_bounds(true);
+  worker.add_unknown_live_allocators("glibc");
+  worker.set_why_windows("Its probes cost over 5% of a core; leave out --no-fast.");
+  profile_.samples[3].unknown = test::blocks(4, 4096);
+  pass_seconds(3);
+  expect_snapshot("partly-unknown-80x24");
+  press(U"\tj\n");
+  expect_snapshot("unknown-80x24");
 }
 
 TEST_F(TopScreen, OpensASiteAndAStack) {

@@ -100,9 +100,15 @@ TEST_F(Http, TheRecipesMakeTokensThatCanStandInAUrl) {
   }
 }
 
+TEST_F(Http, EachExportFormatHasARoute) {
+  EXPECT_THAT(site_.get("/export/folded?pid=101").body, HasSubstr("main;serve;cache_insert 1048576\n"));
+  EXPECT_THAT(site_.get("/export/speedscope").body, HasSubstr("speedscope.app"));
+  EXPECT_EQ(site_.get("/export/flame").status, 404);
+}
+
 TEST_F(Http, EveryPathNeedsTheToken) {
-  for (const char* path :
-       {"/", "/page.json", "/debug/pprof/heap", "/debug/pprof/allocs", "/metrics", "/targets", "/x"})
+  for (const char* path : {"/", "/page.json", "/debug/pprof/heap", "/debug/pprof/allocs", "/metrics",
+                           "/targets", "/export/folded", "/x"})
     EXPECT_EQ(site_.get(path, {}).status, 401) << path;
   for (const std::string& wrong : Args{kToken + "x", kToken.substr(1), "X" + kToken.substr(1)}) {
     EXPECT_EQ(site_.get("/metrics", {"--oauth2-bearer", wrong}).status, 401);
@@ -248,13 +254,13 @@ TEST(SharedProfiles, CallersWhoWaitTogetherShareOneButNeverAnOlderOne) {
   for (auto& caller : callers) {
     caller = std::async(std::launch::async, [&] {
       const int64_t before = backend.calls;
-      return profiles.fresh().value()->time_unix_nanos > before;
+      return profiles.fresh({}).value()->time_unix_nanos > before;
     });
   }
   for (auto& caller : callers) EXPECT_TRUE(caller.get());
   EXPECT_LT(backend.calls, 64);
   const int64_t before = backend.calls;
-  EXPECT_EQ(profiles.fresh().value()->time_unix_nanos, before + 1);
+  EXPECT_EQ(profiles.fresh({}).value()->time_unix_nanos, before + 1);
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-allocprof_unit_test(snapshot allocprof_snapshot system_support)
+allocprof_unit_test(snapshot allocprof_snapshot allocprof_ingest allocprof_serve system_support)

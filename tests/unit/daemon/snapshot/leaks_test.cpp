@@ -136,12 +136,13 @@ TEST_P(Leaks, ABufferThatKeepsDoublingIsALeakUntilItRests) {
   EXPECT_EQ(verdict() == Finding::LEAK, doubled_lately);
 }
 
-TEST_P(Leaks, TooLittleEvidenceIsUndecided) {
+TEST_P(Leaks, AShortWatchOrMissedFreesAreUndecided) {
   watch([&](int) { allocate(1); }, 300);
   EXPECT_EQ(verdict(), Finding::UNDECIDED);
   watch([&](int) { allocate(1); });
   EXPECT_EQ(verdict(), Finding::LEAK);
   process_.set_coverage(0.5);
+  process_.add_unknown_live_allocators("glibc");
   EXPECT_EQ(verdict(), Finding::UNDECIDED);
 }
 

@@ -3,7 +3,7 @@
 
 #include "daemon/heap/peaks.h"
 #include "daemon/ingest/images.h"
-#include "daemon/snapshot/heap_stats_builder.h"
+#include "daemon/snapshot/image_choice.h"
 #include "daemon/snapshot/profile_builder.h"
 #include "profile/formats/profile_file.h"
 
@@ -36,10 +36,20 @@ class Simulation {
   }
   void free(const wire::Image& image, uint64_t address) { ledger.free(image.id(), 0, address); }
 
-  profile::Profile profile() {
-    RecorderSnapshot snapshot{.ledger = ledger.snapshot(), .images = images.all(), .allocators = {""}};
-    const auto stats =
-        build_heap_stats({ledger.peaks().snapshot(), ledger.lifetimes().snapshot(), now_}, snapshot);
+  profile::Profile profile(const profile::ImageFilter& filter = {.all = true}, bool with_peaks = true) {
+    std::vector<wire::Image> listed = images.all();
+    std::vector<ImageLink> links;
+    links.reserve(listed.size());
+    for (const wire::Image& image : listed) links.push_back({image.id(), image.parent(), image.pid()});
+    const ImageChoice choice(links, filter, with_peaks);
+    std::erase_if(listed, [&](const wire::Image& image) {
+      return !std::ranges::binary_search(choice.listed(), image.id());
+    });
+    RecorderSnapshot snapshot{.ledger = choice.take_blocks(ledger),
+                              .images = listed,
+                              .allocators = {""},
+                              .is_partial = choice.is_partial()};
+    const auto stats = build_heap_stats(choice.take_stats(ledger, true, now_), snapshot);
     profile::Profile profile = ProfileBuilder().build(std::move(snapshot), {});
     profile.stats = stats;
     auto symbols = std::make_shared<profile::Symbols>();

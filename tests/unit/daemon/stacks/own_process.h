@@ -104,10 +104,11 @@ class OwnStack {
 inline std::vector<std::string> functions_of(Stacks& stacks, StackId id) {
   stacks.flush();
   const Names names = stacks.names();
-  const std::vector<Node> nodes = stacks.nodes();
+  const StackTree nodes = stacks.nodes();
   std::vector<std::string> functions;
   for (; id != 0; id = nodes[id].caller) {
-    for (const SourceLine& line : names.frames.at(nodes[id].frame)->lines) functions.push_back(line.function);
+    for (const SourceLine& line : names.frames.at(nodes[id].location)->lines)
+      functions.push_back(line.function);
   }
   return functions;
 }

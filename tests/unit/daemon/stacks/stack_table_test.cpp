@@ -16,7 +16,7 @@ FrameList frames_of(const StackTable& table, StackId id) {
   FrameList frames;
   for (; id != 0; id = table.nodes()[id].caller) {
     EXPECT_LT(table.nodes()[id].caller, id);
-    frames.push_back(table.nodes()[id].frame);
+    frames.push_back(table.nodes()[id].location);
   }
   return frames;
 }

@@ -145,7 +145,9 @@ TEST_F(Views, EveryShortfallIsSaidAndIsNotExact) {
       {"7 events were lost", [](Profile& p) { p.health.set_lost_events(7); }},
       {"2 events were lost", [](Profile& p) { p.images[0].set_lost_events(2); }},
       {"live blocks filled", [](Profile& p) { p.health.set_live_table_threshold_bytes(64); }},
-      {"--fast", [](Profile& p) { p.images[1].set_coverage(0.5); }},
+      {"totals are estimates", [](Profile& p) { p.images[1].set_coverage(0.5); }},
+      {"totals are lower bounds", [](Profile& p) { p.images[1].set_totals_are_lower_bounds(true); }},
+      {"live heap is unknown", [](Profile& p) { p.images[1].add_unknown_live_allocators("glibc"); }},
       {"gzip (102): began unseen", [](Profile& p) { p.images[3].add_gaps("began unseen"); }},
       {"worker (101): no allocator", [](Profile& p) { p.images[1].clear_allocators(); }},
       {"640 B in 10 blocks is unknown", [](Profile& p) { p.samples[1].unknown = blocks(10, 64); }}};

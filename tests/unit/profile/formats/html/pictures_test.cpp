@@ -53,6 +53,22 @@ profile::Profile round_profile() {
   return shop.profile;
 }
 
+TEST_F(Pictures, AnUnknownLiveHeapIsNotDrawnAndTotalsAreLowerBounds) {
+  profile::Profile windowed = round_profile();
+  for (wire::Image& image : windowed.images) {
+    image.set_coverage(0.1);
+    image.add_unknown_live_allocators("glibc");
+    image.set_totals_are_lower_bounds(true);
+  }
+  const Json seen = browse({saved(windowed)}, R"(
+    seen.facts = text("facts"); seen.serve = hover("serve"); seen.live = processRows()[0].cells[3].textContent;
+    enter("metric", "inuse_space"); seen.flame = text("flame");)");
+  EXPECT_THAT(seen["facts"].get<std::string>(), testing::StartsWith("live heap unknown"));
+  EXPECT_EQ(seen["serve"], "at least 5.86 KiB allocated, 4.4% of all");
+  EXPECT_EQ(seen["live"], "unknown");
+  EXPECT_THAT(seen["flame"].get<std::string>(), HasSubstr("The live heap is unknown"));
+}
+
 TEST_F(Pictures, ThePageZoomsSearchesInvertsAndChoosesMetricsAndProcesses) {
   const Json seen = browse({saved(round_profile())}, R"(
     seen.subject = text("subject"); seen.facts = text("facts"); seen.first = picture(); seen.serve = hover("serve");

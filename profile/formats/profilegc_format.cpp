@@ -1,5 +1,5 @@
-#include "profile/formats/profilegc.h"
-
+// The text that a D program built with -profile=gc writes to profilegc.log, for the tools that read it: one
+// row for each site and type, of the D heap alone.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -23,9 +23,8 @@ std::string_view without_parameters(std::string_view function) {
   return function;
 }
 
-}  // namespace
-
-Result<std::string> encode_profilegc(const Scope& scope) {
+Result<std::string> encode_profilegc(const ExportJob& job) {
+  const Scope& scope = job.scope;
   const Profile& profile = scope.profile();
   if (std::ranges::count(profile.labels, "d") == 0 &&
       std::ranges::none_of(scope.images(), [](const wire::Image* image) {
@@ -53,6 +52,16 @@ Result<std::string> encode_profilegc(const Scope& scope) {
   for (const auto& [bytes, count, place] : rows)
     text += fmt::format("{:15}\t{:15}\t{}\n", -bytes, -count, place);
   return text;
+}
+
+}  // namespace
+
+ExportFormat profilegc_format() {
+  return {.number = wire::ExportRequest::PROFILEGC,
+          .name = "profilegc",
+          .suffixes = {"profilegc.log"},
+          .media_type = "text/plain; charset=utf-8",
+          .encode = encode_profilegc};
 }
 
 }  // namespace allocprof::profile

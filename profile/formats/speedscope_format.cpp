@@ -1,5 +1,4 @@
-#include "profile/formats/speedscope.h"
-
+// The file format of the speedscope viewer: JSON with one figure for each stack.
 #include <fmt/format.h>
 
 #include "profile/formats/exports.h"
@@ -8,9 +7,11 @@
 #include "proto/channel.h"
 
 namespace allocprof::profile {
+namespace {
 
-Result<std::string> encode_speedscope(const Scope& scope, std::string_view title, Amount Group::* amount,
-                                      double Amount::* figure) {
+Result<std::string> encode_speedscope(const ExportJob& job) {
+  const Scope& scope = job.scope;
+  const auto [title, amount, figure] = job.measure;
   const Profile& profile = scope.profile();
   wire::Query query;
   query.set_by(wire::BY_STACK);
@@ -54,6 +55,16 @@ Result<std::string> encode_speedscope(const Scope& scope, std::string_view title
       "\n",
       json_list(frames, describe), json_string(title), figure == &Amount::bytes ? "bytes" : "none", total,
       samples, fmt::join(weights, ","));
+}
+
+}  // namespace
+
+ExportFormat speedscope_format() {
+  return {.number = wire::ExportRequest::SPEEDSCOPE,
+          .name = "speedscope",
+          .suffixes = {".speedscope.json", ".speedscope"},
+          .media_type = "application/json",
+          .encode = encode_speedscope};
 }
 
 }  // namespace allocprof::profile
