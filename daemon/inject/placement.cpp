@@ -125,6 +125,8 @@ Result<Placement> PlacementAttempt::place() {
   const auto buckets = (*running)->choose_buckets(options_.interval);
   if (!buckets) return fail(buckets.error());
   buckets_ = *buckets;
+  // This is done first, because the daemon wants the result soon after the pause.
+  for (const std::string& pointer : find_pointers_on_heap(**running)) placement_.bypasses.push_back(pointer);
   read_slots_ahead(**running);
   // An earlier attempt has made room for many blocks, and the pages to build their table in are got
   // beforehand.
@@ -140,7 +142,8 @@ Result<Placement> PlacementAttempt::place() {
     target_ = std::move(*stopped);
     if (auto changed = change(process); !changed) return fail(changed.error());
   }
-  for (const std::string& pointer : find_pointers_in_memory(*target_)) placement_.bypasses.push_back(pointer);
+  for (const std::string& pointer : find_pointers_in_globals(*target_))
+    placement_.bypasses.push_back(pointer);
   placement_.other_bypasses = target_->find_bypasses();
   target_->redirector->for_each_allocator(
       [&](const gate::Range& code) { placement_.allocators.push_back(code.start); });
@@ -222,7 +225,7 @@ Result<> PlacementAttempt::start_sampling(const StoppedProcess& process, GateMem
   const MappedGate& mapped = target_->gate.value();
   placement_.address = mapped.address;
   const std::set<std::string> in_registers = find_pointers_in_registers(process, *target_);
-  placement_.bypasses.assign(in_registers.begin(), in_registers.end());
+  placement_.bypasses.insert(placement_.bypasses.end(), in_registers.begin(), in_registers.end());
   auto& redirector = target_->redirector.value();
   redirector.set_stubs(mapped.address + attempt_.file.layout().stubs);
   gate::Routes routes = redirector.routes();

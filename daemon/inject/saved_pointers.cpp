@@ -13,7 +13,7 @@ namespace {
 
 // Beyond this a segment is mostly buffers, which reading would bring into memory.
 constexpr uint64_t kMostScannedPerSegment = 4 << 20;
-// This much takes about 30 ms, for which the placement's result waits.
+// This much takes about 30 ms, by which the placement is delayed.
 constexpr uint64_t kMostScannedHeap = 32 << 20;
 constexpr uint64_t kMostScannedPerArea = 8 << 20;
 constexpr uint64_t kLargestStackGuard = 64 << 10;
@@ -133,9 +133,14 @@ std::set<std::string> find_pointers_in_registers(const process::StoppedProcess& 
   return search.found();
 }
 
-std::set<std::string> find_pointers_in_memory(const TargetSurvey& target) {
+std::set<std::string> find_pointers_in_globals(const TargetSurvey& target) {
   PointerSearch search(target);
   search.search_globals();
+  return search.found();
+}
+
+std::set<std::string> find_pointers_on_heap(const TargetSurvey& target) {
+  PointerSearch search(target);
   search.search_heap();
   return search.found();
 }

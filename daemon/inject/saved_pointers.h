@@ -13,7 +13,9 @@ namespace allocprof::inject {
 // A loop may keep one in a register that survives calls.
 std::set<std::string> find_pointers_in_registers(const process::StoppedProcess& process,
                                                  const TargetSurvey& target);
-// In global variables and on the heap. The process may be running.
-std::set<std::string> find_pointers_in_memory(const TargetSurvey& target);
+// Ask only once the slots have been redirected. The process may be running.
+std::set<std::string> find_pointers_in_globals(const TargetSurvey& target);
+// This takes up to 30 ms, and the process may be running.
+std::set<std::string> find_pointers_on_heap(const TargetSurvey& target);
 
 }  // namespace allocprof::inject

@@ -223,7 +223,8 @@ void StoppedProcess::release(size_t kept) {
 void StoppedProcess::release_all_but_first() { release(1); }
 
 StoppedProcess::~StoppedProcess() {
-  // Long enough for a thread of a throttled cgroup to get its turn. One that is blocked gets a tenth.
+  // Long enough for a thread of a throttled cgroup to get its turn. One that is blocked in the kernel may
+  // stay so for ever, and was not woken from any call, so it gets a hundredth.
   constexpr auto kLongestLinger = std::chrono::milliseconds(2000);
   if (start_ == Clock::time_point()) return;
   collect_stops();
@@ -233,7 +234,7 @@ StoppedProcess::~StoppedProcess() {
   const auto is_awaited = [&](const Tracee& tracee) {
     const auto lingered = Clock::now() - released;
     return tracee.is_interrupted && lingered < kLongestLinger &&
-           (lingered < kLongestLinger / 10 || !is_blocked_harmlessly(tracee.id));
+           (lingered < kLongestLinger / 100 || !is_blocked_harmlessly(tracee.id));
   };
   while (std::ranges::any_of(stopping_, is_awaited)) {
     wait_for_child_signal();
