@@ -27,6 +27,9 @@ Result<RemoteMemory> RemoteMemory::open(pid_t pid) {
     if (!fd && (errno == EACCES || errno == EPERM)) return fail(fd.error());
     memory.auxiliary_vector_ = read_file(memory.proc_folder_ + "/auxv").value_or("");
     if (!fd || memory.auxiliary_vector_.empty()) continue;
+    // In the middle of an exec, the vector has only its terminator.
+    if (memory.auxiliary_vector_.size() <= sizeof(Elf64_auxv_t))
+      return fail("it is starting another program", EAGAIN);
     memory.fd_ = std::move(*fd);
     return memory;
   }

@@ -55,14 +55,18 @@ void set_urgent(bool is_urgent) {
 }
 
 // False if the thread has ended. The thread runs on.
-Result<bool> seize(pid_t thread) {
+Result<bool> seize(pid_t thread, bool is_second_try = false) {
   if (ptrace(PTRACE_SEIZE, thread, 0L, long{PTRACE_O_TRACESYSGOOD}) == 0) return true;
   const int error = errno;
   const std::string state = status_field(thread, "State");
   if (error == ESRCH || state.empty() || state[0] == 'Z' || state[0] == 'X') return false;
   if (const std::string tracer = status_field(thread, "TracerPid"); !tracer.empty() && tracer != "0") {
+    // An exec has given the main thread's id to a thread that we hold already.
+    if (tracer == std::to_string(getpid())) return fail("it is starting another program", EAGAIN);
     return fail("it is being traced by process " + tracer, EBUSY);
   }
+  // The refusal may have been for a main thread that an exec has since replaced.
+  if (!is_second_try) return seize(thread, true);
   return fail_errno("ptrace was refused", error);
 }
 
