@@ -1,4 +1,5 @@
-// Wires capture, lineage, stacks and the ledger together, and runs them on one event thread.
+// What the servers and `main` see of the daemon: it turns their requests into jobs for the event thread, and
+// builds the answers on their own threads.
 #pragma once
 
 #include <functional>
@@ -11,6 +12,9 @@
 #include "daemon/serve/backend.h"
 
 namespace allocprof {
+
+class EventLoop;
+class ProfileBuilder;
 
 struct RecorderOptions {
   std::string mechanism = "auto";
@@ -38,6 +42,8 @@ class Recorder final : public serve::Backend {
   Result<wire::AttachReply> set_rules(const std::vector<wire::AttachRequest>& rules);
   // For what later calls of attach() leave unsaid.
   void set_capture_defaults(const wire::CaptureSettings& defaults);
+  // Takes the lines that say what was done to a process, beginning with those so far.
+  void set_log(std::function<void(const std::string&)> log);
   // Returns once the event thread has come round its loop.
   Result<> wait_for_a_turn();
   // Becomes readable once there have been targets and none is left.
@@ -48,12 +54,17 @@ class Recorder final : public serve::Backend {
   void set_history(serve::History* history) { history_ = history; }
 
  private:
-  class Parts;
-  explicit Recorder(std::unique_ptr<Parts> parts);
-  std::unique_ptr<Parts> parts_;
+  Recorder();
+  void announce(const std::string& line);
+
+  std::unique_ptr<ProfileBuilder> builder_;
+  const int64_t started_at_;
   serve::History* history_ = nullptr;
-  std::mutex defaults_mutex_;
+  std::mutex mutex_;  // For the next three.
   wire::CaptureSettings capture_defaults_;
+  std::function<void(const std::string&)> log_;
+  std::vector<std::string> unlogged_;
+  std::unique_ptr<EventLoop> loop_;  // Last, so that it stops first.
 };
 
 }  // namespace allocprof

@@ -139,8 +139,7 @@ static __always_inline bool enter_runtime(struct pt_regs* regs) {
   const __u64 key = key_of_hit(regs);
   hit.probe = find_probe(key);
   if (!hit.probe || !(hit.probe->route & hit.caller.process->settings.routes)) return false;
-  count_traps(&hit.caller, hit.probe->traps);
-  if (hit.caller.process->paused) return false;
+  if (!count_entry(&hit.caller, hit.probe->allocator, regs->ip, hit.probe->traps)) return false;
   hit.generation = hit.caller.process->generation;
   hit.bias = regs->ip - hit.probe->address;
   if (!open_heap(hit.generation, hit.caller.pid, hit.probe->allocator)) return count_collector_loss(false);
@@ -175,13 +174,12 @@ __noinline int take_awaited(__u64 sp) {
 static __always_inline void leave_runtime(struct pt_regs* regs) {
   struct hit hit = {.regs = regs};
   if (!find_caller(&hit.caller)) return;
-  __sync_fetch_and_add(&hit.caller.process->usage.returns, 1);
   const int place = take_awaited(regs->sp);
   const struct awaited_calls* thread = of_this_thread(&awaited);
-  if (place < 0 || !thread || hit.caller.process->paused) return;
+  if (place < 0 || !thread) return;
   const struct awaited_call* call = &thread->calls[place & (MAX_AWAITED - 1)];
   hit.probe = find_probe(call->key);
-  if (!hit.probe) return;
+  if (!hit.probe || !count_return(&hit.caller, hit.probe->allocator, regs->ip)) return;
   hit.generation = hit.caller.process->generation;
   hit.bias = call->bias;
   __builtin_memcpy(hit.saved, call->saved, sizeof hit.saved);

@@ -84,7 +84,7 @@ static __always_inline struct script_walk* begin_walk(const struct caller* calle
   walk->record.head.type = 0;
   walk->salt = mix(0, (__u64)process->generation << 32 | walk->record.stack.era);
   walk->sp = sp;
-  walk->is_paused = process->paused;
+  walk->is_paused = is_allocator_paused(process, process->interpreter.allocator);
   walk->count = walk->file = walk->window_end = 0;
   return walk;
 }

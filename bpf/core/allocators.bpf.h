@@ -29,6 +29,7 @@ struct call {
 enum { MAX_CALLS = 4 };
 struct thread_calls {
   __u64 depth;
+  __u8 last_allocator;
   struct call calls[MAX_CALLS];
 };
 
@@ -180,8 +181,8 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
   const __u64 key = ap_probe_key(bpf_get_attach_cookie(regs), regs->ip);
   const struct ap_probe* probe = bpf_map_lookup_elem(&probes, &key);
   if (!probe || !(probe->route & caller.process->settings.routes)) return false;
-  count_traps(&caller, probe->flags & AP_SINGLE_STEPPED ? 2 : 1);
-  if (caller.process->paused) return false;
+  if (!count_entry(&caller, probe->allocator, regs->ip, probe->flags & AP_SINGLE_STEPPED ? 2 : 1))
+    return false;
 
   if (probe->role == AP_ROLE_REPORT_ALLOCATION || probe->role == AP_ROLE_REPORT_FREE) {
     emit_reported(regs, &caller, probe);
@@ -196,7 +197,7 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
     return false;
   }
   if (probe->role == AP_ROLE_RELEASE_HEAP) {
-    if (!emit_report(&caller, AP_HEAP_RELEASED, false)) count_loss(&caller, AP_LOST_FREE);
+    if (!emit_report(&caller, AP_HEAP_RELEASED, 0)) count_loss(&caller, AP_LOST_FREE);
     return false;
   }
   if (probe->role == AP_ROLE_RETURN || probe->role == AP_ROLE_HAND_OVER) {
@@ -207,6 +208,7 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
   if (!may_allocate && !keeps_return_address) return false;
 
   struct thread_calls* thread = current_calls();
+  if (thread) thread->last_allocator = probe->allocator;
   if (thread && is_nested(thread, regs, probe)) return false;
   if (!thread || thread->depth >= MAX_CALLS) {
     count_loss(&caller, AP_LOST_THREAD_TABLE);
@@ -233,11 +235,12 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
 static __always_inline void leave(struct pt_regs* regs) {
   struct caller caller = {};
   if (!find_caller(&caller)) return;
-  __sync_fetch_and_add(&caller.process->usage.returns, 1);
   struct thread_calls* thread = current_calls();
   if (!thread) return count_loss(&caller, AP_LOST_THREAD_TABLE);
   const struct call* call = take_returning_call(thread, regs->sp - 8, 0);
-  if (call && !caller.process->paused) report_call(regs, &caller, call, AT_RETURN);
+  // Without sessions, an unsampled call's return traps too. It is charged to the allocator last entered.
+  const __u8 allocator = call ? call->allocator : thread->last_allocator;
+  if (count_return(&caller, allocator, regs->ip) && call) report_call(regs, &caller, call, AT_RETURN);
 }
 
 // For perf events. Returning 0 keeps the event from being recorded as well.

@@ -2,6 +2,7 @@
 #include <asm-generic/errno-base.h>
 
 #include "bpf/core/allocators.bpf.h"
+#include "bpf/core/cost.bpf.h"
 #include "bpf/core/gate.bpf.h"
 #include "bpf/core/lineage.bpf.h"
 
@@ -33,6 +34,31 @@ static __always_inline int set_interpreter(struct ap_process* process, struct ap
   return 0;
 }
 
+static __always_inline int set_paused(const struct caller* target, bool paused) {
+  const struct ap_window* asked = &target->globals->new_window;
+  struct ap_process* process = target->process;
+  if (process->generation != asked->header.generation) return -ESRCH;
+  // The ring must show the change, or the daemon would trust what it should not.
+  struct ap_window* event = bpf_ringbuf_reserve(&ring, sizeof *event, 0);
+  if (!event) return -ENOSPC;
+  const __u8 allocator = asked->header.allocator;
+  fill_header(&event->header, target, paused ? AP_PAUSED : AP_RESUMED, allocator);
+  event->header.flags = asked->header.flags;
+  event->scales = asked->scales;
+  submit(target->globals, event, true);
+
+  for (__u8 word = 0; word < 4; word++) {
+    const __u64 bits = allocator == 0 ? ~0ULL : (__u64)(allocator >> 6 == word) << (allocator & 63);
+    process->paused[word] = paused ? process->paused[word] | bits : process->paused[word] & ~bits;
+  }
+  process->interpreter.resumptions += !paused;
+  process->has_trapped_while_paused = false;
+  // Without their breakpoints, these instructions are the program's own again.
+  __builtin_memset(process->costly.probes, 0, sizeof process->costly.probes);
+  process->costly.last_return = 0;
+  return 0;
+}
+
 SEC("raw_tp")
 int control(struct bpf_raw_tracepoint_args* context) {
   const __u64 command = context->args[0], operand = context->args[1];
@@ -51,9 +77,8 @@ int control(struct bpf_raw_tracepoint_args* context) {
     return 0;
   }
   if (command == AP_SET_INTERPRETER) return set_interpreter(target.process, &target.globals->new_interpreter);
-  // The ring must show the change, or the daemon would trust what it should not.
-  if (!emit_report(&target, command == AP_PAUSE ? AP_PAUSED : AP_RESUMED, true)) return -ENOSPC;
-  target.process->interpreter.resumptions += command == AP_RESUME;
-  target.process->paused = command == AP_PAUSE;
+  if (command != AP_SET_GATE) return set_paused(&target, command == AP_PAUSE);
+  target.process->costly.gate_start = target.globals->new_gate.gate_start;
+  target.process->costly.gate_bytes = target.globals->new_gate.gate_bytes;
   return 0;
 }

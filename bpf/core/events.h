@@ -11,12 +11,12 @@ enum ap_event_kind {
   AP_FORK,            // ap_fork
   AP_EXEC,            // ap_exec
   AP_EXIT,            // ap_exit
-  AP_USAGE,           // ap_report, every AP_USAGE_STEP probe hits, and at the first of a paused image
-  AP_PAUSED,          // ap_report: no allocation or free of this process follows, until
-  AP_RESUMED,         // ap_report
+  AP_USAGE,           // ap_report, every AP_USAGE_STEP traps, and at the first trap of a paused allocator
+  AP_PAUSED,          // ap_window: no event of the header's allocator follows in this process, until
+  AP_RESUMED,         // ap_window
   AP_GATE_NOTICE,     // ap_gate_notice
   AP_LEADER_EXIT,     // ap_header: the main thread has gone and others run on
-  AP_STRANGER,        // ap_header: an untracked process has exec'd, been renamed or changed cgroup
+  AP_CANDIDATE,       // ap_header: a process has exec'd, been renamed or changed cgroup, so a rule may match
   AP_HEAP_RELEASED,   // ap_report: blocks were freed without being named
 };
 
@@ -89,10 +89,22 @@ struct ap_gate_notice {
   __u64 value;
 };
 
+// Traps are counted in a few slots, so that the daemon can pause the costly allocator and no other.
+// Allocators that share a slot are charged for each other's traps.
+enum { AP_USAGE_SLOTS = 8, AP_GATE_SLOT = 0 };
+
+static inline __u32 ap_usage_slot(__u8 allocator) {
+  return allocator == AP_GATE_ALLOCATOR ? AP_GATE_SLOT : 1 + (allocator + 6U) % (AP_USAGE_SLOTS - 1);
+}
+
 // Totals of one image.
 struct ap_usage {
-  __u64 entries;  // Traps at probed instructions.
-  __u64 returns;  // Traps at return probes.
+  __u64 traps[AP_USAGE_SLOTS];
+  // Timer interrupts that found the process running; and of those, how many found it in a trap, or in the
+  // gate. See cost.bpf.h.
+  __u64 ticks;
+  __u64 trap_ticks;
+  __u64 gate_ticks;
   __u64 lost;
   __u64 passed_over_at;  // The interval at which sampling last passed over a call; 0 if it never has.
 };
@@ -102,12 +114,32 @@ struct ap_report {
   struct ap_usage usage;
 };
 
+enum ap_window_flags {
+  AP_MISSES_FREES = 1,  // Pause: nothing else reports the allocator's calls meanwhile.
+  AP_OPENS_WINDOW = 2,  // Resume: what follows is to be scaled by the next ap_window.
+};
+
+// In the scales of an ap_window, this stands for 1.
+enum { AP_SCALE_ONE = 1 << 16 };
+
+// How to count the window that ends here, if the allocator has one open. The daemon chooses the scales, and
+// sends them through the ring so that they stay with their window however far behind its reader is.
+struct ap_scales {
+  __u64 amount;
+  __u64 added_variance;  // Relative to the square of the scaled amount.
+};
+
+struct ap_window {
+  struct ap_header header;  // An allocator of 0 means all.
+  struct ap_scales scales;
+};
+
 enum ap_lineage_flags {
   AP_SHARES_MEMORY = 1,   // Fork: vfork or CLONE_VM.
   AP_UNFOLLOWED = 2,      // Fork, exec: the new image is not tracked.
   AP_OOM_KILLED = 4,      // Exit.
   AP_NO_PERF_EVENTS = 8,  // Exec: the task has none; gaining privileges removes them.
-  AP_BORN_PAUSED = 16,    // Fork, exec.
+  AP_IS_PAUSED = 16,      // Fork, exec: some allocator is. Usage: the one that trapped is.
   AP_GUARDED = 32,        // Any, and allocations: the kernel would not let the process's user debug it.
 };
 
@@ -151,7 +183,7 @@ enum ap_process_flags {
   AP_FOLLOW_CHILDREN = 1,
   AP_ADAPTIVE = 2,
   AP_UNTIL_EXEC = 4,  // An unfollowed child, tracked only while it uses its parent's heap.
-  AP_MAY_WAIT = 128,  // Its programs start paused while the machine is crowded.
+  AP_MAY_WAIT = 128,  // Its programs start paused while the budget for new processes is spent.
 };
 
 // What the daemon decides for a process. Children inherit it.
@@ -183,10 +215,22 @@ struct ap_interpreter {
   __u32 places[AP_INTERPRETER_PLACES];  // As linked.
 };
 
+enum { AP_RECENT_PROBES = 8 };
+
+// Where a timer interrupt would find a thread that is paying for being observed.
+struct ap_costly_code {
+  __u64 gate_start;
+  __u64 gate_bytes;
+  __u32 probes[AP_RECENT_PROBES];  // The low half of the addresses that trapped lately.
+  __u32 last_return;               // The same for the latest probed return.
+};
+
 struct ap_process {
   struct ap_settings settings;
   __u32 generation;
-  __u32 paused;
+  __u32 has_trapped_while_paused;
+  __u64 paused[4];  // A bit for each allocator.
+  struct ap_costly_code costly;
   struct ap_usage usage;
   struct ap_pace pace;
   struct ap_interpreter interpreter;
@@ -268,11 +312,14 @@ struct ap_globals {
   __u32 daemon_pid;
   __u32 daemon_asleep;
   __u32 last_generation;
-  __u32 report_strangers;
-  __u32 adopt_strangers;
-  __u64 is_crowded;  // Processes start faster than the budget allows. Their lineage then wakes nobody.
-  struct ap_settings stranger_settings;
+  __u32 report_candidates;
+  __u32 track_at_exec;
+  __u64
+      is_limiting_starts;  // Processes start faster than the budget allows. Their lineage then wakes nobody.
+  struct ap_settings exec_settings;
   struct ap_settings new_settings;  // The argument of AP_TRACK and AP_CONFIGURE.
+  struct ap_window new_window;      // The argument of AP_PAUSE and AP_RESUME.
+  struct ap_costly_code new_gate;   // The argument of AP_SET_GATE.
   __u64 file_device;                // The answer to AP_IDENTIFY_FILE.
   __u64 file_inode;
   struct ap_interpreter new_interpreter;
@@ -285,6 +332,7 @@ enum ap_command {
   AP_CONFIGURE,        // (pid)
   AP_PAUSE,            // (pid)
   AP_RESUME,           // (pid)
+  AP_SET_GATE,         // (pid)
   AP_IDENTIFY_FILE,    // (an address at which the caller has mapped it)
   AP_SET_INTERPRETER,  // (pid)
 };

@@ -43,11 +43,11 @@ int on_gate(struct pt_regs* regs) {
   enum { ALLOCATED, RESIZING, FREED, NOTICED };
   struct caller caller = {};
   if (!find_caller(&caller)) return 0;
+  caller.allocator = AP_GATE_ALLOCATOR;
   count_traps(&caller, 1);
   const __u64 probe = regs->ip / 16 % 4;
   if (probe == ALLOCATED) {
-    // Its other probes have put the process in windows, and each window stands for the time before it.
-    if (!caller.process->paused) on_gate_allocated(regs, &caller);
+    on_gate_allocated(regs, &caller);
   } else if (probe == RESIZING) {
     __u64* started = resize_start();
     if (started) *started = bpf_ktime_get_ns();

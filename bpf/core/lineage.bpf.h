@@ -7,6 +7,22 @@ static __always_inline __u32 next_generation(struct ap_globals* all) {
   return (__sync_fetch_and_add(&all->last_generation, 1) & 0x3fffffff) + 1;
 }
 
+// A new entry is copied from this one, which is too large to build on BPF's stack of 512 bytes.
+struct {
+  __uint(type, BPF_MAP_TYPE_ARRAY);
+  __uint(max_entries, 1);
+  __type(key, __u32);
+  __type(value, struct ap_process);
+} empty_process SEC(".maps");
+
+// Null if the table is full, or `how` forbids replacing the entry that is there.
+static __always_inline struct ap_process* add_process(__u32 pid, __u64 how) {
+  const __u32 first = 0;
+  const struct ap_process* empty = bpf_map_lookup_elem(&empty_process, &first);
+  if (!empty || bpf_map_update_elem(&processes, &pid, empty, how)) return NULL;
+  return bpf_map_lookup_elem(&processes, &pid);
+}
+
 static __always_inline void* reserve_lineage(const struct caller* caller, __u64 bytes) {
   void* event = bpf_ringbuf_reserve(&ring, bytes, 0);
   if (!event) count_loss(caller, AP_LOST_LINEAGE);
@@ -17,11 +33,11 @@ static __always_inline void emit_notice(const struct caller* caller, enum ap_eve
   struct ap_header* event = reserve_lineage(caller, sizeof *event);
   if (!event) return;
   fill_header(event, caller, kind, 0);
-  submit(caller->globals, event, kind != AP_STRANGER || !caller->globals->is_crowded);
+  submit(caller->globals, event, kind != AP_CANDIDATE || !caller->globals->is_limiting_starts);
 }
 
 static __always_inline bool may_wait(const struct ap_globals* all, const struct ap_settings* settings) {
-  return all->is_crowded && settings->flags & AP_MAY_WAIT;
+  return all->is_limiting_starts && settings->flags & AP_MAY_WAIT;
 }
 
 SEC("raw_tp/sched_process_fork")
@@ -34,9 +50,11 @@ int on_fork(struct bpf_raw_tracepoint_args* context) {
   const __u32 child_pid = visible_pid(caller.globals, child);
   struct ap_process process = {.settings = caller.process->settings,
                                .generation = next_generation(caller.globals),
-                               .paused = caller.process->paused,
+                               .costly = caller.process->costly,
                                .pace = caller.process->pace,
                                .interpreter = caller.process->interpreter};
+  __builtin_memcpy(process.paused, caller.process->paused, sizeof process.paused);
+  const bool has_paused = process.paused[0] | process.paused[1] | process.paused[2] | process.paused[3];
   __u16 flags = BPF_CORE_READ(child, mm) == BPF_CORE_READ(parent, mm) ? AP_SHARES_MEMORY : 0;
   if (!(process.settings.flags & AP_FOLLOW_CHILDREN)) {
     process.settings.flags |= AP_UNTIL_EXEC;
@@ -50,7 +68,7 @@ int on_fork(struct bpf_raw_tracepoint_args* context) {
   struct ap_fork* event = reserve_lineage(&caller, sizeof *event);
   if (!event) return 0;
   fill_header(&event->header, &caller, AP_FORK, 0);
-  event->header.flags = flags | (process.paused ? AP_BORN_PAUSED : 0) | guarded_unless_dumpable();
+  event->header.flags = flags | (has_paused ? AP_IS_PAUSED : 0) | guarded_unless_dumpable();
   event->header.tid = visible_id(caller.globals, parent);
   event->child_pid = child_pid;
   event->child_generation = process.generation;
@@ -59,19 +77,21 @@ int on_fork(struct bpf_raw_tracepoint_args* context) {
 }
 
 // An untracked process has exec'd: true if it is tracked from now on.
-static __always_inline bool meet_stranger(struct caller* caller, __u32 parent_pid) {
+static __always_inline bool start_tracking(struct caller* caller, __u32 parent_pid) {
   struct ap_globals* all = caller->globals;
   const __u32 pid = caller->pid;
   if (!pid || pid == all->daemon_pid || parent_pid == all->daemon_pid) return false;
-  if (!all->adopt_strangers) {
-    if (all->report_strangers) emit_notice(caller, AP_STRANGER);
+  if (!all->track_at_exec) {
+    if (all->report_candidates) emit_notice(caller, AP_CANDIDATE);
     return false;
   }
-  const struct ap_process process = {.settings = all->stranger_settings};
-  bpf_map_update_elem(&processes, &pid, &process, BPF_NOEXIST);
-  caller->process = bpf_map_lookup_elem(&processes, &pid);
-  if (!caller->process) count_loss(caller, AP_LOST_PROCESS_TABLE);
-  return caller->process != NULL;
+  caller->process = add_process(pid, BPF_NOEXIST);
+  if (!caller->process) {
+    count_loss(caller, AP_LOST_PROCESS_TABLE);
+    return false;
+  }
+  caller->process->settings = all->exec_settings;
+  return true;
 }
 
 static __always_inline void note_command_line(struct ap_exec* event, const struct task_struct* task) {
@@ -93,9 +113,9 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
   const struct task_struct* task = (void*)context->args[0];
   struct caller caller = {};
   const bool tracked = find_caller(&caller);
-  if (!caller.globals || !(tracked || caller.globals->report_strangers)) return 0;
+  if (!caller.globals || !(tracked || caller.globals->report_candidates)) return 0;
   const __u32 parent_pid = visible_pid(caller.globals, BPF_CORE_READ(task, real_parent));
-  if (!tracked && !meet_stranger(&caller, parent_pid)) return 0;
+  if (!tracked && !start_tracking(&caller, parent_pid)) return 0;
 
   struct ap_process* process = caller.process;
   const struct ap_usage old_usage = process->usage;
@@ -103,7 +123,9 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
   const bool unfollowed = process->settings.flags & AP_UNTIL_EXEC;
   process->generation = next_generation(caller.globals);
   const bool waits = may_wait(caller.globals, &process->settings);
-  process->paused = waits;
+  for (int word = 0; word < 4; word++) process->paused[word] = waits ? ~0ULL : 0;
+  process->has_trapped_while_paused = false;
+  process->costly = (struct ap_costly_code){};
   process->usage = (struct ap_usage){};
   process->pace = (struct ap_pace){};
   process->interpreter.kind = 0;
@@ -113,7 +135,7 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
   if (event) {
     fill_header(&event->header, &caller, AP_EXEC, 0);
     event->header.flags = (unfollowed ? AP_UNFOLLOWED : 0) | (has_perf_events(task) ? 0 : AP_NO_PERF_EVENTS);
-    if (waits) event->header.flags |= AP_BORN_PAUSED;
+    if (waits) event->header.flags |= AP_IS_PAUSED;
     event->header.flags |= guarded_if_privileged();
     event->old_usage = old_usage;
     event->old_generation = old_generation;
@@ -155,22 +177,22 @@ int on_exit(struct bpf_raw_tracepoint_args* context) {
   return 0;
 }
 
-static __always_inline int report_stranger(const struct task_struct* task) {
+static __always_inline int report_candidate(const struct task_struct* task) {
   struct caller caller = {.globals = get_globals()};
-  if (!caller.globals || !caller.globals->report_strangers || !BPF_CORE_READ(task, mm)) return 0;
+  if (!caller.globals || !caller.globals->report_candidates || !BPF_CORE_READ(task, mm)) return 0;
   caller.pid = visible_pid(caller.globals, task);
-  if (caller.pid) emit_notice(&caller, AP_STRANGER);
+  if (caller.pid) emit_notice(&caller, AP_CANDIDATE);
   return 0;
 }
 
 // Attached only while there are selectors.
 SEC("raw_tp/cgroup_attach_task")
 int on_cgroup_change(struct bpf_raw_tracepoint_args* context) {
-  return report_stranger((void*)context->args[2]);
+  return report_candidate((void*)context->args[2]);
 }
 
 SEC("raw_tp/task_rename")
 int on_rename(struct bpf_raw_tracepoint_args* context) {
   const struct task_struct* task = (void*)context->args[0];
-  return BPF_CORE_READ(task, group_leader) == task ? report_stranger(task) : 0;
+  return BPF_CORE_READ(task, group_leader) == task ? report_candidate(task) : 0;
 }

@@ -45,7 +45,8 @@ struct caller {
   struct ap_globals* globals;
   struct ap_process* process;
   __u32 pid;
-  __u32 tid;  // In the initial namespace: it only tells threads apart.
+  __u32 tid;       // In the initial namespace: it only tells threads apart.
+  __u8 allocator;  // Whose probe it has hit.
 };
 
 static __always_inline struct ap_globals* get_globals(void) {
@@ -132,22 +133,57 @@ static __always_inline void emit_free(const struct caller* caller, __u8 allocato
   submit(caller->globals, event, false);
 }
 
-static __always_inline bool emit_report(const struct caller* caller, enum ap_event_kind kind, bool urgent) {
+static __always_inline bool emit_report(const struct caller* caller, enum ap_event_kind kind, __u16 flags) {
   struct ap_report* event = bpf_ringbuf_reserve(&ring, sizeof *event, 0);
   if (!event) return false;
-  fill_header(&event->header, caller, kind, 0);
+  fill_header(&event->header, caller, kind, caller->allocator);
+  event->header.flags = flags;
   event->usage = caller->process->usage;
-  submit(caller->globals, event, urgent);
+  submit(caller->globals, event, flags & AP_IS_PAUSED);
   return true;
+}
+
+static __always_inline bool is_allocator_paused(const struct ap_process* process, __u8 allocator) {
+  __u64 word = allocator >> 6;
+  barrier_var(word);
+  return process->paused[word & 3] >> (allocator & 63) & 1;
+}
+
+static __always_inline bool is_paused(const struct caller* caller) {
+  return caller->allocator != AP_GATE_ALLOCATOR && is_allocator_paused(caller->process, caller->allocator);
 }
 
 // The daemon learns what probes cost from these reports, so quiet processes need no polling.
 static __always_inline void count_traps(const struct caller* caller, __u64 traps) {
-  const __u64 before = __sync_fetch_and_add(&caller->process->usage.entries, traps);
-  const bool is_due = before / AP_USAGE_STEP != (before + traps) / AP_USAGE_STEP;
-  // A paused process should not be trapping at all, so the daemon must hear of it at once.
-  if ((is_due || (before == 0 && caller->process->paused)) && ring_is_below(caller->globals, FREES_BELOW))
-    emit_report(caller, AP_USAGE, caller->process->paused);
+  struct ap_process* process = caller->process;
+  __u64 slot = ap_usage_slot(caller->allocator);
+  barrier_var(slot);
+  const __u64 before = __sync_fetch_and_add(&process->usage.traps[slot & (AP_USAGE_SLOTS - 1)], traps);
+  bool is_due = before / AP_USAGE_STEP != (before + traps) / AP_USAGE_STEP;
+  // A paused allocator should not be trapping at all, so the daemon must hear of it at once.
+  const bool paused = is_paused(caller);
+  if (paused && !process->has_trapped_while_paused) is_due = process->has_trapped_while_paused = true;
+  if (is_due && ring_is_below(caller->globals, FREES_BELOW))
+    emit_report(caller, AP_USAGE, paused ? AP_IS_PAUSED : 0);
+}
+
+// Counts a hit of one of `allocator`'s probes at `ip`. False if that allocator is paused.
+static __always_inline bool count_entry(struct caller* caller, __u8 allocator, __u64 ip, __u64 traps) {
+  caller->allocator = allocator;
+  count_traps(caller, traps);
+  if (is_paused(caller)) return false;
+  __u64 place = (__u32)ip * 0x9e3779b1U >> 29;
+  barrier_var(place);
+  caller->process->costly.probes[place & (AP_RECENT_PROBES - 1)] = ip;
+  return true;
+}
+
+// The same for a probed return to `ip`.
+static __always_inline bool count_return(struct caller* caller, __u8 allocator, __u64 ip) {
+  caller->allocator = allocator;
+  caller->process->costly.last_return = ip;
+  count_traps(caller, 1);
+  return !is_paused(caller);
 }
 
 static __always_inline __u64 read_user_word(__u64 address) {

@@ -1,6 +1,6 @@
 pkg_check_modules(toml REQUIRED IMPORTED_TARGET GLOBAL tomlplusplus)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET GLOBAL libsystemd)
-allocprof_library(app allocprof_recorder allocprof_flags PkgConfig::toml PkgConfig::systemd)
+allocprof_library(app allocprof_recorder allocprof_flags spdlog::spdlog PkgConfig::toml PkgConfig::systemd)
 target_compile_definitions(allocprof_app PRIVATE ALLOCPROF_VERSION="${PROJECT_VERSION}")
 if(NOT ALLOCPROF_SANITIZE)
   # Optimising CLI11 takes longer than all the parsing it will ever do.

@@ -8,7 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/flags/flags.h"
-#include "daemon/observe/policy.h"
+#include "daemon/select/settings.h"
 
 namespace allocprof {
 namespace {
@@ -125,7 +125,8 @@ class ConfigReader {
       return fail(fmt::format("{}: line {}: override: say whom it is for, with pid, name, cgroup or unit",
                               path_, table.source().begin.line));
     }
-    *options->attach.mutable_capture() = with_defaults(options->attach.capture(), inherited.command_line);
+    *options->attach.mutable_capture() =
+        select::with_defaults(options->attach.capture(), inherited.command_line);
     settings.rules.push_back(options->attach);
     settings.as_flags += flags_line("override", flags, 0);
     return {};

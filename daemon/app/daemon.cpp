@@ -19,7 +19,7 @@
 #include "daemon/app/config.h"
 #include "daemon/app/service_manager.h"
 #include "daemon/capture/features.h"
-#include "daemon/observe/policy.h"
+#include "daemon/select/settings.h"
 #include "daemon/serve/http_server.h"
 #include "daemon/serve/socket_server.h"
 #include "profile/formats/exports.h"
@@ -57,7 +57,7 @@ class DurationTimer {
   // Counts from the daemon's start, also after a reload.
   void set(const Settings& settings) {
     const uint64_t end =
-        settings.rules.empty() ? Policy::of(settings.options.attach, started_at_).ends_at : 0;
+        settings.rules.empty() ? select::policy_of(settings.options.attach, false, started_at_).ends_at : 0;
     const itimerspec when{{}, {static_cast<time_t>(end / kSecond), static_cast<long>(end % kSecond)}};
     timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &when, nullptr);
   }
@@ -173,6 +173,7 @@ Result<> run_daemon(const std::vector<std::string>& command_line) {
   if (*http && !(*http)->is_loopback())
     log.warn("HTTP is not encrypted, so the token crosses the network as it is; use a tunnel or a TLS proxy");
   for (const std::string& warning : attached->warnings()) log.warn("{}", warning);
+  recorder->set_log([&log](const std::string& line) { log.warn("{}", line); });
 
   const ServiceManager manager(options.is_private);
   manager.say_ready();

@@ -71,18 +71,18 @@ class Examination {
             cost ? fmt::format("a probe costs about {:.0f} ns, and a return probe {:.0f} ns more",
                                cost->entry_nanos, cost->return_nanos)
                  : "");
-    const capture::Placer& placer = (*kernel)->placer();
-    prefer("sessions", placer.can_use_sessions(),
+    const capture::Attacher& attacher = (*kernel)->attacher();
+    prefer("sessions", attacher.can_use_sessions(),
            "with --no-children or --all, only sampled calls pay for a return probe",
            "every allocation pays for a return probe", "use --fast, or Linux 6.13 or later");
-    if (placer.can_inherit()) {
-      prefer("children", !placer.inherited_events_may_stray(), "followed from their first allocation",
+    if (attacher.can_inherit()) {
+      prefer("children", !attacher.inherited_events_may_stray(), "followed from their first allocation",
              "probes can miss a moment after a fork by a new process or thread; such processes are marked "
              "with a gap",
              "use --fast, or Linux 6.12 or later");
     } else {
       report("children", Check::LIMITED,
-             "probed a moment after each fork, and marked with a gap: " + placer.why_no_inherit(),
+             "probed a moment after each fork, and marked with a gap: " + attacher.why_no_inherit(),
              "allow mounting tracefs, or mount it at /sys/kernel/tracing");
     }
     prefer("seccomp", capture::return_probes_pass_seccomp(), "return probes are safe under seccomp filters",

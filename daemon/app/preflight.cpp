@@ -10,6 +10,7 @@
 #include "cli/flags/flags.h"
 #include "daemon/process/procfs.h"
 #include "daemon/runtimes/custom/pools.h"
+#include "daemon/select/settings.h"
 #include "proto/channel.h"
 
 namespace allocprof {
@@ -74,7 +75,7 @@ Result<> check_rules(const std::vector<wire::AttachRequest>& rules) {
     const auto pids = process::check_targets({named_pids.begin(), named_pids.end()});
     if (!pids) return fail(pids.error());
     // A file that this user cannot find may be there for root.
-    const auto learnt = pools.learn(rule, *pids, modules);
+    const auto learnt = pools.learn(select::pools_of(rule), rule.launch(), *pids, modules);
     if (!learnt && (geteuid() == 0 || learnt.error().code != ENOENT)) return fail(learnt.error());
   }
   return {};

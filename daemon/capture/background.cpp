@@ -13,11 +13,10 @@ Background::~Background() {
 }
 
 void Background::run(std::function<void()> job) {
-  constexpr size_t kMaxWorkers = 8;
   const std::lock_guard lock(mutex_);
   jobs_.emplace_back(++last_job_, std::move(job));
   unfinished_.insert(last_job_);
-  if (unfinished_.size() > workers_.size() && workers_.size() < kMaxWorkers)
+  if (unfinished_.size() > workers_.size() && workers_.size() < max_workers_)
     workers_.emplace_back([this] { work(); });
   changed_.notify_all();
 }

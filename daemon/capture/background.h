@@ -1,5 +1,5 @@
-// Runs slow clean-up off the event thread. Closing a probe waits for the kernel's readers, tens of
-// milliseconds each, and those waits can overlap.
+// Runs slow jobs off the event thread, which must keep reading the ring. Closing a probe, for one, waits tens
+// of milliseconds for the kernel's readers.
 #pragma once
 
 #include <condition_variable>
@@ -14,7 +14,8 @@ namespace allocprof::capture {
 
 class Background {
  public:
-  Background() = default;
+  // With one worker, jobs run in order. Eight is enough to overlap the waits of one detach.
+  explicit Background(size_t max_workers = 8) : max_workers_(max_workers) {}
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
   ~Background();  // Finishes every job.
@@ -25,6 +26,7 @@ class Background {
  private:
   void work();
 
+  size_t max_workers_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::pair<uint64_t, std::function<void()>>> jobs_;

@@ -2,11 +2,11 @@
 // detaching takes tens of milliseconds.
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <functional>
+#include <set>
 #include <vector>
 
-#include "base/fd.h"
 #include "base/proc.h"
 #include "base/result.h"
 #include "daemon/capture/probe_set.h"
@@ -23,24 +23,16 @@ struct BreakpointSite {
 void append_sites(const ProbeSet& set, uint64_t start, uint64_t end, uint64_t file_offset,
                   std::vector<BreakpointSite>& sites);
 
-class Breakpoints {
- public:
-  // Restores the original byte wherever there is a breakpoint.
-  Result<> disarm(Pid thread, const std::vector<BreakpointSite>& sites);
-  // Puts back only what disarm() took out, here or in the parent that this was copied from. The caller must
-  // still hold the placement: a breakpoint without a probe behind it kills.
-  Result<> arm(Pid thread);
-  bool was_ever_disarmed() const { return !removed_.empty(); }
+// Restores the original byte wherever there is a breakpoint, and adds those addresses to `removed`.
+Result<> disarm(Pid thread, const std::vector<BreakpointSite>& sites, std::set<uint64_t>& removed);
 
- private:
-  // A byte is written only where all of this code stands, in case the file has been unmapped.
-  using Code = std::array<uint8_t, 32>;
-  struct Removed {
-    uint64_t address = 0;
-    Code code{};
-  };
+// Puts back those of `sites` that disarm() has `removed`. A breakpoint with no probe behind it kills, so the
+// caller must hold the probes of every site. `is_same_image` is asked once the process's memory is pinned,
+// and must say whether it still runs the program that the sites belong to.
+Result<> arm(Pid thread, const std::vector<BreakpointSite>& sites, const std::set<uint64_t>& removed,
+             const std::function<bool()>& is_same_image);
 
-  std::vector<Removed> removed_;
-};
+// Whether this kernel lets us write to a process's code at all, tried on one that is ours.
+bool can_write_code(Pid own_process, uint64_t address);
 
 }  // namespace allocprof::capture

@@ -91,6 +91,9 @@ bool return_probes_pass_seccomp() {
   return !uretprobe_call_is_refused(true) || uretprobe_call_is_refused(false);
 }
 
+// The system call and the handling of shadow stacks came in one series of patches.
+bool return_probes_pass_shadow_stacks() { return !uretprobe_call_is_refused(false); }
+
 bool inherited_events_stay_put() {
   perf_event_attr attributes = dummy_event();
   attributes.inherit = 1;

@@ -21,10 +21,10 @@ Kernel::Kernel(std::unique_ptr<Anchor> anchor, std::unique_ptr<Programs> program
       programs_(std::move(programs)),
       ring_(std::move(ring)),
       sideband_(std::move(sideband)),
-      placer_(*programs_, *anchor_, background_, use_sessions) {}
+      attacher_(*programs_, *anchor_, background_, use_sessions) {}
 
 Kernel::~Kernel() {
-  placer_.release_unused(true);
+  attacher_.release_unused(true);
   background_.wait_for_earlier_jobs();
 }
 

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "daemon/capture/anchor.h"
+#include "daemon/capture/attacher.h"
 #include "daemon/capture/background.h"
-#include "daemon/capture/placer.h"
 #include "daemon/capture/programs.h"
 #include "daemon/capture/ring.h"
 #include "daemon/capture/sideband.h"
@@ -20,14 +20,14 @@ class Kernel {
          bool use_sessions);
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
-  ~Kernel();  // Every placement must have gone.
+  ~Kernel();  // Every handles must have gone.
 
   const Anchor& anchor() const { return *anchor_; }
   Programs& programs() { return *programs_; }
   Ring& ring() { return ring_; }
   Sideband& sideband() { return sideband_; }
   Background& background() { return background_; }
-  Placer& placer() { return placer_; }
+  Attacher& attacher() { return attacher_; }
 
  private:
   std::unique_ptr<Anchor> anchor_;
@@ -35,7 +35,7 @@ class Kernel {
   Ring ring_;
   Sideband sideband_;
   Background background_;
-  Placer placer_;
+  Attacher attacher_;
 };
 
 }  // namespace allocprof::capture

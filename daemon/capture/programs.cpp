@@ -75,7 +75,7 @@ Result<std::unique_ptr<Programs>> Programs::load(size_t ring_bytes) {
   programs->globals().daemon_pid = getpid();
 
   const auto& all = programs->skeleton_->progs;
-  auto links = attach_tracepoints({all.on_fork, all.on_exec, all.on_exit});
+  auto links = attach_tracepoints({all.on_fork, all.on_exec, all.on_exit, all.on_timer});
   if (!links) return fail(links.error());
   programs->lineage_links_ = std::move(*links);
   return programs;
@@ -108,8 +108,14 @@ Result<> Programs::configure(Pid pid, const ap_settings& settings) {
   return command(AP_CONFIGURE, pid).map([](uint32_t) {});
 }
 
-Result<> Programs::set_paused(Pid pid, bool paused) {
-  return command(paused ? AP_PAUSE : AP_RESUME, pid).map([](uint32_t) {});
+Result<> Programs::set_paused(bool paused, const ap_window& change) {
+  globals().new_window = change;
+  return command(paused ? AP_PAUSE : AP_RESUME, change.header.pid).map([](uint32_t) {});
+}
+
+Result<> Programs::set_gate(Pid pid, uint64_t start, uint64_t bytes) {
+  globals().new_gate = {start, bytes};
+  return command(AP_SET_GATE, pid).map([](uint32_t) {});
 }
 
 Result<> Programs::set_interpreter(Pid pid, const ap_interpreter& interpreter) {
@@ -155,17 +161,17 @@ Result<FileIdentity> Programs::identify(int file) {
   }
 }
 
-Result<> Programs::report_strangers(bool enabled) {
-  globals().report_strangers = enabled;
-  if (!enabled) stranger_links_.clear();
-  if (!enabled || !stranger_links_.empty()) return {};
+Result<> Programs::report_candidates(bool enabled) {
+  globals().report_candidates = enabled;
+  if (!enabled) candidate_links_.clear();
+  if (!enabled || !candidate_links_.empty()) return {};
   return attach_tracepoints({skeleton_->progs.on_cgroup_change, skeleton_->progs.on_rename})
-      .map([this](std::vector<Fd> links) { stranger_links_ = std::move(links); });
+      .map([this](std::vector<Fd> links) { candidate_links_ = std::move(links); });
 }
 
-void Programs::adopt_strangers(const std::optional<ap_settings>& settings) {
-  if (settings) globals().stranger_settings = *settings;
-  globals().adopt_strangers = settings.has_value();
+void Programs::track_at_exec(const std::optional<ap_settings>& settings) {
+  if (settings) globals().exec_settings = *settings;
+  globals().track_at_exec = settings.has_value();
 }
 
 }  // namespace allocprof::capture

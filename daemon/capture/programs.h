@@ -56,7 +56,11 @@ class Programs {
   // Returns the process's generation. Fails with EEXIST if it is tracked already.
   Result<uint32_t> track(Pid pid, const ap_settings& settings);
   Result<> configure(Pid pid, const ap_settings& settings);
-  Result<> set_paused(Pid pid, bool paused);
+  // Has the programs ignore or heed one allocator of an image, or with 0 all. The ring gets `change` as an
+  // AP_PAUSED or AP_RESUMED record; fails with ENOSPC while it is too full for that.
+  Result<> set_paused(bool paused, const ap_window& change);
+  // Where the gate's code lies, so that the time spent in it is measured.
+  Result<> set_gate(Pid pid, uint64_t start, uint64_t bytes);
   Result<> set_interpreter(Pid pid, const ap_interpreter& interpreter);
   void untrack(Pid pid);
   std::optional<ap_process> process(Pid pid) const;
@@ -67,9 +71,9 @@ class Programs {
   Result<FileIdentity> identify(int file);
 
   // Reports untracked processes as they exec, are renamed or change cgroup.
-  Result<> report_strangers(bool enabled);
+  Result<> report_candidates(bool enabled);
   // Tracks them with these settings as they exec.
-  void adopt_strangers(const std::optional<ap_settings>& settings);
+  void track_at_exec(const std::optional<ap_settings>& settings);
 
  private:
   using Skeleton = std::unique_ptr<core_bpf, void (*)(core_bpf*)>;
@@ -80,7 +84,7 @@ class Programs {
   MappedMemory globals_;
   bool has_sessions_ = false;
   std::vector<Fd> lineage_links_;
-  std::vector<Fd> stranger_links_;
+  std::vector<Fd> candidate_links_;
 };
 
 }  // namespace allocprof::capture

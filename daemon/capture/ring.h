@@ -20,7 +20,8 @@ class Ring {
   uint64_t end() const { return position(producer_).load(std::memory_order_acquire); }
   uint64_t start() const { return position(consumer_).load(std::memory_order_relaxed); }
 
-  // Stops early, and returns false, at a record that is still being written.
+  // Stops early, and returns false, at a record that is still being written, or that `handle` refuses by
+  // returning false. That record is offered again by the next call.
   template <class Handle>
   bool consume(uint64_t until, const Handle& handle) {
     uint64_t at = start(), published = at;
@@ -30,7 +31,7 @@ class Ring {
           std::atomic_ref(*reinterpret_cast<uint32_t*>(record)).load(std::memory_order_acquire);
       if ((word & BPF_RINGBUF_BUSY_BIT) != 0) break;
       const uint32_t size = word & ~uint32_t{BPF_RINGBUF_DISCARD_BIT};
-      if (size == word) handle(std::span<const std::byte>(record + BPF_RINGBUF_HDR_SZ, size));
+      if (size == word && !handle(std::span<const std::byte>(record + BPF_RINGBUF_HDR_SZ, size))) break;
       at += (size + BPF_RINGBUF_HDR_SZ + 7) & ~7U;
       // Producers read this cache line for every record, so it is written seldom.
       if (at - published >= kPublishBytes)

@@ -1,4 +1,5 @@
-// What a probe hit costs on this machine.
+// What a trap costs on this machine in a loop with warm caches. That is the least that it costs a target;
+// bpf/core/cost.bpf.h measures the rest.
 #pragma once
 
 #include "daemon/capture/anchor.h"
@@ -7,14 +8,8 @@
 namespace allocprof::capture {
 
 struct TrapCost {
-  // Until they are measured.
-  double entry_nanos = 1000;
-  double return_nanos = 1000;
-
-  double of(const ap_usage& usage) const {
-    return static_cast<double>(usage.entries) * entry_nanos +
-           static_cast<double>(usage.returns) * return_nanos;
-  }
+  double entry_nanos = 0;
+  double return_nanos = 0;
 };
 
 // Probes a function of this program in the anchor. `links` take long to close.

@@ -110,7 +110,7 @@ void Ledger::settle_own_blocks(Account& account, Amount Settled::* column, uint6
 }
 
 void Ledger::end(ImageId image) {
-  close_window(image, 1);
+  close_windows(image);
   Account* account = find(image);
   if (account == nullptr) return;
   peaks_->end(image);
@@ -152,10 +152,10 @@ void Ledger::fold(ImageId image, ImageId into, bool descendants_remain) {
 }
 
 void Ledger::erase(ImageId image) {
+  close_windows(image);
   peaks_->erase(image);
   lifetimes_->erase(image);
   if (const auto account = accounts_.extract(image)) blocks_ -= account.mapped().own_blocks;
-  windows_.erase(image);
 }
 
 void Ledger::drop(Account& account, ImageId image, const Block& block) {
@@ -181,12 +181,14 @@ void Ledger::allocate(ImageId image, const Allocation& allocation) {
                     .chance = allocation.chance,
                     .site = intern(allocation.site),
                     .origin = image};
-  const auto window = windows_.find(image);
+  const auto window = windows_.find({image, allocation.site.allocator});
+  if (window != windows_.end()) window->second.keys.push_back(block.key);
   if (allocation.kept_bytes == 0 || allocation.kept_bytes < block.size) {
     Amount added = Amount::of(block.size - allocation.kept_bytes, block.chance, block.real_size);
     // N blocks that are seen or missed together have N squared times the variance of one.
     added.variance *= 1 + 2.0 * allocation.repeats;
-    (window == windows_.end() ? allocated_at(*account, block.site) : window->second[block.site]) += added;
+    (window == windows_.end() ? allocated_at(*account, block.site) : window->second.allocated[block.site]) +=
+        added;
   }
 
   const Amount live = live_amount(block, thinning_bytes_);
@@ -223,6 +225,8 @@ void Ledger::move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to) 
   if (objects == 0) return drop(*account, image, *block);
   if (thinning_bytes_ != 0) block->chance = 1 / objects;
   block->key = block_key(allocator, to);
+  if (const auto window = windows_.find({image, allocator}); window != windows_.end())
+    window->second.keys.push_back(block->key);
   if (const auto replaced = account->blocks.insert(*block)) drop(*account, image, *replaced);
 }
 
@@ -243,17 +247,23 @@ void Ledger::thin() {
   }
 }
 
-void Ledger::open_window(ImageId image) { windows_.try_emplace(image); }
+void Ledger::open_window(ImageId image, uint8_t allocator) { windows_.try_emplace({image, allocator}); }
 
-void Ledger::close_window(ImageId image, double scale) {
-  const auto window = windows_.extract(image);
+void Ledger::close_window(ImageId image, uint8_t allocator, double scale, double added_variance) {
+  const auto window = windows_.extract({image, allocator});
   Account* account = find(image);
   if (window.empty() || account == nullptr) return;
-  for (const auto& [site, seen] : window.mapped()) {
+  for (const auto& [site, seen] : window.mapped().allocated) {
     // The window is itself a sample, of one part in `scale`.
-    const double variance = scale * scale * seen.variance + scale * (scale - 1) * seen.bytes * seen.bytes;
+    const double variance = scale * scale * seen.variance +
+                            scale * (scale - 1 + scale * added_variance) * seen.bytes * seen.bytes;
     allocated_at(*account, site) += {seen.objects * scale, seen.bytes * scale, variance, seen.waste * scale};
   }
+}
+
+void Ledger::close_windows(ImageId image) {
+  for (auto open = windows_.lower_bound({image, 0}); open != windows_.end() && open->first.first == image;)
+    close_window(image, (open++)->first.second, 1);
 }
 
 std::vector<uint64_t> Ledger::live_addresses(ImageId image, const std::set<uint8_t>& allocators) const {
@@ -268,17 +278,36 @@ std::vector<uint64_t> Ledger::live_addresses(ImageId image, const std::set<uint8
   return addresses;
 }
 
-void Ledger::lose_track(ImageId image) {
+void Ledger::lose_track(ImageId image, uint8_t allocator, double scale, double added_variance) {
   Account* account = find(image);
   if (account == nullptr) return;
-  peaks_->release_all(image);
-  settle_own_blocks(*account, &Settled::unknown, 0);
-  account->blocks.clear();
+  // A window lists its blocks, so that closing it takes no walk over those of other allocators.
+  std::vector<uint64_t> keys;
+  if (const auto window = windows_.find({image, allocator}); window != windows_.end()) {
+    keys = std::move(window->second.keys);
+  } else {
+    for (const uint64_t address : live_addresses(image, {allocator}))
+      keys.push_back(block_key(allocator, address));
+  }
+  close_window(image, allocator, scale, added_variance);
+  for (const uint64_t key : keys) {
+    const auto block = account->blocks.erase(key, UINT64_MAX);
+    if (!block) continue;
+    const Amount amount = live_amount(*block, thinning_bytes_);
+    peaks_->release(image, *block, amount);
+    if (block->origin == image) settled_at(*account, block->site).unknown += amount;
+    drop(*account, image, *block);
+  }
 }
 
 size_t Ledger::tally_count(ImageId image) const {
   const auto found = accounts_.find(image);
   return found != accounts_.end() && found->second.tallies ? found->second.tallies->allocated.size() : 0;
+}
+
+bool Ledger::holds(ImageId image, uint8_t allocator, uint64_t address) const {
+  const Account* holder = account(image);
+  return holder != nullptr && holder->blocks.find(block_key(allocator, address)) != nullptr;
 }
 
 uint64_t Ledger::real_size(ImageId image, uint8_t allocator, uint64_t address) const {

@@ -121,13 +121,15 @@ class Ledger {
   // The block keeps its site and its age.
   void move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to);
 
-  // Allocations inside a window count once it closes, each ranking for `scale` like it.
-  void open_window(ImageId image);
-  void close_window(ImageId image, double scale);
-  // Frees are about to be missed: what the image holds becomes unknown.
-  void lose_track(ImageId image);
+  // One allocator's allocations inside a window count once it closes, each standing for `scale` like it.
+  // `added_variance` allows for error in the scale, and is relative to the square of the scaled bytes.
+  void open_window(ImageId image, uint8_t allocator);
+  void close_window(ImageId image, uint8_t allocator, double scale, double added_variance = 0);
+  // That allocator's frees are about to be missed: its blocks become unknown, and its window closes.
+  void lose_track(ImageId image, uint8_t allocator, double scale = 1, double added_variance = 0);
 
   std::vector<uint64_t> live_addresses(ImageId image, const std::set<uint8_t>& allocators) const;
+  bool holds(ImageId image, uint8_t allocator, uint64_t address) const;
   // 0 if the image does not hold such a block, or its type says that the size is an estimate.
   uint64_t real_size(ImageId image, uint8_t allocator, uint64_t address) const;
   Snapshot snapshot() const;
@@ -146,6 +148,7 @@ class Ledger {
   void drop(Account& account, ImageId image, const Block& block);
   void on_freed(Account& account, ImageId image, const Block& block);
   void settle_own_blocks(Account& account, Amount Settled::* column, uint64_t born_after);
+  void close_windows(ImageId image);
   void thin();
 
   size_t max_blocks_;
@@ -157,7 +160,11 @@ class Ledger {
   AppendOnlyVector<Site> sites_;
   absl::flat_hash_map<Site, SiteId> site_ids_;
   absl::flat_hash_map<ImageId, Account> accounts_;
-  absl::flat_hash_map<ImageId, absl::flat_hash_map<SiteId, Amount>> windows_;
+  struct Window {
+    absl::flat_hash_map<SiteId, Amount> allocated;
+    std::vector<uint64_t> keys;  // Of its blocks, which are the only live ones that the allocator has.
+  };
+  std::map<std::pair<ImageId, uint8_t>, Window> windows_;
 };
 
 // Returns what a block in the live table stands for. When the table is full it is thinned: a block that

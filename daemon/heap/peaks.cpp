@@ -152,16 +152,6 @@ void Peaks::shift(Tree& tree, ImageId image, ImageId below,
   tree.gauge.check_for_high(ledger_.now());
 }
 
-void Peaks::release_all(ImageId image) {
-  Member* member = running(image);
-  if (member == nullptr) return;
-  const auto change = amounts(-1);
-  BlockTable::for_each(ledger_.account(image)->blocks.root(),
-                       [&](const Block& block) { member->own.add(block, change(block)); });
-  for (Tree* tree = member->tree.get(); tree != nullptr; tree = tree->outer.get())
-    shift(*tree, image, kAnyImage, change);
-}
-
 void Peaks::end(ImageId image) {
   Member* member = running(image);
   if (member == nullptr) return;

@@ -25,7 +25,6 @@ class Peaks {
   // Call it after the block has left the image's table.
   void release(ImageId image, const Block& block, const Amount& amount);
   // Call these three before the ledger changes the tables.
-  void release_all(ImageId image);
   void end(ImageId image);
   void rescale(uint64_t old_thinning_bytes);
   void forget_inherited(ImageId image);

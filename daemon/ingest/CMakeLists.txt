@@ -1,1 +1,1 @@
-allocprof_library(ingest allocprof_heap allocprof_runtimes allocprof_observe allocprof_model)
+allocprof_library(ingest allocprof_bpf allocprof_process allocprof_stacks allocprof_heap allocprof_runtimes)

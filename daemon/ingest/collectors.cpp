@@ -6,16 +6,15 @@
 #include "base/text.h"
 #include "bpf/core/sampling.h"
 #include "bpf/pages/page_events.h"
-#include "profile/model/collections.h"
 
-namespace allocprof {
+namespace allocprof::ingest {
 namespace {
 
 static_assert(((AP_STACK_FOLLOWS | AP_WATCHED) & AP_GUARDED) == 0, "they share the flags of a detail");
 
-void pass_on_remarks(const runtimes::ProcessView& process, wire::Image& image) {
-  for (const std::string& gap : process.gaps) add_gap(image, gap);
-  for (const std::string& note : process.notes) add_note(image, note);
+void pass_on_remarks(const runtimes::ProcessView& process, Image& image) {
+  for (const std::string& gap : process.gaps) image.remarks.add(process::Remark::kRuntimeGap, gap);
+  for (const std::string& note : process.notes) image.remarks.add(process::Remark::kRuntimeNote, note);
 }
 
 bool passes_through(std::span<const stacks::UnwoundFrame> frames,
@@ -28,61 +27,61 @@ bool passes_through(std::span<const stacks::UnwoundFrame> frames,
 
 }  // namespace
 
-Collectors::ImageRuntimes& Collectors::runtimes_of(const Target& target) {
-  ImageRuntimes& image = images_[target.image->id()];
-  const int allocators = target.image->allocators_size();
+Collectors::ImageRuntimes& Collectors::runtimes_of(Image& owner) {
+  ImageRuntimes& image = images_[owner.id];
+  const size_t allocators = owner.allocators.size();
   if (std::exchange(image.allocators_seen, allocators) == allocators) return image;
-  for (const process::Mapping& mapping : target.space->mappings()) {
-    const auto collectors = catalog_.look_up(mapping.module).collectors;
+  for (const process::Mapping& mapping : owner.space->mappings()) {
+    const auto collectors = registry_.collectors_in(mapping.module->id);
     const auto bias = runtimes::bias_of(mapping);
     if (!collectors || !bias || std::ranges::count(image.runtimes, mapping.module->id, &Runtime::module) != 0)
       continue;
     for (const runtimes::Collector& collector : *collectors) {
-      Runtime runtime{mapping.module->id, catalog_.allocator_number(collector.name)};
+      Runtime runtime{mapping.module->id, registry_.number_of(collector.name)};
       if (!collector.tagged_name.empty())
-        tagged_allocators_[runtime.allocator] = catalog_.allocator_number(collector.tagged_name);
+        tagged_allocators_[runtime.allocator] = registry_.number_of(collector.tagged_name);
       for (const auto& [start, end] : collector.carvers)
         runtime.carvers.push_back({start + *bias, end + *bias});
       if (collector.make_decoder) runtime.decoder = collector.make_decoder({mapping.module, *bias});
       image.runtimes.push_back(std::move(runtime));
-      wire::Collections none;
-      none.set_allocator(collector.name);
-      profile::add_collections(*target.image->mutable_collections(), none);
+      owner.collections.try_emplace(collector.name);
     }
   }
   return image;
 }
 
-Collectors::Runtime* Collectors::runtime_of(const Target& target, uint8_t allocator) {
-  std::vector<Runtime>& runtimes = runtimes_of(target).runtimes;
+Collectors::Runtime* Collectors::runtime_of(Image& owner, uint8_t allocator) {
+  std::vector<Runtime>& runtimes = runtimes_of(owner).runtimes;
   const auto found = std::ranges::find(runtimes, allocator, &Runtime::allocator);
   return found != runtimes.end() ? &*found : nullptr;
 }
 
-void Collectors::handle(Target& target, const ap_header& header, std::span<const std::byte> record) {
-  if (target.awaits_launch) return;
+void Collectors::handle(const ImagePointer& owner, const ap_header& header,
+                        std::span<const std::byte> record) {
+  if (owner->awaits_launch) return;
   const auto* detail = reinterpret_cast<const ap_detail*>(record.data());
   if (header.kind == AP_DETAIL && record.size() >= sizeof *detail) {
-    on_detail(target, *detail, record);
+    on_detail(*owner, *detail, record);
   } else if (header.kind == AP_MESSAGE && record.size() >= sizeof *detail) {
-    on_message(target, *detail, record.subspan(sizeof *detail));
+    on_message(owner, *detail, record.subspan(sizeof *detail));
   } else if (header.kind == AP_FATES) {
     const auto words = record.subspan(sizeof header);
-    on_fates(target, header.allocator,
+    on_fates(*owner, header.allocator,
              {reinterpret_cast<const uint64_t*>(words.data()), words.size() / sizeof(uint64_t)});
   } else if (header.kind == AP_PAUSE_TIME && record.size() >= sizeof(ap_pause_time)) {
-    on_pause(target, *reinterpret_cast<const ap_pause_time*>(record.data()));
+    on_pause(*owner, *reinterpret_cast<const ap_pause_time*>(record.data()));
   } else if (header.kind == AP_WATCH_REPORT && record.size() >= sizeof(ap_watch_report)) {
-    if (Runtime* runtime = runtime_of(target, header.allocator))
-      runtime->watcher.follow(*reinterpret_cast<const ap_watch_report*>(record.data()), target,
-                              runtime->module, catalog_);
+    if (const Runtime* runtime = runtime_of(*owner, header.allocator)) {
+      facts_.emplace_back(WatchReported{owner, runtime->module, runtime->watcher,
+                                        *reinterpret_cast<const ap_watch_report*>(record.data())});
+    }
   }
 }
 
-void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<const std::byte> record) {
+void Collectors::on_detail(Image& owner, const ap_detail& detail, std::span<const std::byte> record) {
   const ap_header& header = detail.header;
   if ((header.flags & AP_STACK_FOLLOWS) != 0)
-    return runtimes_of(target).details[header.tid].assign(record.begin(), record.end());
+    return runtimes_of(owner).details[header.tid].assign(record.begin(), record.end());
   const ap_block& block = detail.block;
   heap::Allocation allocation{
       .site = {.allocator = allocator_of(header.allocator, block.address)},
@@ -92,34 +91,34 @@ void Collectors::on_detail(Target& target, const ap_detail& detail, std::span<co
       .time = header.time};
   uint64_t interval = block.interval;
   const bool is_watched = (header.flags & AP_WATCHED) != 0;
-  Runtime* runtime = runtime_of(target, header.allocator);
+  Runtime* runtime = runtime_of(owner, header.allocator);
   if (is_watched) {
-    interval = runtime != nullptr ? runtime->watcher.take_interval() : 0;
+    interval = runtime != nullptr ? runtime->watcher->take_interval() : 0;
     if (interval == 0) return;
     allocation.chance = std::min(1.0, static_cast<double>(block.interval) / static_cast<double>(interval));
   }
-  if (runtime != nullptr) runtime->watcher.add_estimate(allocation);
-  if (describe(target, header, nullptr, record, allocation)) {
-    if (is_watched) allocation.repeats = runtime->watcher.count_repeat(allocation.site.stack);
-    ledger_.allocate(target.heap, allocation);
+  if (runtime != nullptr) runtime->watcher->add_estimate(allocation.size, allocation.chance);
+  if (describe(owner, header, nullptr, record, allocation)) {
+    if (is_watched) allocation.repeats = runtime->watcher->count_repeat(allocation.site.stack);
+    ledger_.allocate(owner.heap, allocation);
   }
-  target.image->set_sample_bytes(interval);
+  owner.sample_bytes = interval;
 }
 
-bool Collectors::describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
+bool Collectors::describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,
                           heap::Allocation& allocation) {
-  if (!catalog_.has_collectors()) {
-    if (captured != nullptr) allocation.site.stack = stacks_.intern(*captured, *target.space);
+  if (!registry_.has_collectors()) {
+    if (captured != nullptr) allocation.site.stack = stacks_.intern(*captured, *owner.space);
     return true;
   }
-  const auto sent = runtimes_of(target).details.extract(header.tid);
-  return describe(target, header, captured, sent ? sent.mapped() : std::span<const std::byte>(), allocation);
+  const auto sent = runtimes_of(owner).details.extract(header.tid);
+  return describe(owner, header, captured, sent ? sent.mapped() : std::span<const std::byte>(), allocation);
 }
 
-bool Collectors::describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
+bool Collectors::describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,
                           std::span<const std::byte> detail_record, heap::Allocation& allocation) {
-  const ImageRuntimes& image = runtimes_of(target);
-  runtimes::ProcessView process{target.pid, header.tid, *target.space, stacks_};
+  const ImageRuntimes& image = runtimes_of(owner);
+  runtimes::ProcessView process{owner.pid, header.tid, *owner.space, stacks_};
   runtimes::Sighting sighting{.process = process,
                               .address = allocation.address,
                               .size = allocation.size,
@@ -135,7 +134,7 @@ bool Collectors::describe(Target& target, const ap_header& header, const stacks:
       allocation.kept_bytes = detail.kept_bytes;
     }
   }
-  if (captured != nullptr) sighting.unwound = stacks_.unwind(*captured, *target.space);
+  if (captured != nullptr) sighting.unwound = stacks_.unwind(*captured, *owner.space);
   frames_.clear();
   for (const stacks::UnwoundFrame& frame : sighting.unwound) frames_.push_back(frame.frame);
 
@@ -146,7 +145,7 @@ bool Collectors::describe(Target& target, const ap_header& header, const stacks:
     if (is_heap && !sighting.is_own && passes_through(sighting.unwound, runtime.carvers)) return false;
     if (runtime.decoder) runtime.decoder->describe(sighting);
   }
-  pass_on_remarks(process, *target.image);
+  pass_on_remarks(process, owner);
   if (is_heap && !sighting.is_counted) return false;
   if (frames_.size() > stacks::kMaxStackDepth) {
     frames_.resize(stacks::kMaxStackDepth);
@@ -168,57 +167,54 @@ uint32_t Collectors::intern_type(const std::string& name) {
   return type_numbers_[name] = static_cast<uint32_t>(type_names_.size() - 1);
 }
 
-void Collectors::on_message(Target& target, const ap_detail& detail, std::span<const std::byte> bytes) {
-  runtimes::ProcessView process{target.pid, detail.header.tid, *target.space, stacks_};
-  process.uid = target.image->uid();
-  process.ran_before_attach = target.image->before_attach_bytes() > 0;
+void Collectors::on_message(const ImagePointer& owner, const ap_detail& detail,
+                            std::span<const std::byte> bytes) {
+  runtimes::ProcessView process{owner->pid, detail.header.tid, *owner->space, stacks_};
+  process.uid = owner->uid;
+  process.ran_before_attach = owner->before_attach_bytes > 0;
   runtimes::Message message{process, detail.type, bytes};
-  for (Runtime& runtime : runtimes_of(target).runtimes) {
+  for (Runtime& runtime : runtimes_of(*owner).runtimes) {
     if (!runtime.decoder || runtime.allocator != detail.header.allocator) continue;
     runtime.decoder->on_message(message);
-    if (process.retired_roles != 0)
-      runtime.watcher.retire_probes(process.retired_roles, target, runtime.module, catalog_);
+    if (process.retired_roles == 0) continue;
+    runtime.watcher->on_probes_retired(*owner);
+    facts_.emplace_back(ProbesRetired{owner, runtime.module, process.retired_roles});
   }
-  pass_on_remarks(process, *target.image);
+  pass_on_remarks(process, *owner);
 }
 
-void Collectors::on_fates(const Target& target, uint8_t allocator, std::span<const uint64_t> words) {
+void Collectors::on_fates(Image& owner, uint8_t allocator, std::span<const uint64_t> words) {
   for (size_t at = 0; at < words.size(); at++) {
     const uint64_t address = words[at] & ~uint64_t{AP_MOVED};
     if (address == words[at]) {
-      ledger_.free(target.heap, allocator_of(allocator, address), address);
+      ledger_.free(owner.heap, allocator_of(allocator, address), address);
     } else if (++at < words.size()) {
-      ledger_.move(target.heap, allocator_of(allocator, address), address, words[at]);
+      ledger_.move(owner.heap, allocator_of(allocator, address), address, words[at]);
     }
   }
 }
 
-void Collectors::on_pause(Target& target, const ap_pause_time& pause) {
-  wire::Collections more;
-  more.set_allocator(catalog_.allocator_names().at(pause.header.allocator));
-  more.set_count(pause.collections);
-  more.set_pause_nanos(pause.nanos);
-  more.set_longest_pause_nanos(pause.nanos);
-  profile::add_collections(*target.image->mutable_collections(), more);
+void Collectors::on_pause(Image& owner, const ap_pause_time& pause) {
+  owner.collections[registry_.names().at(pause.header.allocator)].add(
+      {pause.collections, pause.nanos, pause.nanos});
 }
 
-void Collectors::on_fork(Target& parent, const Target& child) {
-  if (!catalog_.has_collectors()) return;
+void Collectors::on_fork(Image& parent, Image& child) {
+  if (!registry_.has_collectors()) return;
   ImageRuntimes heir;
   for (const Runtime& runtime : runtimes_of(parent).runtimes) {
     heir.runtimes.push_back({runtime.module, runtime.allocator, runtime.carvers,
                              runtime.decoder ? runtime.decoder->fork() : nullptr,
-                             runtime.watcher.fork(child)});
+                             std::make_shared<Watcher>(runtime.watcher->fork(child))});
   }
-  images_[child.image->id()] = std::move(heir);
+  images_[child.id] = std::move(heir);
 }
 
-void Collectors::forget_ended_images(Targets& targets) {
-  catalog_.forget_ended_images();
+void Collectors::forget_ended_images(const process::RunningImages& still_running) {
   if (images_.empty()) return;
   decltype(images_) running;
-  for (const auto& [pid, target] : targets.all()) running.insert(images_.extract(target.image->id()));
+  for (const auto& [pid, image] : still_running) running.insert(images_.extract(image->id));
   images_ = std::move(running);
 }
 
-}  // namespace allocprof
+}  // namespace allocprof::ingest

@@ -4,26 +4,29 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "daemon/observe/catalog.h"
-#include "daemon/observe/targets.h"
-#include "daemon/runtimes/collector.h"
-#include "daemon/runtimes/ocaml/watcher.h"
+#include "daemon/heap/ledger.h"
+#include "daemon/ingest/facts.h"
+#include "daemon/runtimes/registry.h"
 
-namespace allocprof {
+namespace allocprof::ingest {
+
+using process::Image;
 
 class Collectors {
  public:
-  Collectors(Catalog& catalog, stacks::Stacks& stacks, heap::Ledger& ledger)
-      : catalog_(catalog), stacks_(stacks), ledger_(ledger) {}
+  Collectors(runtimes::Registry& registry, stacks::Stacks& stacks, heap::Ledger& ledger, Facts& facts)
+      : registry_(registry), stacks_(stacks), ledger_(ledger), facts_(facts) {}
 
   // Takes a record of an ap_collector_event_kind.
-  void handle(Target& target, const ap_header& header, std::span<const std::byte> record);
+  void handle(const ImagePointer& owner, const ap_header& header, std::span<const std::byte> record);
   // Fills in the stack and type of an allocation by any allocator. False if it is not to be counted.
-  bool describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
+  bool describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,
                 heap::Allocation& allocation);
-  void on_fork(Target& parent, const Target& child);
-  void forget_ended_images(Targets& targets);
+  void on_fork(Image& parent, Image& child);
+  void forget_ended_images(const process::RunningImages& still_running);
 
+  // The second number under which a runtime counts blocks; 0 if it has none.
+  uint8_t tagged_allocator(uint8_t runtime) const { return tagged_allocators_[runtime]; }
   uint32_t intern_type(const std::string& name);
   const std::vector<std::string>& type_names() const { return type_names_; }  // By heap::Site::type.
 
@@ -33,29 +36,30 @@ class Collectors {
     uint8_t allocator = 0;
     std::vector<binary::AddressRange> carvers;  // In the process.
     std::unique_ptr<runtimes::Decoder> decoder;
-    Watcher watcher;
+    std::shared_ptr<Watcher> watcher = std::make_shared<Watcher>();
   };
   struct ImageRuntimes {
-    int allocators_seen = 0;
+    size_t allocators_seen = 0;
     std::vector<Runtime> runtimes;
     absl::flat_hash_map<uint32_t, std::vector<std::byte>> details;  // By thread; each awaits its stack.
   };
 
-  ImageRuntimes& runtimes_of(const Target& target);
-  Runtime* runtime_of(const Target& target, uint8_t allocator);
-  bool describe(Target& target, const ap_header& header, const stacks::CapturedStack* captured,
+  ImageRuntimes& runtimes_of(Image& owner);
+  Runtime* runtime_of(Image& owner, uint8_t allocator);
+  bool describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,
                 std::span<const std::byte> detail_record, heap::Allocation& allocation);
-  void on_detail(Target& target, const ap_detail& detail, std::span<const std::byte> record);
-  void on_message(Target& target, const ap_detail& detail, std::span<const std::byte> bytes);
-  void on_fates(const Target& target, uint8_t allocator, std::span<const uint64_t> words);
-  void on_pause(Target& target, const ap_pause_time& pause);
+  void on_detail(Image& owner, const ap_detail& detail, std::span<const std::byte> record);
+  void on_message(const ImagePointer& owner, const ap_detail& detail, std::span<const std::byte> bytes);
+  void on_fates(Image& owner, uint8_t allocator, std::span<const uint64_t> words);
+  void on_pause(Image& owner, const ap_pause_time& pause);
   uint8_t allocator_of(uint8_t runtime, uint64_t address) const {
     return address >> AP_TAG_SHIFT != 0 ? tagged_allocators_[runtime] : runtime;
   }
 
-  Catalog& catalog_;
+  runtimes::Registry& registry_;
   stacks::Stacks& stacks_;
   heap::Ledger& ledger_;
+  Facts& facts_;
   absl::flat_hash_map<uint32_t, ImageRuntimes> images_;
   std::array<uint8_t, 256> tagged_allocators_{};
   std::vector<std::string> type_names_{""};
@@ -63,4 +67,4 @@ class Collectors {
   std::vector<stacks::FrameId> frames_;  // Kept for its buffer.
 };
 
-}  // namespace allocprof
+}  // namespace allocprof::ingest

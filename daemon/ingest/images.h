@@ -4,24 +4,15 @@
 
 #include <deque>
 #include <map>
-#include <set>
-#include <string_view>
 
 #include "daemon/heap/ledger.h"
 #include "daemon/heap/page_ledger.h"
-#include "daemon/process/lineage.h"
-#include "proto/control.pb.h"
+#include "daemon/process/image.h"
 
-namespace allocprof {
+namespace allocprof::ingest {
 
-// For when calls are passed over, though no sample may ever show it.
-void note_sampling(wire::Image& image, uint64_t interval);
-// Each sentence is kept once, and only so many of them.
-void add_gap(wire::Image& image, std::string_view sentence);
-void add_note(wire::Image& image, std::string_view sentence);
-void remove_gap(wire::Image& image, std::string_view sentence);
-void remove_note(wire::Image& image, std::string_view sentence);
-void add_allocator(wire::Image& image, std::string_view name);
+using process::Image;
+using process::ImagePointer;
 
 class Images {
  public:
@@ -32,35 +23,43 @@ class Images {
   };
   Images(heap::Ledger& ledger, Limits limits) : ledger_(ledger), limits_(limits) {}
 
-  // The reference is good until the image has ended.
-  wire::Image& start(wire::Image::Origin origin, uint32_t parent, uint32_t pid, uint64_t time);
-  void set_parent(uint32_t image, uint32_t parent);
-  void end(wire::Image& image, wire::Image::End how, uint64_t time);
-  // For an image that is to be shown nowhere.
-  void discard(wire::Image& image);
+  // An image with an empty heap, for a process whose fork was not seen. A `parent` of 0 is none.
+  ImagePointer adopt(Image::Origin origin, process::ImageId parent, Pid pid, uint64_t time);
+  ImagePointer fork(const Image& parent, Pid pid, bool shares_memory, uint64_t time);
+  // Ends `former`.
+  ImagePointer exec(Image& former, uint64_t time);
+  // A hidden image leaves no record.
+  void end(Image& image, Image::End how, uint64_t time);
 
-  // Both by id.
-  std::vector<wire::Image> all() const;
-  std::vector<wire::Image> running() const;
+  const ImagePointer& find(Pid pid) const;  // Null if it is not running.
+  const process::RunningImages& running() const { return running_; }
+  const std::map<process::ImageId, ImagePointer>& all() const { return images_; }
+  process::ImageId parent_of(const Image& image) const { return lineage_.parent_of(image.id); }
   uint64_t ends() const { return ends_; }  // Folded images included.
   heap::PageLedger& pages() { return pages_; }
 
  private:
-  void fold(uint32_t id);
-  void fold_into(uint32_t id, wire::Image& heir);
-  wire::Image& heir_of(uint32_t parent, uint32_t owner);
+  ImagePointer start(Image::Origin origin, process::ImageId parent, Pid pid, uint64_t time);
+  void share_heap(const Image& from, const Image& to, uint64_t time);
+  void pass_on_heap(const Image& owner, uint64_t time);
+  void keep_ended(Image& image, uint64_t time);
+  void discard(process::ImageId id);
+  void fold(process::ImageId id);
+  void fold_into(process::ImageId id, Image& heir);
+  Image& heir_of(process::ImageId parent, uint32_t owner);
 
   heap::Ledger& ledger_;
   heap::PageLedger pages_;
   Limits limits_;
   process::Lineage lineage_;
-  std::map<uint32_t, wire::Image> images_;
-  std::set<uint32_t> running_;
-  std::deque<uint32_t> ended_heirs_;
+  std::map<process::ImageId, ImagePointer> images_;
+  process::RunningImages running_;
+  const ImagePointer none_;
+  std::deque<process::ImageId> ended_heirs_;
   size_t ended_tallies_ = 0;
   uint64_t ends_ = 0;
   // By parent, or 0: the image "[ended]", which holds what cannot count under that parent.
-  std::map<uint32_t, uint32_t> homes_;
+  std::map<process::ImageId, process::ImageId> placeholders_;
 };
 
-}  // namespace allocprof
+}  // namespace allocprof::ingest

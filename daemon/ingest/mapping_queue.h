@@ -6,44 +6,43 @@
 
 #include <deque>
 
-#include "daemon/observe/targets.h"
-#include "daemon/observe/uprobes.h"
+#include "daemon/ingest/facts.h"
+#include "daemon/ingest/images.h"
 
-namespace allocprof {
+namespace allocprof::ingest {
 
 class MappingQueue {
  public:
-  MappingQueue(process::Modules& modules, Prober& prober, Targets& targets)
-      : modules_(modules), prober_(prober), targets_(targets) {}
-
-  // Opens the files at once. False if the kernel has dropped records.
-  bool add(std::vector<capture::SidebandRecord> records);
-  // Applies what happened to the target's image up to `time`.
-  void advance(Target& target, uint64_t time) {
-    if (!waiting_.empty()) apply_waiting(target, time);
-  }
-  // For a target whose new image began by `time`. False if its first mappings were not recorded.
-  bool advance_past_exec(Target& target, uint64_t time);
-  // What a former owner of the pid left behind.
-  void discard_before(Pid pid, uint64_t time);
-  // The ring has been read up to `time`.
-  void advance_all(uint64_t time);
-  bool has_recent(uint64_t time) const { return latest_ >= time; }
-
- private:
   struct Change {
-    capture::SidebandRecord::Kind kind;
+    enum class Kind : uint8_t { kMapping, kRename, kExec };
+    Kind kind = Kind::kMapping;
     uint64_t time = 0;
     std::string name;
     process::Mapping mapping;
   };
-  void apply_waiting(Target& target, uint64_t time);
 
-  process::Modules& modules_;
-  Prober& prober_;
-  Targets& targets_;
+  MappingQueue(const Images& images, Facts& facts) : images_(images), facts_(facts) {}
+
+  void add(Pid pid, Change change);
+  // Applies what happened to the image up to `time`.
+  void advance(const ImagePointer& image, uint64_t time) {
+    if (!waiting_.empty()) apply_waiting(image, time);
+  }
+  // For an image that began with an exec by `time`. False if its first mappings were not recorded.
+  bool advance_past_exec(const ImagePointer& image, uint64_t time);
+  // Drops what a former owner of the pid left behind.
+  void discard_before(Pid pid, uint64_t time);
+  // The ring has been read up to `time`.
+  void advance_all(uint64_t time);
+  bool has_any_since(uint64_t time) const { return latest_ >= time; }
+
+ private:
+  void apply_waiting(const ImagePointer& image, uint64_t time);
+
+  const Images& images_;
+  Facts& facts_;
   absl::flat_hash_map<Pid, std::deque<Change>> waiting_;
   uint64_t latest_ = 0;
 };
 
-}  // namespace allocprof
+}  // namespace allocprof::ingest

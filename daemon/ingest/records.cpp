@@ -4,7 +4,7 @@
 
 #include "bpf/core/sampling.h"
 
-namespace allocprof {
+namespace allocprof::ingest {
 namespace {
 
 std::span<const std::byte> part_of(std::span<const std::byte> bytes, size_t offset, size_t length) {
@@ -34,4 +34,4 @@ RecordedStack::RecordedStack(const ap_stack& stack, std::span<const std::byte> b
   captured_.diverted_returns = std::span(diverted_).first(count);
 }
 
-}  // namespace allocprof
+}  // namespace allocprof::ingest

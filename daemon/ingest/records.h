@@ -7,7 +7,7 @@
 #include "bpf/core/events.h"
 #include "daemon/stacks/stacks.h"
 
-namespace allocprof {
+namespace allocprof::ingest {
 
 // Null if the record is too short to be one.
 template <class Event>
@@ -32,4 +32,4 @@ class RecordedStack {
   stacks::CapturedStack captured_;
 };
 
-}  // namespace allocprof
+}  // namespace allocprof::ingest

@@ -1,71 +1,71 @@
-// Reads the kernel's events in order and applies them to the targets and the ledger. Where lineage events
-// were lost, it notices and repairs from /proc.
+// Counts the ring's records: it updates the images and the ledgers, and queues facts for others to act on. It
+// never touches a target, loads a program or waits.
+//
+// The order of events
+//
+// Every kernel program writes to one ring, and its order is the only order that the daemon knows. It is one
+// in which the program could have seen things happen:
+//
+// - A free is written as the call begins, and an allocation as it returns. So an address is always free in
+//   the ledger before it is handed out again, whichever threads are involved.
+// - A realloc is both, and is written once, at its return. Another thread may have been given the old address
+//   by then, so the record carries the time at which the call began, and frees only a block born before that.
+// - A fork is written by the parent before the child first runs, so the child's heap is a copy of the ledger
+//   at that record. An exec or an exit is written after the image's last call.
+// - Pausing or resuming an allocator is a record too, written by the daemon's own command. What was missed
+//   therefore has a place in the order, however far behind the reader is.
+// - A hand-over from uprobes to the gate is a position. The target is stopped, the ring is read to its end,
+//   and nothing more is read until the outcome is known. Uprobes count before that position, and the gate
+//   after it.
+//
+// Mappings come by another way, as perf records on the same clock. They wait in the MappingQueue, and are
+// applied just before the first record that is later than they are.
+//
+// A fact must be acted on in its place in this order: a library's probes and decoders, say, must be known
+// before its first allocation is counted. So the reader refuses each record while a fact is queued, and the
+// event loop offers the record again once it has taken them.
 #pragma once
-
-#include <sys/eventfd.h>
-
-#include <set>
 
 #include "daemon/ingest/collectors.h"
 #include "daemon/ingest/mapping_queue.h"
-#include "daemon/observe/gate_keeper.h"
-#include "daemon/observe/throttle.h"
-#include "daemon/stacks/stacks.h"
 
-namespace allocprof {
+namespace allocprof::ingest {
 
-class Tracker {
+class RingReader {
  public:
-  Tracker(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Prober& prober,
-          Throttle& throttle, GateKeeper& gate, Collectors& collectors, heap::Ledger& ledger);
+  RingReader(Images& images, heap::Ledger& ledger, stacks::Stacks& stacks, runtimes::Registry& registry,
+             std::string estimated_size_type);
 
-  // Reads a bounded batch. True if there is more to read at once.
-  bool read_some();
-  // Reads everything that has happened so far.
-  void catch_up();
+  // False if the record must be offered again after take_facts().
+  bool count(std::span<const std::byte> record);
+  bool has_facts() const { return !facts_.empty(); }
+  Facts take_facts() { return std::exchange(facts_, {}); }
 
-  // Starts to profile a running process, all but Prober::activate(). Null if its fork is already in the ring.
-  Result<Target*> adopt(Pid pid, const std::shared_ptr<const Policy>& policy, bool awaits_launch);
-  void detach(std::span<const Pid> pids);
-  // For processes that the kernel programs take on by themselves; null turns that off.
-  void set_stranger_policy(std::shared_ptr<const Policy> policy);
-  // Processes that may match a selector now, and not have done before.
-  std::set<Pid> take_changed() { return std::exchange(changed_, {}); }
-  uint64_t lost_mapping_batches() const { return lost_mapping_batches_; }
-
-  // An eventfd that counts the targets that were OOM-killed.
-  int oom_descriptor() const { return oom_kills_.get(); }
+  MappingQueue& mappings() { return mappings_; }
+  Collectors& collectors() { return collectors_; }
+  // Samples for which a gate's table had no room.
+  uint64_t dropped_samples() const { return dropped_samples_; }
 
  private:
-  bool read_up_to(uint64_t position, uint64_t end, uint64_t time);
-  void handle(std::span<const std::byte> record);
-  void on_allocation(Target& target, const ap_allocation& event, std::span<const std::byte> stack_bytes);
-  runtimes::RealSize real_size_of(const Target& target, uint8_t allocator, const ap_block& block) const;
-  void on_fork(Target& parent, const ap_fork& event);
-  void on_exec(const ap_exec& event);
-  void on_exit(Target& target, const ap_exit& event);
+  const ImagePointer* image_of(const ap_header& header, bool may_be_older);
+  void count_for(const ImagePointer& image, const ap_header& header, std::span<const std::byte> record);
+  void on_allocation(Image& image, const ap_allocation& event, std::span<const std::byte> stack_bytes);
+  runtimes::RealSize real_size_of(const Image& image, uint8_t allocator, const ap_block& block) const;
+  void on_window(const Image& image, const ap_window& event);
+  void on_gate_notice(const ImagePointer& image, const ap_gate_notice& event);
+  void on_fork(const ImagePointer& parent, const ap_fork& event);
+  void on_exec(const ImagePointer& former, const ap_exec& event);
+  void on_exit(const ImagePointer& image, const ap_exit& event);
 
-  Target* target_of(const ap_header& header);
-  Target* repair(Pid pid, uint32_t generation, uint64_t time);
-  void repair_all();
-  void end_unseen(Target& target, uint64_t time);
-
-  capture::Kernel& kernel_;
-  Targets& targets_;
-  Prober& prober_;
-  Throttle& throttle_;
-  GateKeeper& gate_;
-  Collectors& collectors_;
+  Images& images_;
   heap::Ledger& ledger_;
+  const runtimes::Registry& registry_;
+  std::string estimated_size_type_;
+  Facts facts_;
   MappingQueue mappings_;
-
-  std::shared_ptr<const Policy> stranger_policy_;
-  std::shared_ptr<const Policy> latest_policy_;
-  std::set<Pid> changed_;
-  Fd oom_kills_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  uint64_t repaired_losses_ = 0;
-  uint64_t lost_mapping_batches_ = 0;
-  bool mappings_need_repair_ = false;
+  Collectors collectors_;
+  bool has_asked_for_image_ = false;  // About the record that is to be offered again.
+  uint64_t dropped_samples_ = 0;
 };
 
-}  // namespace allocprof
+}  // namespace allocprof::ingest

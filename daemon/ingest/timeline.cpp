@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "daemon/process/procfs.h"
 
-namespace allocprof {
+namespace allocprof::ingest {
 namespace {
 
 uint64_t resident_bytes_of(uint32_t pid) {
@@ -25,7 +25,7 @@ bool Timeline::is_due(uint64_t now, size_t processes) const {
 }
 
 void Timeline::add(uint64_t now, double live_bytes, const std::vector<uint32_t>& pids) {
-  if (points_.size() == profile::kMaxTimelinePoints) {
+  if (points_.size() == max_points_) {
     for (size_t at = 0; at < points_.size(); at += 2)
       points_[at / 2] = points_[points_[at].live_bytes > points_[at + 1].live_bytes ? at : at + 1];
     points_.resize(points_.size() / 2);
@@ -36,4 +36,4 @@ void Timeline::add(uint64_t now, double live_bytes, const std::vector<uint32_t>&
   for (const uint32_t pid : pids) points_.back().rss_bytes += resident_bytes_of(pid);
 }
 
-}  // namespace allocprof
+}  // namespace allocprof::ingest

@@ -1,1 +1,1 @@
-allocprof_library(observe allocprof_capture allocprof_inject allocprof_ingest spdlog::spdlog)
+allocprof_library(observe allocprof_capture allocprof_inject allocprof_runtimes allocprof_process)

@@ -6,21 +6,19 @@
 #include <algorithm>
 
 #include "base/files.h"
-#include "bpf/pages/page_events.h"
-#include "daemon/observe/gate_standing.h"
 
-namespace allocprof {
+namespace allocprof::observe {
+namespace {
 
-uint8_t Catalog::allocator_number(const std::string& name, runtimes::SizeRule real_size) {
-  for (size_t number = 0; number < allocator_names_.size(); number++) {
-    if (allocator_names_[number] == name && (real_size == nullptr || size_rules_[number] == real_size))
-      return static_cast<uint8_t>(number);
-  }
-  if (allocator_names_.size() >= AP_FROM_FAULT) return 0;
-  size_rules_[allocator_names_.size()] = real_size;
-  allocator_names_.push_back(name);
-  return static_cast<uint8_t>(allocator_names_.size() - 1);
+bool exports_symbol(const process::Module& module, std::string_view name) {
+  return std::ranges::any_of(module.file->find_symbols({name}), &binary::Symbol::is_exported);
 }
+
+bool is_ready(const std::shared_future<Catalog::EntryPointer>& entry) {
+  return entry.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+}  // namespace
 
 // By path, so that a file that replaces an allowed one is allowed too.
 bool Catalog::is_allowed(const capture::FileIdentity& identity) {
@@ -31,19 +29,28 @@ bool Catalog::is_allowed(const capture::FileIdentity& identity) {
          });
 }
 
+Result<std::shared_ptr<capture::CollectorPrograms>> Catalog::programs_of(
+    const runtimes::Collector& collector) {
+  // Only this thread adds to the table, so it may look without the lock.
+  if (const auto known = collector_programs_.find(collector.object.data());
+      known != collector_programs_.end())
+    return known->second;
+  auto loaded = capture::CollectorPrograms::load(programs_, collector.object);
+  const std::lock_guard lock(collector_programs_mutex_);
+  return collector_programs_[collector.object.data()] = std::move(loaded);
+}
+
 Result<> Catalog::add_collector(const runtimes::Collector& collector, capture::ProbeSet& set) {
-  const auto [programs, is_new] = collector_programs_.try_emplace(collector.object.data());
-  if (is_new) programs->second = capture::CollectorPrograms::load(programs_, collector.object);
-  if (!programs->second) return fail(programs->second.error());
-  const auto probes =
-      capture::make_probes(*set.file, collector, *programs->second, allocator_number(collector.name));
+  const auto probes = programs_of(collector).and_then([&](const auto& programs) {
+    return capture::make_probes(*set.file, collector, programs, registry_.number_of(collector.name));
+  });
   if (!probes) return fail(probes.error());
   set.allocators.push_back(collector.name);
   set.probes.insert(set.probes.end(), probes->begin(), probes->end());
   return {};
 }
 
-std::shared_ptr<const capture::ProbeSet> Catalog::lighten(const Entry& entry) {
+SetPointer Catalog::lighten(const Entry& entry) {
   if (std::ranges::all_of(*entry.collectors, [](const auto& one) { return one.light_points.empty(); }))
     return nullptr;
   capture::ProbeSet set = *entry.set;
@@ -57,13 +64,15 @@ std::shared_ptr<const capture::ProbeSet> Catalog::lighten(const Entry& entry) {
   return std::make_shared<const capture::ProbeSet>(std::move(set));
 }
 
-void Catalog::introduce_interpreter(Pid pid, uint32_t generation, const process::Mapping& mapping) {
-  const auto collectors = look_up(mapping.module).collectors;
+void Catalog::introduce_interpreter(Pid pid, uint32_t generation, const process::Mapping& mapping,
+                                    const Entry& entry) {
+  const auto& collectors = entry.collectors;
   const auto bias = collectors ? runtimes::bias_of(mapping) : std::nullopt;
   if (!bias) return;
   for (const runtimes::Collector& collector : *collectors) {
     if (collector.interpreter == 0) continue;
-    ap_interpreter interpreter{collector.interpreter, allocator_number(collector.name), 0, generation, *bias};
+    ap_interpreter interpreter{collector.interpreter, registry_.number_of(collector.name), 0, generation,
+                               *bias};
     for (size_t place = 0; place < AP_INTERPRETER_PLACES; place++)
       interpreter.places[place] = static_cast<uint32_t>(collector.parameters[place]);
     (void)programs_.set_interpreter(pid, interpreter);
@@ -71,77 +80,97 @@ void Catalog::introduce_interpreter(Pid pid, uint32_t generation, const process:
 }
 
 void Catalog::forget_ended_images() {
+  const std::lock_guard lock(collector_programs_mutex_);
   for (const auto& [object, programs] : collector_programs_) {
     if (programs) (*programs)->forget_ended_images(programs_);
   }
 }
 
-Catalog::Entry Catalog::examine(const process::Module& module) {
+Catalog::Entry Catalog::examine(const process::Module& module, const Pools& pools) {
   runtimes::Findings findings = runtimes::recognise(*module.file, module.root.get());
-  pools_.recognise(module, findings);
-  Entry entry{.gaps = std::move(findings.gaps), .pools = pools_.description_for(module)};
+  const size_t without_pools = findings.allocators.size();
+  pools.recognise(module, findings);
+  Entry entry{.uncovered = std::move(findings.gaps), .has_pool = findings.allocators.size() > without_pools};
   const bool allocates = !findings.allocators.empty() || !findings.collectors.empty();
-  if (allocates || module.is_program) {
+  if (allocates || module.is_program)
     entry.ends_gates_search = exports_symbol(module, module.is_program ? "malloc" : "__libc_start_main");
-  }
   if (!allocates) return entry;
+  entry.is_gateable = !module.is_program && !entry.has_pool && findings.collectors.empty() &&
+                      exports_symbol(module, "malloc");
+  entry.is_dynamic_linker = entry.is_gateable && exports_symbol(module, "_dl_debug_addr");
 
   const auto identity = programs_.identify(module.file->fd());
   if (!identity || !is_allowed(*identity)) {
-    entry.gaps.push_back(fmt::format("The allocator in {} is not probed: {}.", module.path,
-                                     identity ? "--probe-only leaves it out" : identity.error().message));
+    entry.why_not_probed = identity ? "--probe-only leaves it out" : identity.error().message;
     return entry;
   }
   capture::ProbeSet set{module.file, *identity};
   for (const runtimes::Allocator& allocator : findings.allocators) {
     set.allocators.push_back(allocator.name);
-    const uint8_t number = allocator_number(allocator.name, allocator.real_size);
-    for (const runtimes::ProbePoint& point : allocator.points) {
-      set.probes.push_back(capture::make_probe(*module.file, point, number));
-    }
+    entry.allocators.push_back(registry_.number_of(allocator.name, allocator.real_size));
+    for (const runtimes::ProbePoint& point : allocator.points)
+      set.probes.push_back(capture::make_probe(*module.file, point, entry.allocators.back()));
   }
   std::erase_if(findings.collectors, [&](const runtimes::Collector& collector) {
     const auto added = add_collector(collector, set);
-    if (!added)
-      entry.gaps.push_back(
+    if (added) {
+      entry.allocators.push_back(registry_.number_of(collector.name));
+    } else {
+      entry.uncovered.push_back(
           fmt::format("The {} heap is not covered: {}.", collector.name, added.error().message));
+    }
     return !added;
   });
   if (set.allocators.empty()) return entry;
-  entry.collectors = std::make_shared<const std::vector<runtimes::Collector>>(std::move(findings.collectors));
   entry.set = std::make_shared<const capture::ProbeSet>(std::move(set));
+  if (findings.collectors.empty()) return entry;
+  entry.collectors = std::make_shared<const std::vector<runtimes::Collector>>(std::move(findings.collectors));
+  registry_.set_collectors(module.id, entry.collectors);
   entry.light_set = lighten(entry);
   return entry;
 }
 
-Catalog::Entry Catalog::look_up(const std::shared_ptr<const process::Module>& module) {
-  if (!module->file) {
-    if (module->problem.empty()) return {};
-    return {nullptr,
-            {fmt::format("{} cannot be read, so an allocator in it would be missed: {}.", module->path,
-                         module->problem)}};
+std::shared_future<Catalog::EntryPointer> Catalog::request(const ModulePointer& module) {
+  const auto [slot, is_new] = slots_.try_emplace(module->id);
+  slot->second.module = module;
+  if (!is_new) return slot->second.entry;
+  const auto promise = std::make_shared<std::promise<EntryPointer>>();
+  slot->second.entry = promise->get_future();
+  slot->second.pools = pools_->description_for(*module);
+  if (!module->file || module->is_profiler_code) {
+    promise->set_value(std::make_shared<const Entry>());
+    return slot->second.entry;
   }
-  if (module->is_profiler_code) return {};
-  const auto [known, is_new] = entries_.try_emplace(module->id);
-  known->second.first = module;
-  if (is_new) known->second.second = examine(*module);
-  return known->second.second;
+  requested_++;
+  examiner_.run([this, module, promise, pools = pools_] {
+    promise->set_value(std::make_shared<const Entry>(examine(*module, *pools)));
+    examined_++;
+    on_examined_();
+  });
+  return slot->second.entry;
 }
 
-Result<std::vector<std::string>> Catalog::learn_pools(const wire::AttachRequest& request,
-                                                      const std::vector<Pid>& pids,
-                                                      process::Modules& modules) {
-  auto warnings = pools_.learn(request, pids, modules);
-  if (request.capture().probes().empty()) return warnings;
-  absl::erase_if(entries_, [&](const auto& entry) {
-    const auto module = entry.second.first.lock();
-    return !module || entry.second.second.pools != pools_.description_for(*module);
+Catalog::EntryPointer Catalog::find(const ModulePointer& module) {
+  const auto entry = request(module);
+  return is_ready(entry) ? entry.get() : nullptr;
+}
+
+void Catalog::set_pools(Pools pools) {
+  pools_ = std::make_shared<const Pools>(std::move(pools));
+  absl::erase_if(slots_, [&](const auto& entry) {
+    const auto module = entry.second.module.lock();
+    return !module || entry.second.pools != pools_->description_for(*module);
   });
-  return warnings;
 }
 
 void Catalog::forget_closed_files() {
-  absl::erase_if(entries_, [](const auto& entry) { return entry.second.first.expired(); });
+  for (auto& [id, slot] : slots_) {
+    const Entry* entry = is_ready(slot.entry) ? slot.entry.get().get() : nullptr;
+    const bool is_probed =
+        entry != nullptr && (entry->set.use_count() > 1 || entry->light_set.use_count() > 1);
+    slot.while_probed = is_probed && entry->collectors ? slot.module.lock() : nullptr;
+  }
+  absl::erase_if(slots_, [](const auto& entry) { return entry.second.module.expired(); });
 }
 
-}  // namespace allocprof
+}  // namespace allocprof::observe

@@ -5,7 +5,7 @@
 
 #include "daemon/observe/budget.h"
 
-namespace allocprof::capture {
+namespace allocprof::observe {
 
 // Every process starts with a burst of its own, so a stream of short ones would never be paused. Their
 // starts are therefore paid from a small allowance, and while that is spent, new processes wait unprobed.
@@ -37,4 +37,4 @@ class MachineBudget {
   size_t spenders_ = 0;
 };
 
-}  // namespace allocprof::capture
+}  // namespace allocprof::observe

@@ -1,35 +1,38 @@
 #include "daemon/observe/machine_probes.h"
 
-#include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/files.h"
+#include "daemon/capture/breakpoints.h"
+#include "daemon/process/procfs.h"
 
-namespace allocprof {
+namespace allocprof::observe {
 
-Result<MachineProbes::Shared> MachineProbes::feed() {
+Result<AttachmentPointer> MachineProbes::feed() {
   if (auto feed = feed_.lock()) return feed;
-  auto feed = std::make_shared<Attachment>(
-      Attachment{.placement = kernel_.placer().new_placement(), .was_held = true});
-  if (auto opened = kernel_.sideband().watch_everything(feed->placement->descriptors); !opened)
+  auto feed =
+      std::make_shared<Attachment>(Attachment{.handles = kernel_.attacher().new_handles(), .was_held = true});
+  if (auto opened = kernel_.sideband().watch_everything(feed->handles->descriptors); !opened)
     return fail(opened.error());
   feed_ = feed;
   return feed;
 }
 
-Result<MachineProbes::Shared> MachineProbes::probes(const SetPointer& set) {
+Result<AttachmentPointer> MachineProbes::probes(const SetPointer& set) {
   if (const auto known = by_file_.find(set->identity); known != by_file_.end()) {
     // A file that was overwritten in place keeps its identity, but not its offsets.
     if (!known->second.attachment->set->file->was_overwritten()) return known->second.attachment;
   }
-  auto attachment = std::make_shared<Attachment>(Attachment{set, kernel_.placer().new_placement()});
+  auto attachment = std::make_shared<Attachment>(Attachment{set, kernel_.attacher().new_handles()});
   if (auto placed =
-          kernel_.placer().place(set, capture::Mechanism::kEverywhere, 0, true, *attachment->placement);
+          kernel_.attacher().attach(set, capture::Mechanism::kEverywhere, 0, true, *attachment->handles);
       !placed) {
     return fail(placed.error());
   }
   attachment->since = monotonic_nanos();
-  by_file_[set->identity] = {attachment, attachment->since};
+  struct stat file{};
+  fstat(set->file->fd(), &file);
+  by_file_[set->identity] = {attachment, attachment->since, file.st_ino};
   exempt(getpid());
   return attachment;
 }
@@ -43,26 +46,21 @@ Result<> MachineProbes::set_enabled(bool enabled) {
   const auto opened = feed();
   if (!opened) return fail(opened.error());
   kept_feed_ = *opened;
-  for (const std::string& path : catalog_.only_files()) {
-    auto file = open_file(path, O_RDONLY);
-    const SetPointer set =
-        file ? catalog_.look_up(modules_.of_descriptor(getpid(), std::move(*file), path)).set : nullptr;
-    if (set) (void)probes(set);
-  }
   return {};
 }
 
+// A translator maps code without making it executable, and the kernel puts breakpoints there all the same.
+// Only the inode is compared here, since disarm() writes only where it finds the file's own code.
 void MachineProbes::exempt(Pid pid) {
   std::vector<capture::BreakpointSite> sites;
-  for (const process::MappedRange& range : process::read_executable_maps(pid)) {
-    const SetPointer set = catalog_.look_up(modules_.of_mapping(pid, range)).set;
-    const auto probed = set ? by_file_.find(set->identity) : by_file_.end();
-    if (probed != by_file_.end()) {
-      capture::append_sites(*probed->second.attachment->set, range.start, range.end, range.file_offset,
-                            sites);
+  for (const process::MappedRange& range : process::read_read_only_file_maps(pid)) {
+    for (const auto& [identity, entry] : by_file_) {
+      if (range.inode == identity.second || range.inode == entry.visible_inode)
+        capture::append_sites(*entry.attachment->set, range.start, range.end, range.file_offset, sites);
     }
   }
-  if (!sites.empty()) (void)capture::Breakpoints().disarm(pid, sites);
+  std::set<uint64_t> removed;
+  (void)capture::disarm(pid, sites, removed);
 }
 
 void MachineProbes::release_unused(uint64_t now) {
@@ -76,4 +74,4 @@ void MachineProbes::release_unused(uint64_t now) {
   std::erase_if(by_file_, [&](const auto& entry) { return entry.second.used_at + kept_for < now; });
 }
 
-}  // namespace allocprof
+}  // namespace allocprof::observe

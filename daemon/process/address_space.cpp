@@ -4,8 +4,10 @@
 
 namespace allocprof::process {
 
-void AddressSpace::map(Mapping mapping) {
-  if (mapping.start >= mapping.end) return;
+bool AddressSpace::map(Mapping mapping) {
+  if (mapping.start >= mapping.end) return false;
+  const Mapping* old = find(mapping.start);
+  const bool is_new = old == nullptr || old->module->id != mapping.module->id;
   const auto first = std::ranges::upper_bound(mappings_, mapping.start, {}, &Mapping::end);
   const auto last = std::ranges::lower_bound(mappings_, mapping.end, {}, &Mapping::start);
 
@@ -20,6 +22,7 @@ void AddressSpace::map(Mapping mapping) {
     pieces.push_back({end, cut.end, cut.file_offset + (end - cut.start), cut.module});
   }
   mappings_.insert(mappings_.erase(first, last), pieces.begin(), pieces.end());
+  return is_new;
 }
 
 const Mapping* AddressSpace::find(uint64_t address) const {

@@ -36,8 +36,8 @@ struct Mapping {
 
 class AddressSpace {
  public:
-  // Replaces whatever the range held.
-  void map(Mapping mapping);
+  // Replaces whatever the range held. False if it began with the same file already.
+  bool map(Mapping mapping);
   const Mapping* find(uint64_t address) const;
   const std::vector<Mapping>& mappings() const { return mappings_; }
 

@@ -120,14 +120,15 @@ ProcessStatus parse_status(std::string_view text) {
   return status;
 }
 
-std::vector<MappedRange> parse_executable_maps(std::string_view text) {
+// `is_wanted` is given the permissions, such as "r-xp".
+static std::vector<MappedRange> parse_maps(std::string_view text, bool (*is_wanted)(std::string_view)) {
   constexpr size_t kPermissionsWidth = 5;
   std::vector<MappedRange> ranges;
   for (std::string_view line : lines_of(text)) {
     MappedRange range;
     range.start = take_number(line, 16);
     range.end = take_number(line, 16);
-    if (line.size() < kPermissionsWidth || line[2] != 'x') continue;
+    if (line.size() < kPermissionsWidth || !is_wanted(line.substr(0, kPermissionsWidth - 1))) continue;
     line.remove_prefix(kPermissionsWidth);
     range.file_offset = take_number(line, 16);
     const auto major = static_cast<unsigned>(take_number(line, 16));
@@ -137,6 +138,10 @@ std::vector<MappedRange> parse_executable_maps(std::string_view text) {
     ranges.push_back(std::move(range));
   }
   return ranges;
+}
+
+std::vector<MappedRange> parse_executable_maps(std::string_view text) {
+  return parse_maps(text, [](std::string_view permissions) { return permissions[2] == 'x'; });
 }
 
 std::vector<Pid> list_descendants(const std::set<Pid>& roots) {
@@ -179,9 +184,18 @@ std::optional<uint32_t> read_owner(Pid pid) {
   return !status->has_capabilities || made_its_user_namespace(thread, status->uid) ? status->uid : 0;
 }
 
-std::vector<MappedRange> read_executable_maps(Pid pid) {
-  return parse_executable_maps(
-      read_file(proc_path(live_thread(pid), "maps"), size_t{256} << 20).value_or(""));
+static std::string read_maps(Pid pid) {
+  return read_file(proc_path(live_thread(pid), "maps"), size_t{256} << 20).value_or("");
+}
+
+std::vector<MappedRange> read_executable_maps(Pid pid) { return parse_executable_maps(read_maps(pid)); }
+
+std::vector<MappedRange> read_read_only_file_maps(Pid pid) {
+  auto ranges = parse_maps(read_maps(pid), [](std::string_view permissions) {
+    return permissions[1] != 'w' && permissions[3] == 'p';
+  });
+  std::erase_if(ranges, [](const MappedRange& range) { return range.inode == 0; });
+  return ranges;
 }
 
 std::optional<int64_t> read_start_unix_nanos(Pid pid) {

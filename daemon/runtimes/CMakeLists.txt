@@ -1,4 +1,3 @@
-allocprof_library(runtimes allocprof_base allocprof_binary allocprof_bpf allocprof_process allocprof_stacks
-  allocprof_observe)
+allocprof_library(runtimes allocprof_base allocprof_binary allocprof_bpf allocprof_process allocprof_stacks)
 file(GLOB runtimes CONFIGURE_DEPENDS */*.cpp)
 target_sources(allocprof_runtimes PRIVATE ${runtimes})

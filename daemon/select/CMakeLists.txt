@@ -1,1 +1,1 @@
-allocprof_library(select allocprof_observe)
+allocprof_library(select allocprof_observe allocprof_process allocprof_proto)

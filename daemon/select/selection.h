@@ -1,99 +1,80 @@
-// Decides which processes are targets: those named by pid, those that match a selector now or later, and
-// their descendants.
+// Decides which processes are profiled. It keeps one ordered list of rules: those of the command line and the
+// config file, then one for each `attach`. Every change to the list is applied in the same way, and either
+// takes effect whole or leaves everything as it was.
 #pragma once
 
-#include <functional>
 #include <set>
 
-#include "daemon/ingest/ring_reader.h"
-#include "daemon/inject/exec_hold.h"
-#include "daemon/select/selector.h"
+#include "daemon/observe/observer.h"
+#include "daemon/select/rule.h"
 
-namespace allocprof {
+namespace allocprof::select {
 
-class Targeting {
+class Selection {
  public:
-  // `wake` may be called from any thread, to have serve_held_opens() called soon.
-  Targeting(capture::Kernel& kernel, process::Modules& modules, Targets& targets, Tracker& tracker,
-            Prober& prober, Throttle& throttle, GateKeeper& gate, std::function<void()> wake);
+  // A change whose probes are still going in.
+  struct Change {
+    std::set<Pid> taken;
+    std::set<Pid> named;
+    std::vector<std::string> warnings;
+    std::optional<Pid> launcher;
+  };
 
-  Result<wire::AttachReply> attach(const wire::AttachRequest& request);
+  Selection(capture::Programs& programs, process::Modules& modules, observe::Observer& observer)
+      : programs_(programs), modules_(modules), observer_(observer) {}
+
+  Result<Change> attach(const wire::AttachRequest& request);
+  // Replaces the rules given before. An unchanged one does not undo what attach() and detach() have done
+  // since.
+  Result<Change> set_rules(const std::vector<wire::AttachRequest>& requests);
+  bool is_settled(const Change& change) const;
+  // Once it is settled. With `repeats_announcements`, the reply says what the log has said about gates.
+  wire::AttachReply finish(const Change& change, bool repeats_announcements);
+  // The processes leave over the next turns of the event loop.
   Result<wire::DetachReply> detach(const wire::DetachRequest& request);
-  // Replaces the rules given before, or fails and leaves them running. Where several cover a process, the
-  // last wins. An unchanged rule does not undo what attach() and detach() have done since.
-  Result<wire::AttachReply> set_rules(const std::vector<wire::AttachRequest>& requests);
+
   wire::Targets current() const;
-  // Whether any process is a target, or could become one.
-  bool is_active() const { return !selectors_.empty() || !targets_.all().empty(); }
+  // Whether any process is profiled, or could come to be.
+  bool is_active() const { return has_selectors() || !observer_.is_empty(); }
   // Processes that matched, and could not be attached to.
   uint64_t failed_attaches() const { return failed_attaches_; }
 
-  void serve_held_opens();
-  void match_changed_processes();
+  // The process may match a selector now.
+  void on_changed(Pid pid) { changed_.insert(pid); }
+  void match_changed();
   // Ends what has had its --duration; returns when the next one is due.
   uint64_t expire(uint64_t now);
-  void tick();
+  // Returns the processes that it has looked at again.
+  std::set<Pid> tick();
 
  private:
-  using PolicyPointer = std::shared_ptr<const Policy>;
-
-  // Of looking for children that were forked just before their parent was taken.
-  static constexpr int kMaxTakingRounds = 16;
-
-  struct Rule {
-    wire::AttachRequest request;
-    std::string key;  // The request, serialized.
-    PolicyPointer policy;
-    std::vector<Pid> pids;  // Those that it names, for as long as they are targets.
-    bool is_new = true;     // Until the end of the set_rules() that brings it.
-  };
-  struct Claim {
-    Pid pid = 0;
-    PolicyPointer policy;   // Of the last rule that covers it.
-    bool is_new = false;    // A new rule covers it.
-    bool is_named = false;  // A new rule names it.
+  struct Draft {
+    std::vector<Rule> rules;
+    uint64_t first_new = 0;
+    Pools pools;
+    Change change;
   };
 
-  Result<std::vector<Rule>> check_rules(const std::vector<wire::AttachRequest>& requests) const;
-  Result<> learn_pools(const std::vector<Rule>& rules, wire::AttachReply& reply);
-  Result<> start_rules(std::vector<Rule> rules, std::set<Pid>& taken);
-  void order_selectors(const std::vector<Rule>& former);
-  bool is_from_rule(const PolicyPointer& policy) const;
-  bool selects(const Selector& selector, Pid pid) const;
-  std::vector<Pid> covered_by(const Rule& rule, const std::vector<Pid>& processes) const;
-  std::vector<Claim> claims() const;
-  bool is_due(const Claim& claim, const std::set<Pid>& taken) const;
-  Result<> take_newcomers(std::set<Pid>& taken);
-  void take_claimed(std::set<Pid>& taken, wire::AttachReply& reply);
-  void finish_rules(std::set<Pid>& taken);
+  Draft begin_draft();
+  Result<Rule> make_rule(const wire::AttachRequest& request, Draft& draft);
+  Result<Change> commit(Draft draft, bool is_reload);
+  Result<> take_claimed(std::span<const Rule> rules, uint64_t first_new, bool is_reload, Change& change);
+  bool is_due(const Claim& claim, bool is_reload, const std::set<Pid>& taken) const;
+  Result<> watch_for_candidates();
+  void match(const std::set<Pid>& pids);
+  void forget_ended();
+  bool has_selectors() const;
+  const Rule* rule_of(const observe::Policy& policy) const;
+  bool has_first_process() const { return programs_.globals().pid_namespace == 0; }
 
-  void report(const std::set<Pid>& taken, const std::vector<Pid>& named, wire::AttachReply& reply) const;
-  void forget_former_targets();
-  Result<> update_watching();
-  const Selector* selector_for(Pid pid) const;
-  Result<> take(Pid pid, const PolicyPointer& policy, bool awaits_launch, std::set<Pid>& taken);
-  void take_descendants(const PolicyPointer& policy, std::set<Pid>& taken);
-  void take_matching(const std::vector<Pid>& pids, std::set<Pid>& taken);
-  void activate(const std::set<Pid>& taken);
-  std::vector<Pid> drop(const std::function<bool(const Target&)>& is_dropped);
-
-  capture::Kernel& kernel_;
+  capture::Programs& programs_;
   process::Modules& modules_;
-  Targets& targets_;
-  Tracker& tracker_;
-  Prober& prober_;
-  Throttle& throttle_;
-  GateKeeper& gate_;
-  std::function<void()> wake_;
-
-  std::vector<Selector> selectors_;  // A later one overrides an earlier one, and any overrides --all.
-  std::map<Pid, PolicyPointer> named_pids_;
+  observe::Observer& observer_;
   std::vector<Rule> rules_;
-  std::set<PolicyPointer> retiring_;
-  std::multiset<uint64_t> deadlines_;
-  std::vector<std::unique_ptr<inject::ExecHold>> holds_;
+  uint64_t last_rule_ = 0;
+  std::set<Pid> changed_;
   std::set<Pid> to_recheck_;
   uint64_t failed_attaches_ = 0;
 };
 
-}  // namespace allocprof
+}  // namespace allocprof::select

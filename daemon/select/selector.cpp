@@ -2,11 +2,14 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/text.h"
 #include "daemon/process/cgroup.h"
 #include "daemon/process/procfs.h"
 
-namespace allocprof {
+namespace allocprof::select {
 
 bool Selector::matches(Pid pid) const {
   const auto is_named = [&](std::string_view name) {
@@ -32,18 +35,31 @@ bool can_be_selected(Pid pid) {
   return status && status->has_memory && pid != self && status->parent != self;
 }
 
-void add_selector(std::vector<Selector>& selectors, const Selector& selector) {
-  selectors.insert(selector.kind == Selector::Kind::kAll ? selectors.begin() : selectors.end(), selector);
+bool Selector::names_processes() const {
+  switch (kind) {
+    case Kind::kName: {
+      // No letter is in all of these, so a glob that matches them all is meant for any name.
+      constexpr std::array kUnlikeNames{"systemd", "nginx", "java", "php-fpm"};
+      return !std::ranges::all_of(kUnlikeNames,
+                                  [&](const char* name) { return fnmatch(text.c_str(), name, 0) == 0; });
+    }
+    case Kind::kCgroup:
+      return !process::Cgroups{.paths = {"/"}}.is_within(text) &&
+             !std::string_view(text).substr(0, text.find_last_not_of('/') + 1).ends_with(".slice");
+    case Kind::kUnit:
+      return !text.ends_with(".slice");
+    case Kind::kAll:
+      break;
+  }
+  return false;
 }
 
-std::vector<Selector> selectors_in(const wire::Targets& targets,
-                                   const std::shared_ptr<const Policy>& policy) {
+std::vector<Selector> selectors_in(const wire::Targets& targets) {
   std::vector<Selector> selectors;
-  if (targets.all()) selectors.push_back({Selector::Kind::kAll, "", policy});
-  for (const std::string& name : targets.names()) selectors.push_back({Selector::Kind::kName, name, policy});
-  for (const std::string& path : targets.cgroups())
-    selectors.push_back({Selector::Kind::kCgroup, path, policy});
-  for (const std::string& unit : targets.units()) selectors.push_back({Selector::Kind::kUnit, unit, policy});
+  if (targets.all()) selectors.push_back({Selector::Kind::kAll, ""});
+  for (const std::string& name : targets.names()) selectors.push_back({Selector::Kind::kName, name});
+  for (const std::string& path : targets.cgroups()) selectors.push_back({Selector::Kind::kCgroup, path});
+  for (const std::string& unit : targets.units()) selectors.push_back({Selector::Kind::kUnit, unit});
   return selectors;
 }
 
@@ -54,4 +70,4 @@ void Selector::add_to(wire::Targets& targets) const {
   if (kind == Kind::kUnit) targets.add_units(text);
 }
 
-}  // namespace allocprof
+}  // namespace allocprof::select

@@ -1,30 +1,30 @@
-// --all, --name, --cgroup or --unit, with the settings for the processes that match it.
+// One --all, --name, --cgroup or --unit: a test that present and future processes are put to.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/proc.h"
-#include "daemon/observe/policy.h"
+#include "proto/control.pb.h"
 
-namespace allocprof {
+namespace allocprof::select {
 
 struct Selector {
   enum class Kind { kAll, kName, kCgroup, kUnit };
+
+  bool operator==(const Selector&) const = default;
+  bool matches(Pid pid) const;
+  // False for one so broad that its user cannot have had particular processes in mind: --all, a slice, the
+  // root cgroup, or a glob that matches everything.
+  bool names_processes() const;
+  void add_to(wire::Targets& targets) const;
+
   Kind kind = Kind::kAll;
   std::string text;
-  std::shared_ptr<const Policy> policy;
-
-  bool matches(Pid pid) const;
-  bool selects_like(const Selector& other) const { return kind == other.kind && text == other.text; }
-  void add_to(wire::Targets& targets) const;
 };
 
+std::vector<Selector> selectors_in(const wire::Targets& targets);
 // Not a kernel thread, the daemon or one of its helpers.
 bool can_be_selected(Pid pid);
-// Last, so that it overrides the others; but --all goes first.
-void add_selector(std::vector<Selector>& selectors, const Selector& selector);
-std::vector<Selector> selectors_in(const wire::Targets& targets, const std::shared_ptr<const Policy>& policy);
 
-}  // namespace allocprof
+}  // namespace allocprof::select

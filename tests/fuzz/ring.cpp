@@ -1,14 +1,12 @@
-// The ring's records, through the unwinder, the collectors and the ledgers, to a profile. The tracker itself
-// is left out, since it would probe the pids that an input names.
-#include <sanitizer/asan_interface.h>
-
+// The ring's records, through the reader, the unwinder and the ledgers, to a profile. The reader's facts are
+// dropped, since the observer would probe the pids that an input names.
 #include <cmath>
 
 #include "daemon/heap/peaks.h"
-#include "daemon/ingest/collectors.h"
-#include "daemon/ingest/page_recorder.h"
-#include "daemon/ingest/records.h"
+#include "daemon/ingest/pages.h"
+#include "daemon/ingest/ring_reader.h"
 #include "daemon/snapshot/heap_stats_builder.h"
+#include "daemon/snapshot/image_message.h"
 #include "daemon/snapshot/profile_builder.h"
 #include "profile/formats/profile_file.h"
 #include "proto/heap_stats.pb.h"
@@ -30,17 +28,10 @@ const process::AddressSpace& ring_libraries() {
   return space;
 }
 
-// Any use of it is a finding.
-capture::Programs& absent_programs() {
-  alignas(capture::Programs) static std::array<std::byte, sizeof(capture::Programs)> memory;
-  ASAN_POISON_MEMORY_REGION(memory.data(), memory.size());
-  return *reinterpret_cast<capture::Programs*>(memory.data());
-}
-
 class Replay {
  public:
   explicit Replay(Bytes bytes) {
-    for (const char* name : {"glibc", "d"}) catalog_.allocator_number(name);
+    for (const char* name : {"glibc", "d"}) registry_.number_of(name);
     for (binary::ByteReader input(bytes); input.remaining() > 0;) {
       std::vector<std::byte> record = take_framed(input);
       if (record.size() >= sizeof(ap_header)) handle(*reinterpret_cast<ap_header*>(record.data()), record);
@@ -49,10 +40,12 @@ class Replay {
 
   profile::Profile profile() {
     stacks_.flush();
-    targets_.pages().mapped.add_up();
-    targets_.pages().resident.add_up();
-    RecorderSnapshot snapshot{ledger_.snapshot(), stacks_.nodes(), images_.all(), catalog_.allocator_names(),
-                              collectors_.type_names()};
+    images_.pages().mapped.add_up();
+    images_.pages().resident.add_up();
+    RecorderSnapshot snapshot{
+        ledger_.snapshot(), stacks_.nodes(), {}, registry_.names(), reader_.collectors().type_names()};
+    for (const auto& [id, image] : images_.all())
+      snapshot.images.push_back(to_message(*image, images_.parent_of(*image)));
     // Seeds are made from this, so the clock must not show in it.
     snapshot.start_unix_nanos = 1;
     snapshot.time_unix_nanos = 2;
@@ -69,66 +62,40 @@ class Replay {
   }
 
  private:
-  Target& target_of(Pid pid) {
-    if (Target* known = targets_.find(pid)) return *known;
-    Target& target = targets_.adopt(pid, 1, std::make_shared<Policy>());
-    add_allocator(*target.image, "glibc");
-    *target.space = ring_libraries();
-    return target;
+  void ensure_image(Pid pid) {
+    if (images_.find(pid)) return;
+    const process::ImagePointer image = images_.adopt(process::Image::Origin::kAttach, 0, pid, now_);
+    image->add_allocator("glibc");
+    *image->space = ring_libraries();
   }
 
-  void handle(ap_header& header, std::span<const std::byte> record) {
+  void handle(ap_header& header, std::span<std::byte> record) {
     // No target has a say in these. Times may run backwards a little, as those of two threads do.
     now_ += header.time % kLongestStep;
     header.time = now_ - header.tid % 1024;
     if (!is_page_source(header.allocator)) header.allocator = 1 + header.allocator % 2;
-    Target& target = target_of(1 + header.pid % kProcesses);
-    ledger_.set_time(header.time);
-
-    if (const auto* event = record_as<ap_allocation>(record); event && header.kind == AP_ALLOCATION) {
-      allocate(target, *event, record.subspan(sizeof *event));
-    } else if (const auto* freed = record_as<ap_free>(record); freed && header.kind == AP_FREE) {
-      ledger_.free(target.heap, header.allocator, freed->address, freed->born_before);
-    } else if (const auto* release = record_as<ap_release>(record); release && header.kind == AP_RELEASE) {
-      record_release(targets_.pages(), target.heap, *release);
-    } else if (const auto* fork = record_as<ap_fork>(record); fork && header.kind == AP_FORK) {
-      const Pid child = 1 + fork->child_pid % kProcesses;
-      if (targets_.find(child) == nullptr)
-        targets_.fork(target, child, 1, (header.flags & AP_SHARES_MEMORY) != 0, header.time);
-    } else if (header.kind == AP_EXEC) {
-      targets_.exec(target, 1, header.time);
-    } else if (header.kind == AP_EXIT) {
-      targets_.end(target, wire::Image::EXITED, header.time);
-    } else if (header.kind == AP_PAUSED) {
-      ledger_.lose_track(target.heap);
-    } else if (!is_page_source(header.allocator)) {
-      collectors_.handle(target, header, record);
+    if (is_page_source(header.allocator) && header.kind != AP_ALLOCATION) header.allocator = 1;
+    header.pid = kFirstPid + header.pid % kProcesses;
+    ensure_image(header.pid);
+    header.generation = images_.find(header.pid)->generation + (header.kind == AP_EXEC ? 1 : 0);
+    if (header.kind == AP_FORK && record.size() >= sizeof(ap_fork)) {
+      auto& fork = *reinterpret_cast<ap_fork*>(record.data());
+      fork.child_pid = kFirstPid + fork.child_pid % kProcesses;
     }
+    while (!reader_.count(record)) reader_.take_facts();
+    reader_.take_facts();
   }
 
-  void allocate(Target& target, const ap_allocation& event, std::span<const std::byte> stack_bytes) {
-    const RecordedStack stack(event.stack, stack_bytes);
-    heap::Allocation allocation{.site = {.allocator = event.header.allocator},
-                                .address = event.block.address,
-                                .size = event.block.size,
-                                .chance = chance_of(event.block),
-                                .time = event.header.time};
-    collectors_.describe(target, event.header, stack.get(), allocation);
-    if (is_page_source(event.header.allocator))
-      return record_pages(targets_.pages(), target.heap, event, allocation.site.stack);
-    ledger_.allocate(target.heap, allocation);
-  }
-
+  static constexpr Pid kFirstPid = 1 << 23;  // Above any that the kernel gives out.
   static constexpr Pid kProcesses = 4;
   static constexpr uint64_t kLongestStep = uint64_t{1} << 36;
   uint64_t now_ = uint64_t{1} << 56;  // After any uptime, which is when an adopted image begins.
   // Small limits, so that short inputs reach thinning and folding.
   heap::Ledger ledger_{16};
-  Images images_{ledger_, {.ended_images = 4, .ended_tallies = 8, .ended_heirs = 1}};
-  Targets targets_{images_, ledger_, false};
+  ingest::Images images_{ledger_, {.ended_images = 4, .ended_tallies = 8, .ended_heirs = 1}};
   stacks::Stacks stacks_{{.max_nodes = 256}};
-  Catalog catalog_{absent_programs(), {}};
-  Collectors collectors_{catalog_, stacks_, ledger_};
+  runtimes::Registry registry_;
+  ingest::RingReader reader_{images_, ledger_, stacks_, registry_, profile::kEstimatedSizeType};
 };
 
 ap_header ring_header(int kind, uint32_t pid, int allocator = 0) {
@@ -161,8 +128,8 @@ Seeds ring_seeds() {
   for (uint64_t address = 16; address <= 320; address += 16)
     collected += record(ap_detail{ring_header(AP_DETAIL, 0, 1), {address, 16}});
   return {first + ring_allocation(0, {0x20, 64, 4096}) + fork + ring_allocation(1, {0x40, 5000}, 1) +
-              record(ap_free{ring_header(AP_FREE, 0), 0x10, UINT64_MAX}) + record(ring_header(AP_EXEC, 1)) +
-              record(ring_header(AP_EXIT, 1)),
+              record(ap_free{ring_header(AP_FREE, 0), 0x10, UINT64_MAX}) +
+              record(ap_exec{ring_header(AP_EXEC, 1)}) + record(ap_exit{ring_header(AP_EXIT, 1)}),
           first + ring_allocation(0, {0x5000, 0x4000}, AP_FROM_MMAP) +
               ring_allocation(0, {0x6000, 0x1000}, AP_FROM_FAULT) + fork +
               record(ap_release{ring_header(AP_RELEASE, 1), 0x6000, 0x2000, 0x20000, 0x1000}),

@@ -4,11 +4,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "daemon/app/config.h"
-#include "daemon/observe/policy.h"
 #include "daemon/process/cgroup.h"
 #include "daemon/process/page_map.h"
 #include "daemon/runtimes/custom/spec.h"
 #include "daemon/runtimes/otel/otel.h"
+#include "daemon/select/settings.h"
 #include "daemon/serve/http_access.h"
 #include "profile/views/moment.h"
 #include "tests/fuzz/target.h"
@@ -56,7 +56,8 @@ bool run_printable(Bytes input) {
 
 bool run_config(Bytes input) {
   return is_accepted(parse_settings({}, text_of(input), "file").map([](const Settings& settings) {
-    for (const wire::AttachRequest& rule : settings.rules) Policy::of(rule, 1).kernel_settings(0);
+    for (const wire::AttachRequest& rule : settings.rules)
+      select::policy_of(rule, true, 1).kernel_settings(0);
   }));
 }
 

@@ -47,6 +47,7 @@ __noinline int report_progress(__u64 state, __u64 what, __u64 word) {
       !ap_is_hurried(report->cycle_nanos) || now - heap->words[WOKE_DAEMON_AT] > AP_SHORTEST_WATCH_NANOS;
   if (wakes) heap->words[WOKE_DAEMON_AT] = now;
   submit(caller.globals, report, wakes);
+  caller.allocator = heap->allocator;
   count_traps(&caller, (what == WATCHED_WORD_WRITTEN ? HIT_TRAPS : 0) + (wakes ? WAKE_TRAPS : 0));
   return 0;
 }
@@ -140,10 +141,10 @@ static __always_inline void find_c_block(struct watched_block* block, const stru
 SEC("perf_event")
 int on_watched_write(struct watch_context* context) {
   struct hit hit = {};
-  if (!find_caller(&hit.caller) || hit.caller.process->paused) return 0;
+  if (!find_caller(&hit.caller)) return 0;
   hit.generation = hit.caller.process->generation;
   struct ap_heap* heap = heap_of(&hit);
-  if (!heap) return 0;
+  if (!heap || is_allocator_paused(hit.caller.process, heap->allocator)) return 0;
   hit.probe = find_probe(heap->words[WATCH_PROBE]);
   hit.bias = heap->words[WATCH_BIAS];
   if (!hit.probe) return 0;

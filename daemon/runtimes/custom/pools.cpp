@@ -9,7 +9,6 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "daemon/binary/target_files.h"
-#include "daemon/capture/attach_calls.h"
 #include "daemon/runtimes/custom/custom.h"
 
 namespace allocprof {
@@ -24,7 +23,8 @@ std::shared_ptr<const process::Module> open_as(Pid pid, const std::string& path,
   Fd file = root ? binary::open_in_root(root->get(), whole) : Fd();
   if (!file) return nullptr;
   std::error_code error;
-  const std::string resolved = std::filesystem::read_symlink(capture::path_of_descriptor(file.get()), error);
+  const std::string resolved =
+      std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", file.get()), error);
   return modules.of_descriptor(pid, std::move(file), resolved);
 }
 
@@ -38,16 +38,16 @@ bool Pools::Pool::is_in(const process::Module& module) const {
          module.file->soname() == spec.file;
 }
 
-Result<std::vector<std::string>> Pools::learn(const wire::AttachRequest& request,
+Result<std::vector<std::string>> Pools::learn(const std::vector<std::string>& specs, bool is_launch,
                                               const std::vector<Pid>& pids, process::Modules& modules) {
   std::vector<Pool> pools = pools_;
   std::vector<std::string> warnings;
-  for (const std::string& text : request.capture().probes()) {
+  for (const std::string& text : specs) {
     auto spec = runtimes::parse_pool_spec(text);
     if (!spec) return fail(spec.error());
     Pool pool{text, std::move(*spec)};
     auto module = open_as(pids.empty() ? getpid() : pids[0], pool.spec.file, modules);
-    if (!module && !request.launch()) module = open_as(getpid(), pool.spec.file, modules);
+    if (!module && !is_launch) module = open_as(getpid(), pool.spec.file, modules);
     if (module) pool.resolved_path = module->path;
     for (const Pid pid : pids) {
       for (const process::MappedRange& range : process::read_executable_maps(pid)) {

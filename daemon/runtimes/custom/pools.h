@@ -6,15 +6,16 @@
 
 #include "daemon/process/modules.h"
 #include "daemon/runtimes/custom/spec.h"
-#include "proto/control.pb.h"
+#include "daemon/runtimes/runtime.h"
 
 namespace allocprof {
 
 class Pools {
  public:
-  // Checks the request's pools against the files of `pids`, and keeps them if all are right. Gives warnings.
-  Result<std::vector<std::string>> learn(const wire::AttachRequest& request, const std::vector<Pid>& pids,
-                                         process::Modules& modules);
+  // Checks these specs against the files of `pids`, and keeps them if all are right. Gives warnings.
+  // With `is_launch`, the one pid is about to exec, and files are found only as it would find them.
+  Result<std::vector<std::string>> learn(const std::vector<std::string>& specs, bool is_launch,
+                                         const std::vector<Pid>& pids, process::Modules& modules);
   // Adds those that are in this file.
   void recognise(const process::Module& module, runtimes::Findings& findings) const;
   // Changes whenever recognise() would find something else in the file.

@@ -4,21 +4,27 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <memory>
-#include <optional>
 #include <utility>
 
-#include "daemon/capture/watchpoints.h"
-#include "daemon/heap/ledger.h"
-#include "daemon/observe/catalog.h"
-#include "daemon/observe/target.h"
+#include "base/result.h"
+#include "daemon/process/image.h"
 #include "daemon/runtimes/ocaml/watch_plan.h"
 
 namespace allocprof {
 
+// The processor's watchpoints in one process, which only the observer may touch.
+class WatchpointHost {
+ public:
+  virtual ~WatchpointHost() = default;
+  virtual Result<> open(uint64_t word) = 0;
+  virtual Result<> move(size_t watchpoint, uint64_t word) = 0;
+  virtual double budget() const = 0;  // A share of one core; 0 is no limit.
+};
+
 class Watcher {
  public:
-  // `module` holds the runtime. The first report opens the watchpoints.
-  void follow(const ap_watch_report& report, Target& target, uint32_t module, Catalog& catalog);
+  // The first report opens the watchpoints.
+  void follow(const ap_watch_report& report, process::Image& image, WatchpointHost& host);
   // For the block that the latest hit found: among how many bytes one word was watched. 0 if it does not
   // count.
   uint64_t take_interval() { return std::exchange(interval_, 0); }
@@ -26,18 +32,17 @@ class Watcher {
   // heap puts the same block there in every cycle.
   uint32_t count_repeat(uint32_t stack);
   // For each block of the runtime that is recorded, however it was seen.
-  void add_estimate(const heap::Allocation& block);
-  // Takes out the breakpoints of these roles, a bit for each.
-  void retire_probes(uint64_t roles, Target& target, uint32_t module, Catalog& catalog);
+  void add_estimate(uint64_t size, double chance);
+  // The probes on each allocation are being taken out.
+  void on_probes_retired(process::Image& image);
   // A child gets its parent's code, without the retired probes, but not its watchpoints.
-  Watcher fork(const Target& child) const;
+  Watcher fork(process::Image& child) const;
 
  private:
-  void open(uint64_t word, Target& target, uint32_t module, Catalog& catalog);
-  void audit(uint64_t cycle_bytes, wire::Image& image);
+  void open(uint64_t word, process::Image& image, WatchpointHost& host);
+  void audit(uint64_t cycle_bytes, process::Image& image);
 
   bool has_tried_to_open_ = false;
-  std::optional<capture::Watchpoints> watchpoints_;
   std::unique_ptr<capture::WatchPlan> plan_;  // Only with watchpoints.
   uint64_t interval_ = 0;
   uint64_t word_ = 0;

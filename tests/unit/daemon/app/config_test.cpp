@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "daemon/observe/policy.h"
+#include "daemon/select/settings.h"
 
 namespace allocprof {
 namespace {
@@ -66,8 +66,9 @@ TEST(Config, AnOverrideTurnsOffAnySwitch) {
 
 // Left unset, the setting would mean a gate once uprobes cost too much.
 TEST(Config, EachWayToForbidTheGateSetsFastToFalse) {
-  for (const Settings& settings : {settings_of("pid = 1\nfast = false"), settings_of("pid = 1\nno-fast = true"),
-                                   settings_of("pid = 1\nfast = true", {"--no-fast"})}) {
+  for (const Settings& settings :
+       {settings_of("pid = 1\nfast = false"), settings_of("pid = 1\nno-fast = true"),
+        settings_of("pid = 1\nfast = true", {"--no-fast"})}) {
     const wire::CaptureSettings& capture = settings.rules.at(0).capture();
     EXPECT_TRUE(capture.has_fast() && !capture.fast());
   }
@@ -96,7 +97,7 @@ TEST(Config, AnAttachInheritsWhatItDoesNotContradict) {
       {{{"--max-overhead=1"}, {"--max-overhead=off"}, {"--max-overhead=off"}}},
       {{{"--probe=a: f(size)"}, {"--probe=b: g(size)"}, {"--probe=a: f(size)", "--probe=b: g(size)"}}}};
   for (const auto& [daemon, attach, result] : daemon_attach_and_result) {
-    EXPECT_EQ(with_defaults(capture(attach), capture(daemon)).SerializeAsString(),
+    EXPECT_EQ(select::with_defaults(capture(attach), capture(daemon)).SerializeAsString(),
               capture(result).SerializeAsString())
         << testing::PrintToString(result);
   }

@@ -109,11 +109,10 @@ TEST_F(LedgerTest, ASnapshotIsNotChangedByLaterEvents) {
 
 TEST_F(LedgerTest, AWindowIsScaledAndItsBlocksBecomeUnknown) {
   ledger_.allocate(1, block_at(0x1000, 100, 1));
-  ledger_.lose_track(1);
-  ledger_.open_window(1);
+  ledger_.lose_track(1, 0);
+  ledger_.open_window(1, 0);
   ledger_.allocate(1, block_at(0x2000, 10, 2));
-  ledger_.close_window(1, 20);
-  ledger_.lose_track(1);
+  ledger_.lose_track(1, 0, 20);
   EXPECT_EQ(sum().allocated.bytes, 100 + 20 * 10);
   EXPECT_GT(sum().allocated.variance, 0);
   EXPECT_EQ(sum().unknown.bytes, 110);

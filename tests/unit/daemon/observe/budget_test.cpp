@@ -3,10 +3,11 @@
 #include <gtest/gtest.h>
 
 #include "base/clock.h"
-#include "daemon/capture/probe_set.h"
+#include "daemon/observe/cost_meter.h"
 #include "daemon/observe/machine_budget.h"
+#include "daemon/observe/window_scale.h"
 
-namespace allocprof::capture {
+namespace allocprof::observe {
 namespace {
 
 TEST(Budget, AllowsTheBurstAndThenAsksForRepayment) {
@@ -66,27 +67,66 @@ TEST(MachineBudget, NoShareAdmitsEveryone) {
   EXPECT_TRUE(budget.admits_new_process(0));
 }
 
-TEST(WindowScale, AllowsForTheProcessBeingSlowerInsideAWindow) {
-  WindowScale scale;
-  scale.add_probed_time(100e6, 50e6);
-  // 10 ms at half pace is 5 ms of work, beside 95 ms unseen.
-  EXPECT_DOUBLE_EQ(scale.scale(10e6, 95e6), 20);
-  EXPECT_TRUE(scale.is_measurable());
+// A process that gives its own work `own` of a window's time, and `in_gaps` of a gap's. Gives the estimate of
+// its work over the true amount.
+double estimate_over_truth(WindowScale& scale, double own, double traps, double in_gaps, int windows) {
+  constexpr double kWindow = 5e6, kGap = 45e6;
+  double estimate = 0;
+  for (int window = 0; window < windows; window++) {
+    scale.add_gap({kGap, kGap * in_gaps});
+    estimate +=
+        kWindow * own * scale.close_window({kWindow, kWindow * (own + traps)}, kWindow * traps).amount;
+  }
+  return estimate / (windows * (kWindow * own + kGap * in_gaps));
 }
 
-TEST(WindowScale, AdmitsWhenTrapsHideThePace) {
+TEST(WindowScale, AllowsForAProcessThatRunsFlatOutBeingSlowerInsideAWindow) {
   WindowScale scale;
-  scale.add_probed_time(100e6, 104e6);
-  EXPECT_FALSE(scale.is_measurable());
-  EXPECT_GT(scale.scale(10e6, 90e6), 10);
+  EXPECT_NEAR(estimate_over_truth(scale, 0.5, 0.5, 1, 100), 1, 1e-9);
+  EXPECT_FALSE(scale.gives_lower_bounds(45e6));
 }
 
-TEST(ProbeGroups, ProbesAtTheSamePlaceInTwoPagesGetDifferentCookies) {
-  const auto groups = group_by_cookie({{0x1050}, {0x2050}, {0x2060}});
-  ASSERT_EQ(groups.size(), 2U);
-  EXPECT_EQ(groups[0].size(), 2U);
-  EXPECT_EQ(groups[1].at(0).file_offset, 0x2050U);
+TEST(WindowScale, DoesNotInflateAProcessThatKeepsUpWithItsWork) {
+  WindowScale scale;
+  EXPECT_NEAR(estimate_over_truth(scale, 0.2, 0.2, 0.2, 100), 1, 1e-9);
+}
+
+TEST(WindowScale, GivesOnlyWhatWasSeenWhenTrapsHideThePace) {
+  WindowScale scale;
+  EXPECT_NEAR(estimate_over_truth(scale, 0.02, 0.3, 0.02, 100), 0.1, 1e-9);
+  EXPECT_TRUE(scale.gives_lower_bounds(0));
+}
+
+TEST(WindowScale, GivesALowerBoundForABurstOfFewWindowsOrNone) {
+  WindowScale scale;
+  EXPECT_FALSE(scale.gives_lower_bounds(0));
+  EXPECT_TRUE(scale.gives_lower_bounds(1e6));
+  EXPECT_LT(estimate_over_truth(scale, 0.5, 0.5, 1, 5), 0.1);
+  EXPECT_TRUE(scale.gives_lower_bounds(0));
+}
+
+TEST(CostMeter, LearnsATrapsTimeFromWhereTheTimerFindsTheProcess) {
+  // Each second it traps 200,000 times for 3 µs each, and spends 2% in the gate. A loop says 0.4 µs.
+  CostMeter meter(0);
+  ap_usage usage{};
+  uint64_t now = 0;
+  for (int tenth = 0; tenth < 100; tenth++) {
+    now += 100 * kMillisecond;
+    usage.traps[ap_usage_slot(1)] += 19'000;
+    usage.traps[ap_usage_slot(2)] += 1'000;
+    usage.traps[AP_GATE_SLOT] += 50'000;
+    usage.ticks += 100;
+    usage.trap_ticks += 60;
+    usage.gate_ticks += 2;
+    meter.add(usage, 400, now);
+    meter.add_cpu_time(now);
+  }
+  EXPECT_NEAR(meter.recent_trap_share(now), 0.6, 0.04);
+  EXPECT_NEAR(meter.recent_gate_share(now), 0.02, 0.001);
+  EXPECT_TRUE(meter.is_costly(ap_usage_slot(1)));
+  EXPECT_FALSE(meter.is_costly(ap_usage_slot(2)));
+  EXPECT_FALSE(meter.is_costly(AP_GATE_SLOT));
 }
 
 }  // namespace
-}  // namespace allocprof::capture
+}  // namespace allocprof::observe

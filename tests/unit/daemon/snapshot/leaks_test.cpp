@@ -41,11 +41,11 @@ class Leaks : public testing::TestWithParam<int> {
     }
     throw std::runtime_error("no such row");
   }
-  void attach_late() { process_.set_before_attach_bytes(1 << 20); }
+  void attach_late() { process_.before_attach_bytes = 1 << 20; }
 
   static constexpr uint64_t kBeforeAttach = 8;  // An address that the ledger never saw.
   Simulation world_;
-  wire::Image& process_ = world_.start(wire::Image::ATTACH);
+  Image& process_ = world_.start(Image::Origin::kAttach);
   std::mt19937 random_{7};
 };
 
@@ -80,7 +80,7 @@ TEST_P(Leaks, AQueueThatOutlastsTheWatchIsToldByTheFreesOfOlderBlocks) {
 TEST_P(Leaks, UnderSamplingALateAttachNeedsRssToAgree) {
   attach_late();
   watch([&](int) { world_.allocate(process_, 1, 4096, 0.5); });
-  process_.set_pid(0);  // No such process, so no RSS.
+  process_.pid = 0;  // No such process, so no RSS.
   EXPECT_EQ(verdict(), Finding::UNDECIDED);
 }
 
@@ -141,20 +141,20 @@ TEST_P(Leaks, AShortWatchOrMissedFreesAreUndecided) {
   EXPECT_EQ(verdict(), Finding::UNDECIDED);
   watch([&](int) { allocate(1); });
   EXPECT_EQ(verdict(), Finding::LEAK);
-  process_.set_coverage(0.5);
-  process_.add_unknown_live_allocators("glibc");
+  process_.observation.coverage = 0.5;
+  process_.observation.unknown_live_allocators = {"glibc"};
   EXPECT_EQ(verdict(), Finding::UNDECIDED);
 }
 
 TEST_P(Leaks, OnlyTheSiblingThatLeaksIsNamed) {
-  wire::Image& sound = world_.start(wire::Image::FORK, &process_);
-  wire::Image& leaky = world_.start(wire::Image::FORK, &process_);
+  Image& sound = world_.start(Image::Origin::kFork, &process_);
+  Image& leaky = world_.start(Image::Origin::kFork, &process_);
   watch([&](int) {
     world_.free(sound, world_.allocate(sound, 1, 96));
     world_.allocate(leaky, 1, 96);
   });
   const Finding finding = ask().rows(0).finding();
-  EXPECT_THAT(finding.pids(), ElementsAre(leaky.pid()));
+  EXPECT_THAT(finding.pids(), ElementsAre(leaky.pid));
   EXPECT_EQ(finding.processes(), 2);
 }
 

@@ -27,7 +27,7 @@ BySite peak_by_site(const profile::Profile& profile, const wire::Selection& subj
 class PeakModel {
  public:
   struct Process {
-    wire::Image* image = nullptr;
+    Image* image = nullptr;
     int parent = -1;
 
     bool running = true;
@@ -70,7 +70,7 @@ TEST(Peaks, MatchAModelThatRescansAtEveryStep) {
     std::mt19937 random(seed);
     Simulation world;
     PeakModel model;
-    for (int root = 0; root < 2; ++root) model.processes.push_back({&world.start(wire::Image::ATTACH)});
+    for (int root = 0; root < 2; ++root) model.processes.push_back({&world.start(Image::Origin::kAttach)});
     for (int step = 0; step < 700; ++step) {
       const auto chosen = static_cast<int>(random() % model.processes.size());
       PeakModel::Process& process = model.processes[chosen];
@@ -78,7 +78,7 @@ TEST(Peaks, MatchAModelThatRescansAtEveryStep) {
       if (!process.running) continue;
       if (action < 3) {
         model.processes.push_back(
-            {&world.start(wire::Image::FORK, process.image), chosen, true, process.blocks});
+            {&world.start(Image::Origin::kFork, process.image), chosen, true, process.blocks});
       } else if (action < 5 && step > 200) {
         world.end(*process.image);
         process.running = false;
@@ -98,8 +98,8 @@ TEST(Peaks, MatchAModelThatRescansAtEveryStep) {
     EXPECT_EQ(peak_by_site(profile, {}), model.peak);
     for (const PeakModel::Process& process : model.processes) {
       wire::Selection alone, tree;
-      alone.add_pids(process.image->pid());
-      tree.add_trees(process.image->pid());
+      alone.add_pids(process.image->pid);
+      tree.add_trees(process.image->pid);
       EXPECT_EQ(peak_by_site(profile, alone), process.own_peak);
       EXPECT_EQ(peak_by_site(profile, tree), process.tree_peak);
     }
@@ -108,18 +108,16 @@ TEST(Peaks, MatchAModelThatRescansAtEveryStep) {
 
 TEST(Peaks, AProcessKeepsItsPeakThroughExecButNotItsParentsHeap) {
   Simulation world;
-  wire::Image& shell = world.start(wire::Image::ATTACH);
+  Image& shell = world.start(Image::Origin::kAttach);
   world.allocate(shell, 1, 9000);
-  wire::Image& forked = world.start(wire::Image::FORK, &shell);
-  wire::Image& first = world.start(wire::Image::EXEC, &forked);
-  world.end(forked, wire::Image::EXECUTED);
+  Image& forked = world.start(Image::Origin::kFork, &shell);
+  Image& first = world.start(Image::Origin::kExec, &forked);
   world.allocate(first, 2, 500);
-  wire::Image& second = world.start(wire::Image::EXEC, &first);
-  world.end(first, wire::Image::EXECUTED);
+  Image& second = world.start(Image::Origin::kExec, &first);
   world.allocate(second, 3, 400);
 
   wire::Selection child;
-  child.add_pids(second.pid());
+  child.add_pids(second.pid);
   EXPECT_EQ(peak_by_site(world.saved(), child), (BySite{{2, 500}}));
   EXPECT_EQ(peak_by_site(world.saved(), {}), (BySite{{1, 9000}, {2, 500}}));
   EXPECT_EQ(world.ledger.peaks().live_bytes(), 9400);
@@ -127,30 +125,30 @@ TEST(Peaks, AProcessKeepsItsPeakThroughExecButNotItsParentsHeap) {
 
 TEST(Peaks, LiveBytesFollowThinningAndLostTrack) {
   Simulation world(256);
-  wire::Image& parent = world.start(wire::Image::ATTACH);
+  Image& parent = world.start(Image::Origin::kAttach);
   for (int block = 0; block < 200; ++block) world.allocate(parent, 1, 24);
-  wire::Image& child = world.start(wire::Image::FORK, &parent);
+  Image& child = world.start(Image::Origin::kFork, &parent);
   for (int block = 0; block < 2000; ++block) world.allocate(block % 2 == 0 ? child : parent, 2, 40);
   ASSERT_GT(world.ledger.thinning_bytes(), 0);
-  for (const wire::Image* image : {&parent, &child}) {
+  for (const Image* image : {&parent, &child}) {
     double rescanned = 0;
     for (const heap::Row& row : heap::add_up(world.ledger.snapshot()).rows) rescanned += row.live.bytes;
     EXPECT_NEAR(world.ledger.peaks().live_bytes(), rescanned, 0.01);
-    world.ledger.lose_track(image->id());
+    world.ledger.lose_track(image->id, 0);
   }
   EXPECT_NEAR(world.ledger.peaks().live_bytes(), 0, 0.01);
 }
 
 TEST(Peaks, ATreeTooDeepToTrackSaysSo) {
   Simulation world;
-  std::vector<wire::Image*> chain{&world.start(wire::Image::ATTACH)};
+  std::vector<Image*> chain{&world.start(Image::Origin::kAttach)};
   while (chain.size() < heap::Peaks::kDeepestTree + 2)
-    chain.push_back(&world.start(wire::Image::FORK, chain.back()));
+    chain.push_back(&world.start(Image::Origin::kFork, chain.back()));
   world.allocate(*chain.back(), 1, 100);
   wire::Selection tree;
-  tree.add_trees(chain[heap::Peaks::kDeepestTree - 1]->pid());
+  tree.add_trees(chain[heap::Peaks::kDeepestTree - 1]->pid);
   EXPECT_EQ(peak_by_site(world.profile(), tree), (BySite{{1, 100}}));
-  tree.set_trees(0, chain[heap::Peaks::kDeepestTree]->pid());
+  tree.set_trees(0, chain[heap::Peaks::kDeepestTree]->pid);
   EXPECT_THAT(profile::at_peak(world.profile(), tree).error().message, testing::HasSubstr("was not kept"));
 }
 

@@ -4,10 +4,13 @@
 #include "daemon/heap/peaks.h"
 #include "daemon/ingest/images.h"
 #include "daemon/snapshot/image_choice.h"
+#include "daemon/snapshot/image_message.h"
 #include "daemon/snapshot/profile_builder.h"
 #include "profile/formats/profile_file.h"
 
 namespace allocprof::test {
+
+using process::Image;
 
 class Simulation {
  public:
@@ -16,28 +19,30 @@ class Simulation {
   explicit Simulation(size_t max_blocks = 1 << 20) : ledger(max_blocks) {}
 
   void pass(uint64_t nanos) { ledger.set_time(now_ += nanos); }
-  // The pid is 100 more than the id of the process's first image.
-  wire::Image& start(wire::Image::Origin origin, const wire::Image* parent = nullptr) {
+  // The pid is 100 more than the id of the process's first image. An exec ends `parent`.
+  Image& start(Image::Origin origin, Image* parent = nullptr) {
     pass(1);
-    wire::Image& image = images.start(origin, parent ? parent->id() : 0, 0, now_);
-    image.set_pid(origin == wire::Image::EXEC ? parent->pid() : 100 + image.id());
-    image.add_allocators("glibc");
-    if (origin == wire::Image::FORK) ledger.fork(parent->id(), image.id(), now_);
+    const Pid pid = 100 + ++started_;
+    Image& image = origin == Image::Origin::kExec   ? *images.exec(*parent, now_)
+                   : origin == Image::Origin::kFork ? *images.fork(*parent, pid, false, now_)
+                                                    : *images.adopt(origin, 0, pid, now_);
+    image.add_allocator("glibc");
     return image;
   }
-  void end(wire::Image& image, wire::Image::End how = wire::Image::EXITED) { images.end(image, how, now_); }
+  void end(Image& image) { images.end(image, Image::End::kExited, now_); }
 
-  uint64_t allocate(const wire::Image& image, uint32_t site, uint64_t size, double chance = 1) {
+  uint64_t allocate(const Image& image, uint32_t site, uint64_t size, double chance = 1) {
     pass(1);
     ledger.allocate(
-        image.id(),
+        image.id,
         {.site = {.stack = site}, .address = address_ += 64, .size = size, .chance = chance, .time = now_});
     return address_;
   }
-  void free(const wire::Image& image, uint64_t address) { ledger.free(image.id(), 0, address); }
+  void free(const Image& image, uint64_t address) { ledger.free(image.id, 0, address); }
 
   profile::Profile profile(const profile::ImageFilter& filter = {.all = true}, bool with_peaks = true) {
-    std::vector<wire::Image> listed = images.all();
+    std::vector<wire::Image> listed;
+    for (const auto& [id, image] : images.all()) listed.push_back(to_message(*image, images.parent_of(*image)));
     std::vector<ImageLink> links;
     links.reserve(listed.size());
     for (const wire::Image& image : listed) links.push_back({image.id(), image.parent(), image.pid()});
@@ -64,10 +69,11 @@ class Simulation {
   profile::Profile saved() { return profile::decode_pprof(profile::encode_pprof(profile()).value()).value(); }
 
   heap::Ledger ledger;
-  Images images{ledger, {}};
+  ingest::Images images{ledger, {}};
 
  private:
   uint64_t now_ = 1000;
+  Pid started_ = 0;
   uint64_t address_ = 0x10000;
 };
 

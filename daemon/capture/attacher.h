@@ -23,29 +23,29 @@ enum class Mechanism {
 std::string_view name_of(Mechanism mechanism);
 
 // The probes stay while anyone holds this, and are closed in the background.
-struct Placement {
+struct ProbeHandles {
   std::shared_ptr<const void> needs;  // Outlives the descriptors.
   std::vector<Fd> descriptors;
 };
 
-class Placer {
+class Attacher {
  public:
-  Placer(Programs& programs, const Anchor& anchor, Background& background, bool use_sessions);
+  Attacher(Programs& programs, const Anchor& anchor, Background& background, bool use_sessions);
 
   bool can_inherit() const { return tracefs_ != nullptr; }
   const std::string& why_no_inherit() const { return tracefs_problem_; }
   bool inherited_events_may_stray() const { return !events_stay_put_; }
   bool can_use_sessions() const { return use_sessions_; }
 
-  std::shared_ptr<Placement> new_placement();
+  std::shared_ptr<ProbeHandles> new_handles();
   // `task` is a process for kSessions, a thread for kInherit and kPerf, and unused for kEverywhere.
-  // kInherit may be called for several threads with one placement.
-  Result<> place(const std::shared_ptr<const ProbeSet>& set, Mechanism mechanism, Pid task, bool children,
-                 Placement& placement);
+  // kInherit may be called for several threads with one handles.
+  Result<> attach(const std::shared_ptr<const ProbeSet>& set, Mechanism mechanism, Pid task, bool children,
+                  ProbeHandles& handles);
   // Makes the kernel take this set's breakpoints out of processes that inherited them and are not probed.
   void sweep_breakpoints(const std::shared_ptr<const ProbeSet>& set);
-  // Lets go of files that no placement has used for a while; with `all`, of every file, so call that only
-  // when no placement is left.
+  // Lets go of files that no handles has used for a while; with `all`, of every file, so call that only
+  // when no handles is left.
   void release_unused(bool all);
 
  private:
@@ -59,9 +59,9 @@ class Placer {
   Result<std::shared_ptr<Prepared>> prepare(const std::shared_ptr<const ProbeSet>& set, Mechanism mechanism);
   Result<> define_events(Prepared& prepared, const std::vector<uint64_t>& offsets, bool at_return,
                          int program, uint64_t cookie);
-  Result<> place_links(const Prepared& prepared, Pid pid, Placement& placement);
-  Result<> place_perf(const Prepared& prepared, Pid thread, Placement& placement);
-  Result<> place_inherited(const Prepared& prepared, Pid thread, bool children, Placement& placement) const;
+  Result<> attach_links(const Prepared& prepared, Pid pid, ProbeHandles& handles);
+  Result<> attach_perf(const Prepared& prepared, Pid thread, ProbeHandles& handles);
+  Result<> attach_inherited(const Prepared& prepared, Pid thread, bool children, ProbeHandles& handles) const;
 
   Programs& programs_;
   const Anchor& anchor_;

@@ -1,4 +1,4 @@
-#include "daemon/capture/placer.h"
+#include "daemon/capture/attacher.h"
 
 #include <atomic>
 
@@ -23,8 +23,8 @@ perf_event_attr tracefs_event(uint64_t id) {
 void close_later(Background& background, std::vector<Fd> descriptors,
                  const std::shared_ptr<const void>& needs) {
   constexpr size_t kMaxJobs = 16;
-  std::vector<std::shared_ptr<Placement>> shares(std::min(descriptors.size(), kMaxJobs));
-  for (auto& share : shares) share = std::make_shared<Placement>(Placement{needs, {}});
+  std::vector<std::shared_ptr<ProbeHandles>> shares(std::min(descriptors.size(), kMaxJobs));
+  for (auto& share : shares) share = std::make_shared<ProbeHandles>(ProbeHandles{needs, {}});
   for (size_t at = 0; at < descriptors.size(); at++) {
     shares[at % shares.size()]->descriptors.push_back(std::move(descriptors[at]));
   }
@@ -48,7 +48,7 @@ std::string_view name_of(Mechanism mechanism) {
 }
 
 // A probe set made known to the kernel programs, for one mechanism.
-struct Placer::Prepared {
+struct Attacher::Prepared {
   Prepared(Programs& kernel, std::shared_ptr<const ProbeSet> probes)
       : programs(kernel), set(std::move(probes)) {}
   Prepared(const Prepared&) = delete;
@@ -73,7 +73,7 @@ struct Placer::Prepared {
   std::vector<Fd> program_links;
 };
 
-Placer::Placer(Programs& programs, const Anchor& anchor, Background& background, bool use_sessions)
+Attacher::Attacher(Programs& programs, const Anchor& anchor, Background& background, bool use_sessions)
     : programs_(programs),
       anchor_(anchor),
       background_(background),
@@ -87,15 +87,15 @@ Placer::Placer(Programs& programs, const Anchor& anchor, Background& background,
   }
 }
 
-std::shared_ptr<Placement> Placer::new_placement() {
-  return {new Placement, [&background = background_](Placement* released) {
-            const std::unique_ptr<Placement> placement(released);
-            close_later(background, std::move(placement->descriptors), placement->needs);
+std::shared_ptr<ProbeHandles> Attacher::new_handles() {
+  return {new ProbeHandles, [&background = background_](ProbeHandles* released) {
+            const std::unique_ptr<ProbeHandles> handles(released);
+            close_later(background, std::move(handles->descriptors), handles->needs);
           }};
 }
 
-Result<> Placer::define_events(Prepared& prepared, const std::vector<uint64_t>& offsets, bool at_return,
-                               int program, uint64_t cookie) {
+Result<> Attacher::define_events(Prepared& prepared, const std::vector<uint64_t>& offsets, bool at_return,
+                                 int program, uint64_t cookie) {
   if (offsets.empty()) return {};
   if (!tracefs_) return fail(tracefs_problem_);
   prepared.tracefs = tracefs_;
@@ -109,8 +109,8 @@ Result<> Placer::define_events(Prepared& prepared, const std::vector<uint64_t>& 
   return keep(link_perf_event(program, *holder, cookie), prepared.program_links);
 }
 
-Result<std::shared_ptr<Placer::Prepared>> Placer::prepare(const std::shared_ptr<const ProbeSet>& set,
-                                                          Mechanism mechanism) {
+Result<std::shared_ptr<Attacher::Prepared>> Attacher::prepare(const std::shared_ptr<const ProbeSet>& set,
+                                                              Mechanism mechanism) {
   if (const auto known = prepared_.find({set.get(), mechanism}); known != prepared_.end())
     return known->second;
   auto prepared = std::make_shared<Prepared>(programs_, set);
@@ -148,7 +148,7 @@ Result<std::shared_ptr<Placer::Prepared>> Placer::prepare(const std::shared_ptr<
 }
 
 // In each mechanism frees are probed first, so that no block is seen to be allocated and not to be freed.
-Result<> Placer::place_links(const Prepared& prepared, Pid pid, Placement& placement) {
+Result<> Attacher::attach_links(const Prepared& prepared, Pid pid, ProbeHandles& handles) {
   const std::string path = path_of_descriptor(prepared.set->file->fd());
   for (const bool session : {false, true}) {
     for (const Group& group : prepared.groups) {
@@ -157,13 +157,13 @@ Result<> Placer::place_links(const Prepared& prepared, Pid pid, Placement& place
       auto link = link_uprobes(session ? group.programs.session : group.programs.linked_entry,
                                session ? kUprobeSession : kUprobeMulti, path, offsets, group.cookie, pid,
                                prepared.set->semaphores(offsets));
-      if (auto kept = keep(std::move(link), placement.descriptors); !kept) return kept;
+      if (auto kept = keep(std::move(link), handles.descriptors); !kept) return kept;
     }
   }
   return {};
 }
 
-Result<> Placer::place_perf(const Prepared& prepared, Pid thread, Placement& placement) {
+Result<> Attacher::attach_perf(const Prepared& prepared, Pid thread, ProbeHandles& handles) {
   const std::string path = path_of_descriptor(prepared.set->file->fd());
   for (const bool at_return : {false, true}) {
     for (const Group& group : prepared.groups) {
@@ -171,50 +171,50 @@ Result<> Placer::place_perf(const Prepared& prepared, Pid thread, Placement& pla
       for (const uint64_t offset : at_return ? group.returning : group.all) {
         auto link = link_perf_uprobe(program, path, offset, at_return, group.cookie, thread,
                                      prepared.set->semaphores({offset})[0]);
-        if (auto kept = keep(std::move(link), placement.descriptors); !kept) return kept;
+        if (auto kept = keep(std::move(link), handles.descriptors); !kept) return kept;
       }
     }
   }
   return {};
 }
 
-Result<> Placer::place_inherited(const Prepared& prepared, Pid thread, bool children,
-                                 Placement& placement) const {
+Result<> Attacher::attach_inherited(const Prepared& prepared, Pid thread, bool children,
+                                    ProbeHandles& handles) const {
   for (const Tracefs::Event& event : prepared.events) {
     perf_event_attr attributes = tracefs_event(event.id);
     attributes.inherit = 1;
     attributes.inherit_thread = !children;
     if (events_stay_put_) attributes.sample_type = kUnswappableSampleType;
-    if (auto kept = keep(open_perf_event(attributes, static_cast<int>(thread), -1), placement.descriptors);
+    if (auto kept = keep(open_perf_event(attributes, static_cast<int>(thread), -1), handles.descriptors);
         !kept)
       return kept;
   }
   if (events_stay_put_) return {};
   // With one event that is not inherited, a thread's events are no twin of its children's, and are not
   // swapped.
-  return keep(open_perf_event(dummy_event(), static_cast<int>(thread), -1), placement.descriptors);
+  return keep(open_perf_event(dummy_event(), static_cast<int>(thread), -1), handles.descriptors);
 }
 
-Result<> Placer::place(const std::shared_ptr<const ProbeSet>& set, Mechanism mechanism, Pid task,
-                       bool children, Placement& placement) {
+Result<> Attacher::attach(const std::shared_ptr<const ProbeSet>& set, Mechanism mechanism, Pid task,
+                          bool children, ProbeHandles& handles) {
   const auto prepared = prepare(set, mechanism);
   if (!prepared) return fail(prepared.error());
   (*prepared)->used_at = monotonic_nanos();
-  placement.needs = *prepared;
+  handles.needs = *prepared;
   switch (mechanism) {
     case Mechanism::kSessions:
-      return place_links(**prepared, task, placement);
+      return attach_links(**prepared, task, handles);
     case Mechanism::kInherit:
-      return place_inherited(**prepared, task, children, placement);
+      return attach_inherited(**prepared, task, children, handles);
     case Mechanism::kPerf:
-      return place_perf(**prepared, task, placement);
+      return attach_perf(**prepared, task, handles);
     case Mechanism::kEverywhere:
       break;
   }
-  return use_sessions_ ? place_links(**prepared, 0, placement) : place_perf(**prepared, 0, placement);
+  return use_sessions_ ? attach_links(**prepared, 0, handles) : attach_perf(**prepared, 0, handles);
 }
 
-void Placer::sweep_breakpoints(const std::shared_ptr<const ProbeSet>& set) {
+void Attacher::sweep_breakpoints(const std::shared_ptr<const ProbeSet>& set) {
   const auto known = prepared_.find({set.get(), Mechanism::kSessions});
   if (known == prepared_.end() || known->second->sweep_is_due.exchange(true)) return;
   // Whenever a link closes, the kernel checks every process's breakpoints against the links that remain.
@@ -228,7 +228,7 @@ void Placer::sweep_breakpoints(const std::shared_ptr<const ProbeSet>& set) {
       });
 }
 
-void Placer::release_unused(bool all) {
+void Attacher::release_unused(bool all) {
   constexpr uint64_t kKeptFor = 10 * kSecond;
   const uint64_t now = monotonic_nanos();
   std::erase_if(prepared_, [&](const auto& entry) {

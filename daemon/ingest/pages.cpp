@@ -1,0 +1,48 @@
+#include "daemon/ingest/pages.h"
+
+#include <algorithm>
+
+#include "daemon/process/page_map.h"
+
+namespace allocprof::ingest {
+
+using process::kPageSize;
+
+// Its code is its first segment, and its tables are the last.
+bool is_in_gate(const process::AddressSpace& space, uint64_t address) {
+  return std::ranges::any_of(space.mappings(), [&](const process::Mapping& code) {
+    if (!code.module->is_profiler_code) return false;
+    return std::ranges::any_of(code.module->file->segments(), [&](const binary::Segment& segment) {
+      return address - code.start - segment.address < segment.memory_size;
+    });
+  });
+}
+
+void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack) {
+  const uint64_t start = event.block.address;
+  heap::Extent extent{.end = start + event.block.size, .stack = stack, .source = event.header.allocator};
+  if (extent.source != AP_FROM_FAULT) {
+    if (extent.source == AP_FROM_MREMAP) {
+      extent.source = AP_FROM_MMAP;
+    } else {
+      ledger.resident.release(image, start, extent.end);
+    }
+    return ledger.mapped.add(image, start, extent);
+  }
+  if (event.block.size == kPageSize) {
+    // A huge page that has been split goes on counting for its unsampled pages, and so for this one.
+    const heap::Extent* old = ledger.resident.find(image, start);
+    if (old != nullptr && old->weight == 1) return;
+    extent.weight = AP_PAGE_SAMPLING;
+  }
+  ledger.resident.add(image, start, extent);
+}
+
+void record_release(heap::PageLedger& ledger, heap::ImageId image, const ap_release& event) {
+  const uint64_t end = event.address + event.length;
+  if (event.stays_mapped == 0) ledger.mapped.release(image, event.address, end);
+  ledger.resident.release(image, event.address + event.moved_length, end);
+  ledger.resident.move(image, event.address, event.address + event.moved_length, event.moved_to);
+}
+
+}  // namespace allocprof::ingest

@@ -1,0 +1,15 @@
+// Applies the records of mmap, brk and page faults to the ledgers of the mapped and resident profiles.
+#pragma once
+
+#include "bpf/pages/page_events.h"
+#include "daemon/heap/page_ledger.h"
+#include "daemon/process/address_space.h"
+
+namespace allocprof::ingest {
+
+// The gate's tables are not the program's memory.
+bool is_in_gate(const process::AddressSpace& space, uint64_t address);
+void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack);
+void record_release(heap::PageLedger& ledger, heap::ImageId image, const ap_release& event);
+
+}  // namespace allocprof::ingest

@@ -1,0 +1,114 @@
+// Files that a process maps, from their examination to their place in its State.
+#include <algorithm>
+
+#include "base/clock.h"
+#include "daemon/observe/hazards.h"
+#include "daemon/observe/observer.h"
+
+namespace allocprof::observe {
+namespace {
+
+using process::Remark;
+
+void add_remarks(Image& image, const process::Module& module, const Catalog::Entry& entry) {
+  for (const std::string& sentence : entry.uncovered) image.remarks.add(Remark::kUncoveredHeap, sentence);
+  if (!entry.why_not_probed.empty()) image.remarks.add(Remark::kNotProbed, module.path, entry.why_not_probed);
+}
+
+}  // namespace
+
+void Observer::on_mapping(const Image& image, const process::Mapping& mapping, uint64_t time) {
+  Observed* observed = find(image);
+  if (observed == nullptr) return;
+  note_mapping(*observed, mapping, time);
+  apply(*observed);
+}
+
+// Takes new mappings to date from `since`; 0 means from before the attach.
+void Observer::rescan(Observed& observed, uint64_t since) {
+  const Pid thread = process::live_thread(observed.image->pid);
+  std::vector<process::Mapping> mappings;
+  for (const process::MappedRange& range : process::read_executable_maps(observed.image->pid)) {
+    process::Mapping mapping{range.start, range.end, range.file_offset, modules_.of_mapping(thread, range)};
+    // Before any file is probed, whichever comes first in the list.
+    note_hazard(observed, hazard_of_file(*mapping.module));
+    if (observed.image->space->map(mapping)) mappings.push_back(std::move(mapping));
+  }
+  for (const process::Mapping& mapping : mappings) note_mapping(observed, mapping, since);
+}
+
+void Observer::rescan_all(uint64_t time) {
+  for (auto& [pid, observed] : observed_) {
+    rescan(observed, time);
+    apply(observed);
+  }
+}
+
+void Observer::note_hazard(Observed& observed, const std::string& hazard) {
+  if (hazard.empty()) return;
+  observed.state.is_unsafe = true;
+  observed.image->remarks.add(Remark::kUnsafeToProbe, hazard);
+}
+
+void Observer::note_mapping(Observed& observed, const process::Mapping& mapping, uint64_t mapped_at) {
+  const process::Module& module = *mapping.module;
+  if (module.is_profiler_code && observed.policy->preloads && observed.state.gate == GatePhase::kAbsent) {
+    observed.state.gate = GatePhase::kStarting;
+    observed.state.is_preloaded = true;
+  }
+  if (!module.problem.empty() && !module.file)
+    observed.image->remarks.add(Remark::kUnreadableFile, module.path, module.problem);
+  if (!module.file) return;
+  note_hazard(observed, hazard_of_file(module));
+  if (const auto entry = catalog_.find(mapping.module))
+    return add_file(observed, {mapping, mapped_at}, entry);
+  observed.unexamined.push_back({mapping, mapped_at});
+  awaiting_files_.insert(observed.image->pid);
+}
+
+void Observer::add_file(Observed& observed, const UnexaminedFile& file, const Catalog::EntryPointer& entry) {
+  const ModulePointer& module = file.mapping.module;
+  Image& image = *observed.image;
+  const bool is_gated = std::ranges::count(observed.gate.modules, module->id) != 0;
+  if (!is_gated && !(entry->is_gateable && observed.state.gate == GatePhase::kStarting))
+    add_remarks(image, *module, *entry);
+  catalog_.introduce_interpreter(image.pid, image.generation, file.mapping, *entry);
+  const auto is_same = [&](const ProbedFile& known) { return known.module->id == module->id; };
+  if (!entry->set || std::ranges::any_of(observed.files, is_same)) return;
+
+  observed.files.push_back({module, entry, file.mapped_at});
+  on_new_file(observed.state, entry->is_gateable, is_gated);
+  // Probes that reach it already have put their breakpoints in, whether or not they are wanted.
+  const bool is_reached =
+      observed.probes.mechanism == capture::Mechanism::kEverywhere || observed.probes.find(*entry->set);
+  if (!is_reached || observed.state.is_unsafe) return;
+  const Step step{Step::Action::kOpen, observed.files.size() - 1};
+  note_outcome(observed.state, step, take(observed, step));
+}
+
+void Observer::on_examined() {
+  files_taken_in_ = catalog_.examined();
+  for (const Pid pid : std::exchange(awaiting_files_, {})) {
+    Observed* observed = find(pid);
+    if (observed == nullptr) continue;
+    std::erase_if(observed->unexamined, [&](const UnexaminedFile& file) {
+      const auto entry = catalog_.find(file.mapping.module);
+      if (entry) add_file(*observed, file, entry);
+      return entry != nullptr;
+    });
+    if (!observed->unexamined.empty()) awaiting_files_.insert(pid);
+    apply(*observed);
+  }
+  std::erase_if(unexamined_of_ended_, [&](const auto& ended) {
+    const auto& [image, file] = ended;
+    const auto entry = catalog_.find(file.mapping.module);
+    if (!entry) return false;
+    add_remarks(*image, *file.mapping.module, *entry);
+    if (entry->set && file.mapped_at != 0)
+      image->remarks.add(Remark::kNotProbed, file.mapping.module->path, "the process had ended");
+    return true;
+  });
+  serve_held_opens();
+}
+
+}  // namespace allocprof::observe

@@ -1,0 +1,55 @@
+// Places and removes the gate in the background, one process at a time, and owns the gate's files and the
+// probes on them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/capture/kernel.h"
+#include "daemon/inject/gate_file.h"
+#include "daemon/inject/placement.h"
+
+namespace allocprof::observe {
+
+// Has the event thread run a job, once the ring has been read up to now. Any thread may call.
+using Post = std::function<void(std::function<void()>)>;
+
+class GateJobs {
+ public:
+  // Both are called on the event thread.
+  struct PlaceCalls {
+    // The target is stopped, and the ring has been read to its end. If this is called, no more of the ring is
+    // read before `on_done`, which makes that moment the hand-over.
+    std::function<std::vector<uint64_t>()> live_blocks;
+    std::function<void(const Result<inject::Placement>&)> on_done;
+  };
+
+  GateJobs(capture::Kernel& kernel, Post post) : kernel_(kernel), post_(std::move(post)) {}
+
+  // Makes a file to preload into the command that `launcher` is about to become, and returns its path.
+  Result<std::string> prepare_preload(Pid launcher, inject::GateInterval interval);
+
+  uint64_t code_bytes() const { return placed_.file->layout().code_bytes; }  // Once it has been placed.
+  bool is_idle() const { return is_idle_; }
+  // Only while it is idle.
+  void place(Pid pid, inject::GateInterval interval, PlaceCalls calls);
+  void remove(Pid pid, std::function<void(const Result<>&)> on_done);
+
+ private:
+  struct ProbedFile {
+    std::unique_ptr<inject::GateFile> file;
+    std::shared_ptr<capture::ProbeHandles> probes;
+  };
+  Result<ProbedFile> probe(Result<std::unique_ptr<inject::GateFile>> file);
+
+  capture::Kernel& kernel_;
+  Post post_;
+  ProbedFile placed_;
+  std::vector<ProbedFile> preloaded_;
+  bool is_idle_ = true;
+  capture::Background worker_{1};  // Last, so that its job ends first.
+};
+
+}  // namespace allocprof::observe

@@ -1,0 +1,24 @@
+#include "daemon/observe/hazards.h"
+
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "gate/translators.h"
+
+namespace allocprof::observe {
+
+std::string hazard_of_file(const process::Module& module) {
+  const std::string_view name = base_name(module.path);
+  if (!gate::is_translator(name)) return {};
+  return fmt::format("it runs under {}, which would copy a probe's breakpoint into translated code", name);
+}
+
+// The dynamic linker turns a shadow stack on some time after the exec, and only when it is asked to.
+std::string hazard_of_shadow_stack(Pid pid) {
+  const bool has_one = status_field(pid, "x86_Thread_features").find("shstk") != std::string::npos;
+  if (!has_one && process::read_environment(pid).find("glibc.cpu.hwcaps=SHSTK") == std::string::npos)
+    return {};
+  return "it has a shadow stack, which return probes break before Linux 6.11";
+}
+
+}  // namespace allocprof::observe

@@ -1,0 +1,1 @@
+allocprof_unit_test(select allocprof_select)
