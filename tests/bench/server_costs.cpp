@@ -156,22 +156,32 @@ Reading pause_of(const ServerFactory& start) {
   server->start_load();
   std::this_thread::sleep_for(kWarmUp);
   const StopWatcher watcher(server->processes());
-  const auto longest_delay = [&] {
+  // Asks for 1.5 s, and then for as long as `goes_on` holds.
+  const auto longest_delay = [&](const std::function<bool()>& goes_on) {
     double longest = 0;
-    for (const auto end = steady_clock::now() + milliseconds(1500); steady_clock::now() < end;) {
+    for (const auto end = steady_clock::now() + milliseconds(1500); steady_clock::now() < end || goes_on();) {
       longest = std::max(longest, milliseconds_of([&] { server->requests(); }));
       std::this_thread::sleep_for(milliseconds(1));
     }
     return longest;
   };
-  const double before = longest_delay();
-  auto attaching = std::async(std::launch::async, longest_delay);
+  const double before = longest_delay([] { return false; });
+
+  std::atomic<bool> placed = false;
+  const auto deadline = steady_clock::now() + seconds(10);
+  const auto is_pending = [&] { return !placed && steady_clock::now() < deadline; };
+  auto attaching = std::async(std::launch::async, [&] { return longest_delay(is_pending); });
   const Daemon daemon({"--pid", server->id()});
+  while (is_pending()) {
+    std::this_thread::sleep_for(milliseconds(500));
+    placed = reported_pause(daemon).has_value();
+  }
   const double during = attaching.get();
   const std::optional<double> reported = reported_pause(daemon);
+  if (!placed || !reported) throw std::runtime_error("the daemon placed no gate within 10 s");
   return {watcher.longest_milliseconds(),
-          reported ? "" : "the daemon reports no pause",
-          {{"as the daemon reports it", reported.value_or(0)},
+          "",
+          {{"as the daemon reports it", *reported},
            {"a client's longest wait", during},
            {"the same, before the attach", before}}};
 }
