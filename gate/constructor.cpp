@@ -198,7 +198,8 @@ Refusal stand_in_front(State& state, char** environment) {
       [](const Range& code) { allocprof_gate_noticed(Notice::kCovers, code.start); });
   allocprof_gate_noticed(Notice::kStarted, 0);
   if (started_late) allocprof_gate_noticed(Notice::kStartedLate, 0);
-  for (; bypasses != 0; bypasses &= bypasses - 1) allocprof_gate_noticed(kBypassed, __builtin_ctz(bypasses));
+  for (; bypasses != 0; bypasses &= bypasses - 1)
+    allocprof_gate_noticed(Notice::kBypassed, __builtin_ctz(bypasses));
   state.switches = {.sampling = 1, .interval = allocprof_gate_interval};
   return Refusal::kNone;
 }

@@ -14,10 +14,8 @@ enum class Notice : uint64_t {
   kHeapReleased = 6,  // Blocks were freed without being named.
   kSampling = 7,      // Calls may be passed over from now on, at this interval.
   kStartedLate = 8,   // Other libraries' constructors have run before a preloaded gate's.
-  kStopped = 9,       // It no longer samples, since the program has given up the time-stamp counter.
+  kBypassed = 9,      // Calls go around the gate, in the way of this Bypass.
 };
-// Calls go around the gate, in the way of this Bypass.
-inline constexpr Notice kBypassed{10};
 
 // The ways, other than a saved pointer, in which allocations can go around the gate.
 enum class Bypass : uint8_t {

@@ -232,7 +232,7 @@ void watch_for_bypass(const State& state, const Call& call, Shape shape) {
   uint8_t& reported = call.countdown->reported_bypasses;
   if (state.switches.sampling == 0 || (reported >> bypass & 1) != 0) return;
   reported |= 1 << bypass;
-  allocprof_gate_noticed(kBypassed, bypass);
+  allocprof_gate_noticed(Notice::kBypassed, bypass);
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -147,15 +146,6 @@ bool GateFile::has_same_code(std::string code) const {
   }
   own.copy(&code[layout_.interval], sizeof(uint64_t), layout_.interval);
   return code == own;
-}
-
-void make_room_to_lock(pid_t pid, const GateLayout& layout) {
-  rlimit limit{};
-  if (prlimit(pid, RLIMIT_MEMLOCK, nullptr, &limit) != 0) return;
-  for (rlim_t* bytes : {&limit.rlim_cur, &limit.rlim_max}) {
-    if (*bytes != 0 && *bytes < RLIM_INFINITY - layout.total_bytes) *bytes += layout.total_bytes;
-  }
-  prlimit(pid, RLIMIT_MEMLOCK, &limit, nullptr);
 }
 
 }  // namespace allocprof::inject

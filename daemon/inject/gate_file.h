@@ -1,4 +1,5 @@
-// One recorder's own copy of the gate. Nothing else maps it, so probes on it need no pid filter.
+// The file from which processes map the gate, written out from a copy that is built into the daemon. Each
+// recorder has its own, which only its targets map, so probes on it need no pid filter.
 #pragma once
 
 #include <sys/types.h>
@@ -30,9 +31,6 @@ struct GateLayout {
 
 // The mean bytes between samples; 0 is every call, and none lets the gate follow the rate.
 using GateInterval = std::optional<uint64_t>;
-
-// mlockall counts the gate's address space against the process's limit, so the limit is raised by as much.
-void make_room_to_lock(pid_t pid, const GateLayout& layout);
 
 class GateFile {
  public:

@@ -100,7 +100,7 @@ class PlacementAttempt {
   PlacementAttempt(const Attempt& attempt, const PlacementOptions& options)
       : attempt_(attempt), options_(options) {}
 
-  Result<Placement> place();
+  Result<PlacedGate> place();
 
  private:
   Result<std::unique_ptr<TargetSurvey>> survey(TargetSurvey* earlier) const;
@@ -115,10 +115,10 @@ class PlacementAttempt {
   uint64_t buckets_ = 0;
   MappedMemory draft_;
   uint64_t draft_buckets_ = 0;
-  Placement placement_;
+  PlacedGate placement_;
 };
 
-Result<Placement> PlacementAttempt::place() {
+Result<PlacedGate> PlacementAttempt::place() {
   // It is first surveyed as it runs, so that a process that cannot have the gate is never stopped.
   const auto running = survey(nullptr);
   if (!running) return fail(running.error());
@@ -271,7 +271,7 @@ Result<> take_gate_out(const Attempt& attempt) {
 }
 
 // An attempt's outcome, as it comes back from the helper.
-Message encode(Duration pause, const Result<Placement>& result) {
+Message encode(Duration pause, const Result<PlacedGate>& result) {
   Message message;
   message.put(pause.count());
   message.put(result.has_value());
@@ -293,16 +293,16 @@ Message encode(Duration pause, const Result<Placement>& result) {
   return message;
 }
 
-Result<Placement> decode(const Message& message, Duration& pause) {
+Result<PlacedGate> decode(const Message& message, Duration& pause) {
   binary::ByteReader reader(message.bytes);
   pause = Duration(reader.read<Duration::rep>());
   if (!reader.read<bool>()) {
     const int code = reader.read<int>();
     return fail(std::string(reader.c_string()), code);
   }
-  Placement placement{.address = reader.read<uint64_t>(),
-                      .reused = reader.read<bool>(),
-                      .untracked_blocks = reader.read<uint64_t>()};
+  PlacedGate placement{.address = reader.read<uint64_t>(),
+                       .reused = reader.read<bool>(),
+                       .untracked_blocks = reader.read<uint64_t>()};
   for (auto left = reader.read<size_t>(); left > 0; --left)
     placement.allocators.push_back(reader.read<uint64_t>());
   for (auto left = reader.read<size_t>(); left > 0; --left)
@@ -313,9 +313,9 @@ Result<Placement> decode(const Message& message, Duration& pause) {
 }
 
 // Runs the job in a new helper each time, for as long as it fails with EAGAIN.
-Result<Placement> run_attempts(pid_t pid, const GateFile& file, const PauseOptions& options,
-                               const std::function<Result<Placement>(const Attempt&)>& job,
-                               const std::function<Message()>& answer = {}) {
+Result<PlacedGate> run_attempts(pid_t pid, const GateFile& file, const PauseOptions& options,
+                                const std::function<Result<PlacedGate>(const Attempt&)>& job,
+                                const std::function<Message()>& answer = {}) {
   const Duration allowance = stretch_for_machine(options.allowance);
   std::chrono::microseconds longest{};
   for (int number = 1;; ++number) {
@@ -338,7 +338,7 @@ Result<Placement> run_attempts(pid_t pid, const GateFile& file, const PauseOptio
 
 }  // namespace
 
-Result<Placement> place_gate(pid_t pid, const GateFile& file, const PlacementOptions& options) {
+Result<PlacedGate> place_gate(pid_t pid, const GateFile& file, const PlacementOptions& options) {
   size_t left_out = 0;
   const auto answer = [&] {
     const std::vector<uint64_t> blocks = options.while_stopped();
@@ -357,7 +357,7 @@ Result<Placement> place_gate(pid_t pid, const GateFile& file, const PlacementOpt
 
 Result<> remove_gate(pid_t pid, const GateFile& file, const PauseOptions& pause) {
   const auto job = [](const Attempt& attempt) {
-    return take_gate_out(attempt).map([] { return Placement(); });
+    return take_gate_out(attempt).map([] { return PlacedGate(); });
   };
   const auto removed = run_attempts(pid, file, pause, job);
   if (!removed && removed.error().code != ESRCH) return fail(removed.error());
@@ -387,6 +387,20 @@ std::string describe(gate::Refusal refusal) {
     default:
       return "the gate gave no reason";
   }
+}
+
+std::string describe(gate::Bypass bypass) {
+  switch (bypass) {
+    case gate::Bypass::kNamespace:
+      return "it has loaded libraries with dlmopen, which have an allocator of their own";
+    case gate::Bypass::kShadowedLibc:
+      return "some of its code binds to the C library's malloc, though another allocator comes first";
+    case gate::Bypass::kInnerCalls:
+      return "the library that provides malloc seems to do other work too, and may call it directly";
+    case gate::Bypass::kRewrittenPlt:
+      return "glibc.cpu.plt_rewrite has turned its calls to the allocator into direct jumps";
+  }
+  return "the gate gave no reason";
 }
 
 }  // namespace allocprof::inject

@@ -34,7 +34,7 @@ struct PlacementOptions {
   PauseOptions pause;
 };
 
-struct Placement {
+struct PlacedGate {
   uint64_t address = 0;
   bool reused = false;
   std::chrono::microseconds pause{};  // The longest, over all attempts.
@@ -48,14 +48,15 @@ struct Placement {
 
 // Attach the probes to the file first: sampling has begun on return. Children forked later inherit the gate.
 // Fails with EAGAIN if the process is still starting or will not stop, so that later may do.
-Result<Placement> place_gate(pid_t pid, const GateFile& file, const PlacementOptions& options);
+Result<PlacedGate> place_gate(pid_t pid, const GateFile& file, const PlacementOptions& options);
 
 // Sends calls straight to the allocator again. The gate's code stays mapped, since a thread may be in it or
 // hold a pointer to it, and the next place_gate uses it. Its table and its pages are given back. Succeeds if
 // the process has no gate from this file.
 Result<> remove_gate(pid_t pid, const GateFile& file, const PauseOptions& pause = {});
 
-// A clause that can follow "because".
+// Clauses that can follow "because".
 std::string describe(gate::Refusal refusal);
+std::string describe(gate::Bypass bypass);
 
 }  // namespace allocprof::inject

@@ -13,7 +13,7 @@ struct Progress {
   std::mutex mutex;
   std::condition_variable changed;
   int stops = 0;  // An attempt that fails late is followed by another.
-  std::optional<Result<inject::Placement>> outcome;
+  std::optional<Result<inject::PlacedGate>> outcome;
   bool is_reported = false;
 };
 
@@ -37,10 +37,9 @@ Result<GateJobs::ProbedFile> GateJobs::probe(Result<std::unique_ptr<inject::Gate
   return probed;
 }
 
-Result<std::string> GateJobs::prepare_preload(Pid launcher, inject::GateInterval interval) {
+Result<std::string> GateJobs::prepare_preload(inject::GateInterval interval) {
   auto probed = probe(inject::GateFile::create_on_disk(interval));
   if (!probed) return fail(probed.error());
-  inject::make_room_to_lock(static_cast<pid_t>(launcher), probed->file->layout());
   return preloaded_.emplace_back(std::move(*probed)).file->path();
 }
 

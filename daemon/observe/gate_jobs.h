@@ -23,13 +23,13 @@ class GateJobs {
     // The target is stopped, and the ring has been read to its end. If this is called, no more of the ring is
     // read before `on_done`, which makes that moment the hand-over.
     std::function<std::vector<uint64_t>()> live_blocks;
-    std::function<void(const Result<inject::Placement>&)> on_done;
+    std::function<void(const Result<inject::PlacedGate>&)> on_done;
   };
 
   GateJobs(capture::Kernel& kernel, Post post) : kernel_(kernel), post_(std::move(post)) {}
 
   // Makes a file to preload into the command that `launcher` is about to become, and returns its path.
-  Result<std::string> prepare_preload(Pid launcher, inject::GateInterval interval);
+  Result<std::string> prepare_preload(inject::GateInterval interval);
 
   uint64_t code_bytes() const { return placed_.file->layout().code_bytes; }  // Once it has been placed.
   bool is_idle() const { return is_idle_; }

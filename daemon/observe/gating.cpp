@@ -17,7 +17,7 @@ using process::Remark;
 Result<std::string> Observer::prepare_preload(Pid launcher) {
   Observed* observed = find(launcher);
   if (observed == nullptr) return fail("the command has ended", ESRCH);
-  auto path = gate_jobs_.prepare_preload(launcher, observed->policy->interval);
+  auto path = gate_jobs_.prepare_preload(observed->policy->interval);
   if (path) return path;
   observed->state.awaits_preload = false;
   refuse_gate(*observed, {path.error().message});
@@ -54,9 +54,10 @@ void Observer::start_gate_job() {
     } else {
       gate_job_image_ = observed->image;
       observed->gate.interval = observed->policy->interval;
-      gate_jobs_.place(pid, observed->gate.interval,
-                       {[this, pid] { return blocks_for_gate(pid); },
-                        [this, pid](const Result<inject::Placement>& placed) { on_placement(pid, placed); }});
+      gate_jobs_.place(
+          pid, observed->gate.interval,
+          {[this, pid] { return blocks_for_gate(pid); },
+           [this, pid](const Result<inject::PlacedGate>& placed) { on_placement(pid, placed); }});
     }
   }
 }
@@ -77,7 +78,7 @@ std::vector<uint64_t> Observer::blocks_for_gate(Pid pid) {
   return accounts_.live_blocks(*observed->image, allocators);
 }
 
-void Observer::on_placement(Pid pid, const Result<inject::Placement>& placement) {
+void Observer::on_placement(Pid pid, const Result<inject::PlacedGate>& placement) {
   options_.post([this] { start_gate_job(); });
   const ImagePointer placed_in = std::exchange(gate_job_image_, nullptr);
   Observed* observed = find(pid);
@@ -95,6 +96,8 @@ void Observer::on_placement(Pid pid, const Result<inject::Placement>& placement)
                     fmt::format("{:.2f}", pause_millis));
   if (!placement->bypasses.empty())
     image.remarks.add(Remark::kGateBypassed, fmt::format("{}", fmt::join(placement->bypasses, ", ")));
+  for (const gate::Bypass bypass : placement->other_bypasses)
+    image.remarks.add(Remark::kGateAvoided, inject::describe(bypass));
   if (placement->untracked_blocks != 0)
     image.remarks.add(Remark::kGateTableFull, std::to_string(placement->untracked_blocks));
   if (observed->policy->gate == GateUse::kWhenBusy)
@@ -228,8 +231,9 @@ void Observer::on_gate_notice(const Image& image, const ap_gate_notice& notice) 
     case gate::Notice::kStartedLate:
       observed->image->remarks.add(Remark::kGateStartedLate);
       break;
-    case gate::Notice::kStopped:
-      observed->image->remarks.add(Remark::kGateStopped);
+    case gate::Notice::kBypassed:
+      observed->image->remarks.add(Remark::kGateAvoided,
+                                   inject::describe(static_cast<gate::Bypass>(notice.value)));
       break;
     default:
       break;  // The ring's reader has counted it.

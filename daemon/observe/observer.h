@@ -162,7 +162,7 @@ class Observer {
   void queue_gate_job(const Observed& observed);
   void start_gate_job();
   std::vector<uint64_t> blocks_for_gate(Pid pid);
-  void on_placement(Pid pid, const Result<inject::Placement>& placement);
+  void on_placement(Pid pid, const Result<inject::PlacedGate>& placement);
   void on_removal(Pid pid, const Result<>& removal);
   void note_gated(Observed& observed, uint64_t code_address);
   void begin_gate(Observed& observed);

@@ -58,8 +58,8 @@ std::string_view wording_of(Remark code) {
     case Remark::kGateStartedLate:
       return "One of its libraries insists on starting before the gate, so what libraries allocated as they "
              "started is missing; --no-fast sees it.";
-    case Remark::kGateStopped:
-      return "It gave up the time-stamp counter, so the gate stopped recording; --no-fast sees it all.";
+    case Remark::kGateAvoided:
+      return "Some calls may go around the gate, because {0}; --no-fast sees them.";
     case Remark::kGateMissedFree:
       return "A block was freed without passing the gate, so live figures may be too high; --no-fast sees "
              "every call.";

@@ -33,7 +33,7 @@ enum class Remark : uint8_t {
   kGateBypassed,
   kGateTableFull,
   kGateStartedLate,
-  kGateStopped,
+  kGateAvoided,
   kGateMissedFree,
   kGateHandOverFailed,
   // Notes.

@@ -50,6 +50,29 @@ TEST_F(HostGateEdges, AdmitsThatAnotherLibraryStartedFirst) {
               Contains(ContainsRegex("warning: .*starting before the gate")));
 }
 
+TEST_F(HostGateEdges, AdmitsAPluginThatAllocatesAroundItAndNoOther) {
+  const std::string engine = program("gate_bypass_engine.so");
+  const std::tuple<std::string, const char*, std::string> cases[] = {
+      {"", "dlmopen", "with dlmopen"},
+      {"libjemalloc.so.2", "deepbind", "binds to the C library's malloc"},
+      {engine, "deepbind", "binds to the C library's malloc"},
+      {engine, "plain", "other work too"},
+      {"", "deepbind", ""},
+      {"libjemalloc.so.2", "plain", ""}};
+  for (const auto& [allocator, way, warning] : cases) {
+    SCOPED_TRACE(allocator + " " + way);
+    const Args command{"env", "LD_PRELOAD=" + allocator, program("gate_bypass"), way};
+    const Profile preloaded = profile_run({}, command);
+    Puppet target(command);
+    const Daemon daemon({"--pid", target.id(), "--fast"});
+    target.tell("");
+    for (const Profile& profile : {preloaded, daemon.profile()}) {
+      EXPECT_THAT(profile.comments, Contains(HasSubstr(warning.empty() ? "allocprof: exact" : warning)));
+      if (warning.empty()) EXPECT_EQ(profile.at("site_plugin"), kept(1, 100000));
+    }
+  }
+}
+
 TEST_F(HostGateEdges, AMallocThatOnlyItKnowsIsNotCalledUncovered) {
   const Profile profile = profile_run({}, Args{"env", "LD_PRELOAD=libc_malloc_debug.so.0"} + habit("few"));
   EXPECT_EQ(profile.at("site_small"), kept(3, 8));

@@ -45,7 +45,7 @@ TEST_P(PlacingIn, SeesEveryCallOnceUntilRemoved) {
   process.tell("keep 5");
   const auto open_before = descriptors(process);
   for (const bool again : {false, true}) {
-    const Placement placement = place(process);
+    const PlacedGate placement = place(process);
     EXPECT_EQ(placement.reused, again);
     EXPECT_THAT(placement.bypasses, testing::IsEmpty());
     EXPECT_THAT(placement.other_bypasses, testing::IsEmpty());

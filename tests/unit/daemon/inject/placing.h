@@ -41,7 +41,7 @@ class Placing : public testing::Test {
     return patiently([&] { return remove_gate(process.pid(), *file_); });
   }
 
-  Placement place(const Puppet& process, const PlacementOptions& options = {.interval = 0}) {
+  PlacedGate place(const Puppet& process, const PlacementOptions& options = {.interval = 0}) {
     auto placement = patiently([&] { return place_gate(process.pid(), *file_, options); });
     if (!placement) throw std::runtime_error(placement.error().message);
     address_ = placement->address;

@@ -112,7 +112,7 @@ TEST_F(Placing, DoesNotWaitForAThreadThatIsBlockedInTheKernel) {
   };
   ASSERT_TRUE(test::eventually(is_blocked));
   std::chrono::microseconds longest{};
-  const Placement placement = place(
+  const PlacedGate placement = place(
       process,
       {.pause = {.allowance = kAmple, .on_pause = [&](auto pause) { longest = std::max(longest, pause); }}});
   EXPECT_EQ(placement.pause, longest);
