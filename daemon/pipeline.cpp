@@ -103,8 +103,8 @@ void Pipeline::pass_on_facts() {
         observer.recover(fact.header.pid, fact.header.generation, fact.header.time);
       },
       [&](const CandidateChanged& fact) { selection.on_changed(fact.pid); },
-      [&](const WatchReported& fact) {
-        observer.on_watch_report(*fact.image, fact.module, *fact.watcher, fact.report);
+      [&](const SamplerReported& fact) {
+        observer.on_sampler_report(*fact.image, fact.module, *fact.sampler, fact.record);
       },
       [&](const ProbesRetired& fact) { observer.on_probes_retired(*fact.image, fact.module, fact.roles); },
   };

@@ -65,7 +65,7 @@ RecorderSnapshot take_snapshot(Pipeline& pipeline, int64_t started_at) {
           pipeline.stacks.nodes(),
           std::move(images),
           pipeline.registry.names(),
-          pipeline.reader.collectors().type_names(),
+          pipeline.reader.collectors().types(),
           pipeline.health(),
           started_at,
           to_unix_nanos(monotonic_nanos()),

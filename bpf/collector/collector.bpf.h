@@ -1,9 +1,7 @@
-// The frame of a runtime's kernel programs. The runtime includes this, and defines on_hit(), on_hit_return()
-// and judge_block().
+// The kernel programs that every garbage-collected runtime has: they find the probe that was hit, keep the
+// budget's counts, and match returns with calls. A runtime includes this file, and defines on_hit(),
+// on_hit_return() and surviving_address().
 #pragma once
-
-// An allocation has one detail, and here that is the runtime's own.
-#define AP_WITHOUT_SCRIPT_STACKS
 
 #include "bpf/collector/tracked.bpf.h"
 #include "bpf/core/guarded.bpf.h"
@@ -11,22 +9,25 @@
 #include "bpf/core/stack.bpf.h"
 
 #ifndef AP_EXTRA_BYTES
-#define AP_EXTRA_BYTES 4096  // Some kernels cannot allocate 8 KiB for a thread here.
+// The room for the runtime's own bytes in a detail. Some kernels cannot allocate 8 KiB for a thread.
+#define AP_EXTRA_BYTES 4096
 #endif
 
+// One trap at one of the runtime's probes.
 struct hit {
   struct pt_regs* regs;
   struct caller caller;
   const struct ap_collector_probe* probe;
   __u32 generation;
   __u64 bias;      // Turns an address as linked into one in this process.
-  __u64 saved[4];  // From on_hit() to on_hit_return().
+  __u64 saved[4];  // Passed from on_hit() to on_hit_return().
 };
 
-// Returns whether the return is wanted.
+// on_hit() returns true to have on_hit_return() called when the probed function returns.
 static __always_inline bool on_hit(struct hit* hit);
 static __always_inline void on_hit_return(struct hit* hit);
 
+// The table is large because a native OCaml program has a probe at each place that allocates.
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
   __uint(map_flags, BPF_F_NO_PREALLOC);
@@ -39,6 +40,7 @@ struct awaited_call {
   __u64 sp, key, bias, saved[4];
 };
 
+// Functions with return probes call each other only a few deep. This must be a power of two.
 enum { MAX_AWAITED = 8 };
 struct awaited_calls {
   __u64 depth;  // Wraps around, so calls that never returned are written over.
@@ -52,7 +54,7 @@ struct detail {
   __u8 extra[AP_EXTRA_BYTES];
 };
 
-// By thread, since these programs can be preempted.
+// A detail is built by thread and not by processor, since these programs can be preempted.
 THREAD_STORAGE(struct detail, runtime_details);
 
 static __always_inline void* of_this_thread(void* map) {
@@ -61,7 +63,7 @@ static __always_inline void* of_this_thread(void* map) {
 
 static __always_inline struct ap_heap* heap_of(const struct hit* hit) { return find_heap(hit->generation); }
 
-// May be null, which report_block() and send_message() count as a loss.
+// The result may be null, which report_block() and send_message() count as a loss.
 static __always_inline struct detail* begin_detail(void) {
   struct detail* detail = of_this_thread(&runtime_details);
   if (detail) detail->head.type = detail->head.kept_bytes = 0;
@@ -92,7 +94,7 @@ static __always_inline void report_block(const struct hit* hit, const struct ap_
   if (detail) detail->head.block = *block;
   const __u16 flags = with_stack ? AP_STACK_FOLLOWS : guarded_unless_dumpable();
   if (send_detail(hit, detail, extra_length, AP_DETAIL, flags) && with_stack)
-    emit_allocation(hit->regs, block, hit->probe->allocator | (how & AT_RETURN));
+    emit_native_stack(hit->regs, block, hit->probe->allocator | (how & AT_RETURN));
 }
 
 static __always_inline bool send_message(const struct hit* hit, struct detail* detail, __u64 extra_length) {
@@ -104,7 +106,7 @@ static __always_inline void free_block(const struct hit* hit, __u32 space, __u64
     emit_free(&hit->caller, hit->probe->allocator, address, ~0ULL);
 }
 
-// Judges every tracked block of `sweep->space`.
+// Asks surviving_address() about every tracked block of `sweep->space`, and reports those that died or moved.
 static __always_inline void sweep_tracked(const struct hit* hit, struct sweep* sweep) {
   struct ap_heap* heap = heap_of(hit);
   if (!heap) return;
@@ -112,7 +114,12 @@ static __always_inline void sweep_tracked(const struct hit* hit, struct sweep* s
   sweep->region = *first_region(heap, sweep->space);
   sweep->previous_region = 0;
   bpf_loop(AP_MAX_REGIONS, sweep_next_region, sweep, 0);
-  flush_fates(hit->generation);
+  flush_updates(hit->generation);
+}
+
+static __always_inline void sweep_space(const struct hit* hit, __u32 space) {
+  struct sweep sweep = {.space = space};
+  sweep_tracked(hit, &sweep);
 }
 
 static __always_inline void report_pause(const struct hit* hit, __u64 nanos, __u64 collections) {
@@ -158,7 +165,7 @@ static __always_inline bool enter_runtime(struct pt_regs* regs) {
   return true;
 }
 
-// Returns the place of the call that returns to `sp`, or -1.
+// Returns the index of the awaited call that returns to `sp`, or -1.
 __noinline int take_awaited(__u64 sp) {
   struct awaited_calls* thread = of_this_thread(&awaited);
   for (__u64 back = 1; thread && back <= MAX_AWAITED; back++) {
@@ -186,7 +193,7 @@ static __always_inline void leave_runtime(struct pt_regs* regs) {
   on_hit_return(&hit);
 }
 
-// The same four programs as the core has for malloc.
+// There is a program for each way of attaching, as the core has for malloc.
 SEC("uprobe")
 int on_entry(struct pt_regs* regs) {
   enter_runtime(regs);

@@ -1,81 +1,70 @@
-// What the programs for garbage collectors and the daemon both read.
+// The records and map values that the kernel programs of garbage-collected runtimes share with the daemon.
+// They extend those of bpf/core/events.h, and travel in the same ring.
 #pragma once
 
 #include "bpf/core/events.h"
 
 enum ap_collector_event_kind {
-  AP_DETAIL = 64,   // ap_detail, then the runtime's own bytes
-  AP_MESSAGE,       // The same, about no block.
-  AP_FATES,         // ap_fates, cut short after its last word
-  AP_PAUSE_TIME,    // ap_pause_time
-  AP_WATCH_REPORT,  // ap_watch_report
+  AP_DETAIL = 64,     // An ap_detail that describes a block, followed by the runtime's own bytes.
+  AP_MESSAGE,         // An ap_detail that is about no block, followed by bytes for the runtime's decoder.
+  AP_BLOCK_UPDATES,   // An ap_block_updates, which ends with its last used word.
+  AP_PAUSE_TIME,      // An ap_pause_time.
+  AP_SAMPLER_REPORT,  // An ap_header, followed by bytes for the runtime's sampler.
 };
 
-// In the header of an AP_DETAIL, beside AP_GUARDED.
+// Flags in the header of an AP_DETAIL, which may have AP_GUARDED too.
 enum {
-  AP_STACK_FOLLOWS = 1,  // It belongs to the thread's next AP_ALLOCATION. Otherwise it stands for one.
-  AP_WATCHED =
-      2,  // The hit just reported found it. Its `interval` is how many of its bytes could have been hit.
+  // The detail belongs to the thread's next AP_ALLOCATION. Without this flag it is an allocation itself.
+  AP_STACK_FOLLOWS = 1,
+  // The runtime's sampler chose the block, and knows its chance. `interval` means what that sampler says.
+  AP_BY_SAMPLER = 2,
 };
 
 struct ap_detail {
   struct ap_header header;
   struct ap_block block;
-  __u64 type;
+  __u64 type;        // A word for the runtime's decoder: the block's type, or the tag of a message.
   __u64 kept_bytes;  // Of a block that was resized in place: its size before.
 };
 
-// No address has bits from here up. A runtime may use eight of them to name a block that has no lasting
-// address.
+// No user address has bits from here up. A runtime may put a tag in the next eight, to name a block that has
+// no lasting address of its own by the address of its owner.
 enum { AP_TAG_SHIFT = 48 };
 
-enum { AP_FATE_WORDS = 256, AP_MOVED = 1 };
+// A batch of this many words spreads the cost of a record, and still fits in an ap_heap.
+enum { AP_UPDATE_WORDS = 256, AP_MOVED = 1 };
 
-// A word is the address of a block that died or, with AP_MOVED, of one that moved to the next word's.
-struct ap_fates {
+// What a collection did to tracked blocks. A word is the address of a block that died or, with AP_MOVED, of
+// one that moved to the address in the next word.
+struct ap_block_updates {
   struct ap_header header;
-  __u64 words[AP_FATE_WORDS];
+  __u64 words[AP_UPDATE_WORDS];
 };
 
 struct ap_pause_time {
   struct ap_header header;
   __u64 nanos;
-  __u64 collections;  // That were finished in it.
+  __u64 collections;  // The number that finished during the pause.
 };
-
-// How far a program has got in a minor heap that is sampled with watchpoints, and that fills from its end.
-struct ap_watch_report {
-  struct ap_header header;
-  __u64 heap_start, heap_end;
-  __u64 cycle;        // How often it has been emptied.
-  __u64 cycle_nanos;  // How long the one before took; 0 if that is not known.
-  __u64 cycle_bytes;  // In the first report of a cycle: what the one before allocated. Otherwise 0.
-  __u64 position;
-  __u64 is_hit;  // `position` is a watched word that has just been written.
-};
-
-enum { AP_WATCHPOINTS = 4, AP_SHORTEST_WATCH_NANOS = 1000000 };
-
-// The heap fills too fast for each hit to be followed.
-static inline int ap_is_hurried(__u64 cycle_nanos) {
-  return cycle_nanos && cycle_nanos < AP_SHORTEST_WATCH_NANOS;
-}
 
 enum { AP_PROBE_PARAMETERS = 4, AP_FILE_PARAMETERS = 32 };
 
-// Roles and parameters mean what the runtime says.
+// What one probe in a runtime means. The runtime defines its own roles and parameters.
 struct ap_collector_probe {
-  __u32 role;
+  __u8 role;
+  __u8 walker_slot;  // This and the layout are for an interpreter, as in ap_interpreter.
+  __u16 layout;
   __u8 allocator;
   __u8 route;
-  __u8 traps;
+  __u8 traps;  // What a hit costs: 2 if the kernel must step through the instruction.
   __u8 wants_return;
-  __u64 address;  // As linked.
-  __u64 own[AP_PROBE_PARAMETERS];
-  __u64 file[AP_FILE_PARAMETERS];
+  __u64 address;                   // As linked.
+  __u64 own[AP_PROBE_PARAMETERS];  // The parameters of this probe.
+  __u64 file[AP_FILE_PARAMETERS];  // Those that all probes in the file share.
 };
 
 // Tracked blocks are kept as one bit for each 8 bytes, in regions that form a list for each image and space.
+// A space is a generation, such as young or old. The regions of one runtime cover at most 8 GiB.
 enum { AP_SPACES = 2, AP_REGION_SHIFT = 14, AP_REGION_WORDS = 32, AP_MAX_REGIONS = 1 << 19 };
 
 struct ap_region_key {
@@ -89,12 +78,12 @@ struct ap_region {
   __u64 bits[AP_REGION_WORDS];
 };
 
-// By generation.
+// The state of one runtime in one process image. Its key is the generation of the image.
 struct ap_heap {
   __u32 pid;
   __u32 allocator;
   __u64 first_region[AP_SPACES];
   __u64 words[12];  // The runtime's own.
-  __u64 fate_count;
-  struct ap_fates fates;
+  __u64 update_words;
+  struct ap_block_updates updates;
 };

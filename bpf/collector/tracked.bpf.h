@@ -1,10 +1,15 @@
-// The sampled blocks of a collected heap, which a probe can walk while the collector's verdicts stand.
-// Sweeps and fates rely on the runtime's own lock. Functions are global so that each is verified once.
+// The sampled blocks of a collected heap. A collector frees blocks without naming them, and its marks are
+// good only until it reuses the memory. So the kernel keeps the sampled addresses, and a probe checks each
+// against the marks while the collection is still under way.
+//
+// Nothing here takes a lock, since sweeps run under the runtime's own. Functions are global so that the
+// verifier checks each only once.
 #pragma once
 
 #include "bpf/collector/collector_events.h"
 #include "bpf/core/shared.bpf.h"
 
+// This has room for as many images as the table of processes.
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
   __uint(map_flags, BPF_F_NO_PREALLOC);
@@ -21,7 +26,7 @@ struct {
   __type(value, struct ap_region);
 } tracked_regions SEC(".maps");
 
-// Too large for the stack.
+// New entries are copied from these, which are too large for the BPF stack.
 static const struct ap_heap empty_heap;
 static const struct ap_region empty_region;
 
@@ -61,7 +66,8 @@ __noinline int count_collector_loss(__u32 is_free) {
   return 0;
 }
 
-// For judge_block(), which is too deep among the calls for the next.
+// This is track_block() without its count of losses. BPF allows calls only 8 deep, and surviving_address() is
+// already too deep to call track_block().
 static __always_inline bool try_to_track(__u32 generation, __u32 space, __u64 address) {
   const struct ap_region_key key = {generation, space, address >> AP_REGION_SHIFT};
   struct ap_region* region = bpf_map_lookup_elem(&tracked_regions, &key);
@@ -100,7 +106,7 @@ __noinline int untrack_block(__u32 generation, __u32 space, __u64 address) {
   return 1;
 }
 
-// For records whose size varies.
+// Writes a record whose size varies, if the ring is less than `below` 64ths full.
 static __always_inline bool output(struct ap_globals* all, void* record, __u64 bytes, __u64 below) {
   if (!ring_is_below(all, below)) return false;
   const bool wake = all->daemon_asleep && !ring_is_below(all, WAKE_ABOVE);
@@ -108,39 +114,40 @@ static __always_inline bool output(struct ap_globals* all, void* record, __u64 b
   return !bpf_ringbuf_output(&ring, record, bytes, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
-__noinline int flush_fates(__u32 generation) {
+__noinline int flush_updates(__u32 generation) {
   struct caller caller = {};
   struct ap_heap* heap = find_heap(generation);
   if (!heap || !find_caller(&caller)) return 0;
-  __u64 count = heap->fate_count;
-  heap->fate_count = 0;
+  __u64 count = heap->update_words;
+  heap->update_words = 0;
   barrier_var(count);
-  if (!count || count > AP_FATE_WORDS) return 0;
-  fill_header(&heap->fates.header, &caller, (enum ap_event_kind)AP_FATES, heap->allocator);
-  if (!output(caller.globals, &heap->fates, sizeof(struct ap_header) + count * 8, FREES_BELOW)) {
+  if (!count || count > AP_UPDATE_WORDS) return 0;
+  fill_header(&heap->updates.header, &caller, (enum ap_event_kind)AP_BLOCK_UPDATES, heap->allocator);
+  if (!output(caller.globals, &heap->updates, sizeof(struct ap_header) + count * 8, FREES_BELOW)) {
     __sync_fetch_and_add(&caller.globals->losses[AP_LOST_FREE], count);
     __sync_fetch_and_add(&caller.process->usage.lost, count);
   }
   return 0;
 }
 
-// The block has died, or has moved if `to` is not 0. It is reported by flush_fates() at the latest.
-__noinline int note_fate(__u32 generation, __u64 from, __u64 to) {
+// Queues the news that a block has died or, if `to` is not 0, has moved. It is sent by flush_updates() at the
+// latest.
+__noinline int queue_update(__u32 generation, __u64 from, __u64 to) {
   struct ap_heap* heap = find_heap(generation);
   if (!heap) return 0;
-  if (heap->fate_count > AP_FATE_WORDS - 2) flush_fates(generation);
-  __u64 count = heap->fate_count;
+  if (heap->update_words > AP_UPDATE_WORDS - 2) flush_updates(generation);
+  __u64 count = heap->update_words;
   barrier_var(count);
-  if (count > AP_FATE_WORDS - 2) return 0;
-  heap->fates.words[count] = to ? from | AP_MOVED : from;
-  heap->fates.words[count + 1] = to;
-  heap->fate_count = count + (to ? 2 : 1);
+  if (count > AP_UPDATE_WORDS - 2) return 0;
+  heap->updates.words[count] = to ? from | AP_MOVED : from;
+  heap->updates.words[count + 1] = to;
+  heap->update_words = count + (to ? 2 : 1);
   return 0;
 }
 
 struct sweep {
   __u32 space;
-  __u32 to_space;  // For blocks that move. If it is the same, they may be judged again where they went.
+  __u32 to_space;  // Where moved blocks go. If it is `space`, the sweep may meet them a second time.
   __u64 words[8];  // The runtime's own.
 
   __u32 generation;
@@ -148,7 +155,7 @@ struct sweep {
 };
 
 // The runtime defines this. Returns 0 for a block that is dead, or else its address from now on.
-__u64 judge_block(struct sweep* sweep, __u64 address);
+__u64 surviving_address(struct sweep* sweep, __u64 address);
 
 static __always_inline __u64 lowest_bit_number(__u64 bits) {
   __u64 below = (bits - 1) & ~bits;
@@ -159,11 +166,11 @@ static __always_inline __u64 lowest_bit_number(__u64 bits) {
 
 __noinline int sweep_block(struct sweep* sweep, __u64 address) {
   if (!sweep) return 0;
-  __u64 now_at = judge_block(sweep, address);
+  __u64 now_at = surviving_address(sweep, address);
   if (now_at == address) return 0;
   untrack_block(sweep->generation, sweep->space, address);
   if (now_at && !track_block(sweep->generation, sweep->to_space, now_at)) now_at = 0;
-  return note_fate(sweep->generation, address, now_at);
+  return queue_update(sweep->generation, address, now_at);
 }
 
 __noinline int sweep_word(struct sweep* sweep, __u64 base, __u64 bits) {
@@ -172,7 +179,7 @@ __noinline int sweep_word(struct sweep* sweep, __u64 base, __u64 bits) {
   return 0;
 }
 
-// Returns 1 after the last. A region that was empty already is given back.
+// Sweeps one region, and returns 1 after the last. A region that was empty before the sweep is deleted.
 __noinline int sweep_region(struct sweep* sweep) {
   if (!sweep) return 1;
   const struct ap_region_key key = {sweep->generation, sweep->space, sweep->region};
@@ -225,7 +232,8 @@ static long copy_next_region(__u32 index, struct region_copy* copy) {
   return 0;
 }
 
-// Attached after the core's program, which has given the child its generation.
+// Gives a forked child a copy of its parent's tracked blocks. This is attached after the core's program,
+// which has given the child its generation.
 SEC("raw_tp/sched_process_fork")
 int inherit_tracked(struct bpf_raw_tracepoint_args* context) {
   const struct task_struct* parent = (void*)context->args[0];
@@ -236,12 +244,12 @@ int inherit_tracked(struct bpf_raw_tracepoint_args* context) {
   const struct ap_heap* heap = find_heap(generation);
   const struct ap_process* process = bpf_map_lookup_elem(&processes, &pid);
   if (!heap || !process) return 0;
-  struct ap_heap* heir = open_heap(process->generation, pid, heap->allocator);
-  if (!heir) return count_collector_loss(false);
-  __builtin_memcpy(heir->words, heap->words, sizeof heap->words);
+  struct ap_heap* inherited = open_heap(process->generation, pid, heap->allocator);
+  if (!inherited) return count_collector_loss(false);
+  __builtin_memcpy(inherited->words, heap->words, sizeof heap->words);
   for (__u32 space = 0; space < AP_SPACES; space++) {
     struct region_copy copy = {{generation, space, heap->first_region[space]}, process->generation};
-    heir->first_region[space] = copy.key.number;
+    inherited->first_region[space] = copy.key.number;
     bpf_loop(AP_MAX_REGIONS, copy_next_region, &copy, 0);
   }
   return 0;

@@ -148,7 +148,7 @@ static __always_inline void report_call(struct pt_regs* regs, const struct calle
   // Some allocators answer a resize to nothing with an empty block.
   const bool only_frees = block.old_address && block.size == 0 && !(call->flags & AP_RETURNS_SIZE);
   if (block.address && call->sampled && !only_frees) {
-    emit_allocation(regs, &block, call->allocator | where);
+    emit_allocation(regs, caller, &block, call->allocator | where);
   } else if (block.old_address && (block.address || only_frees)) {
     emit_free(caller, call->allocator, block.old_address, block.started);
   }
@@ -175,8 +175,8 @@ static __always_inline void leave_by_instruction(struct pt_regs* regs, const str
 }
 
 // Returns whether the call's return is wanted.
-static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
-  struct caller caller = {};
+static __always_inline bool enter(struct pt_regs* regs, void* walkers, bool may_allocate) {
+  struct caller caller = {.walkers = walkers};
   if (!find_caller(&caller)) return false;
   const __u64 key = ap_probe_key(bpf_get_attach_cookie(regs), regs->ip);
   const struct ap_probe* probe = bpf_map_lookup_elem(&probes, &key);
@@ -232,8 +232,8 @@ static __always_inline bool enter(struct pt_regs* regs, bool may_allocate) {
   return !keeps_return_address;
 }
 
-static __always_inline void leave(struct pt_regs* regs) {
-  struct caller caller = {};
+static __always_inline void leave(struct pt_regs* regs, void* walkers) {
+  struct caller caller = {.walkers = walkers};
   if (!find_caller(&caller)) return;
   struct thread_calls* thread = current_calls();
   if (!thread) return count_loss(&caller, AP_LOST_THREAD_TABLE);
@@ -243,30 +243,35 @@ static __always_inline void leave(struct pt_regs* regs) {
   if (count_return(&caller, allocator, regs->ip) && call) report_call(regs, &caller, call, AT_RETURN);
 }
 
+WALKER_TABLE(on_entry);
+WALKER_TABLE(on_return);
+WALKER_TABLE(on_linked_entry);
+WALKER_TABLE(on_session);
+
 // For perf events. Returning 0 keeps the event from being recorded as well.
 SEC("uprobe")
 int on_entry(struct pt_regs* regs) {
-  enter(regs, true);
+  enter(regs, &on_entry_walkers, true);
   return 0;
 }
 
 SEC("uprobe")
 int on_return(struct pt_regs* regs) {
-  leave(regs);
+  leave(regs, &on_return_walkers);
   return 0;
 }
 
 // For multi-links. These probes need no return, and may sit where a return probe would wreck the stack.
 SEC("uprobe")
 int on_linked_entry(struct pt_regs* regs) {
-  enter(regs, false);
+  enter(regs, &on_linked_entry_walkers, false);
   return 0;
 }
 
 // Runs at entry and, unless it returns 1 there, at return.
 SEC("uprobe")
 int on_session(struct pt_regs* regs) {
-  if (bpf_get_func_ip(regs) == regs->ip) return enter(regs, true) ? 0 : 1;
-  leave(regs);
+  if (bpf_get_func_ip(regs) == regs->ip) return enter(regs, &on_session_walkers, true) ? 0 : 1;
+  leave(regs, &on_session_walkers);
   return 0;
 }

@@ -23,14 +23,14 @@ static __always_inline int track(struct ap_globals* all, __u32 pid) {
   return error ? (int)error : (int)process.generation;
 }
 
-// A thread may be reading it, so the kind comes last.
+// A thread may be reading the interpreter, so its slot, which makes it valid, is written last.
 static __always_inline int set_interpreter(struct ap_process* process, struct ap_interpreter* interpreter) {
-  if (process->interpreter.kind || process->generation != interpreter->generation) return 0;
-  const __u8 kind = interpreter->kind;
-  interpreter->kind = 0;
+  if (process->interpreter.walker_slot || process->generation != interpreter->generation) return 0;
+  const __u8 slot = interpreter->walker_slot;
+  interpreter->walker_slot = 0;
   process->interpreter = *interpreter;
   barrier();
-  process->interpreter.kind = kind;
+  process->interpreter.walker_slot = slot;
   return 0;
 }
 

@@ -203,16 +203,17 @@ struct ap_pace {
   __u64 burst_used;
 };
 
-enum { AP_INTERPRETER_PLACES = 6 };
+// One daemon can walk the frames of this many kinds of interpreter; see walker_slots.bpf.h.
+enum { AP_WALKER_SLOTS = 15 };
 
-// Where to find the frames of a script; see script_events.h. Children inherit it, and an exec clears it.
+// How to find the interpreted frames of a process. Children inherit it, and an exec clears it.
 struct ap_interpreter {
-  __u8 kind;  // 0 if the process has none.
+  __u8 walker_slot;  // From 1; 0 if the process has no interpreter.
   __u8 allocator;
   __u16 resumptions;  // Of the process's probes. What they noted before the last may be out of date.
   __u32 generation;   // Only for AP_SET_INTERPRETER: the image that is meant.
-  __u64 bias;
-  __u32 places[AP_INTERPRETER_PLACES];  // As linked.
+  __u64 bias;         // Turns an address in the interpreter's file into one in the process.
+  __u32 layout;       // The number of that file's entry in the runtime's table of layouts.
 };
 
 enum { AP_RECENT_PROBES = 8 };

@@ -22,7 +22,7 @@ static __always_inline void on_gate_allocated(struct pt_regs* regs, const struct
     block.started = started && *started ? *started : bpf_ktime_get_ns();
   }
   if (block.address && !is_inside_pool(regs->sp)) {
-    emit_allocation(regs, &block, AP_GATE_ALLOCATOR);
+    emit_allocation(regs, caller, &block, AP_GATE_ALLOCATOR);
   } else if (block.old_address) {
     emit_free(caller, AP_GATE_ALLOCATOR, block.old_address, block.started);
   }
@@ -37,11 +37,13 @@ static __always_inline void on_gate_noticed(const struct pt_regs* regs, const st
   submit(caller->globals, event, false);
 }
 
+WALKER_TABLE(on_gate);
+
 SEC("uprobe")
 int on_gate(struct pt_regs* regs) {
   // The four probed functions fill a 64-byte line, in this order.
   enum { ALLOCATED, RESIZING, FREED, NOTICED };
-  struct caller caller = {};
+  struct caller caller = {.walkers = &on_gate_walkers};
   if (!find_caller(&caller)) return 0;
   caller.allocator = AP_GATE_ALLOCATOR;
   count_traps(&caller, 1);

@@ -128,7 +128,7 @@ int on_exec(struct bpf_raw_tracepoint_args* context) {
   process->costly = (struct ap_costly_code){};
   process->usage = (struct ap_usage){};
   process->pace = (struct ap_pace){};
-  process->interpreter.kind = 0;
+  process->interpreter.walker_slot = 0;
   bpf_task_storage_delete(&threads, bpf_get_current_task_btf());
 
   struct ap_exec* event = reserve_lineage(&caller, sizeof *event);

@@ -25,5 +25,5 @@ static __always_inline void emit_reported(struct pt_regs* regs, const struct cal
   if (probe->role == AP_ROLE_REPORT_FREE) return emit_free(caller, probe->allocator, block.address, ~0ULL);
   block.size = read_operand(regs, &probe->operands[1]);
   block.weighted_size = read_operand(regs, &probe->operands[2]);
-  emit_allocation(regs, &block, probe->allocator);
+  emit_allocation(regs, caller, &block, probe->allocator);
 }

@@ -44,6 +44,7 @@ struct {
 struct caller {
   struct ap_globals* globals;
   struct ap_process* process;
+  void* walkers;  // The running program's WALKER_TABLE, if it reports allocations.
   __u32 pid;
   __u32 tid;       // In the initial namespace: it only tells threads apart.
   __u8 allocator;  // Whose probe it has hit.

@@ -1,16 +1,15 @@
-// Copies the used part of a thread's stack into an allocation record, for the daemon to unwind.
+// Reports an allocation with a copy of the used part of the thread's stack. The daemon unwinds the copy, so
+// the kernel needs no unwind tables, and a program's very first stacks are whole.
 #pragma once
 
 #include "bpf/core/guarded.bpf.h"
-#ifndef AP_WITHOUT_SCRIPT_STACKS
-#include "bpf/core/script_stack.bpf.h"
-#endif
+#include "bpf/core/walker_slots.bpf.h"
 
 enum {
-  CHUNK_BYTES = 256,  // Divides a page, so a chunk is readable whole or not at all.
-  CROWDED_STACK_BYTES = 768,
-  RED_ZONE_BYTES = 128,
-  SIGNAL_STACK_BYTES = 24576,
+  CHUNK_BYTES = 256,           // Divides a page, so a chunk is readable whole or not at all.
+  CROWDED_STACK_BYTES = 768,   // What is kept while the ring is nearly full: enough for the site, as a rule.
+  RED_ZONE_BYTES = 128,        // What the ABI lets a function use below its stack pointer.
+  SIGNAL_STACK_BYTES = 24576,  // Has room for a handler's frames and for the largest saved register state.
 };
 
 struct stack_plan {
@@ -28,7 +27,7 @@ static __noinline __u64 stack_length(__u64 base, __u64 most) {
   if (thread_top - base <= most) return thread_top - base;
   if (main_top - base <= 8 << 20) return most;
 
-  // A fiber, or a very deep stack: it ends after the last page that can be read.
+  // This is a fiber or a very deep stack. It is taken to end after the last page that can be read.
   __u64 end = (base | (PAGE_BYTES - 1)) + 1, length = end - base;
   for (int page = 0; page < AP_MAX_STACK_BYTES / PAGE_BYTES; page++, end += PAGE_BYTES) {
     char byte;
@@ -129,7 +128,7 @@ static __always_inline struct ap_allocation* reserve_with_stack(const struct sta
   return event;
 }
 
-// A reservation's size must be a constant, hence the classes.
+// The size of a reservation must be a constant, so stacks are rounded up to a few sizes.
 static __always_inline struct ap_allocation* reserve_allocation(const struct stack_plan* plan) {
   const __u64 length = plan->length[0];
   if (plan->length[1]) return reserve_with_stack(plan, SIGNAL_STACK_BYTES, AP_MAX_STACK_BYTES);
@@ -171,15 +170,20 @@ static __always_inline void step_over_ret(struct ap_stack* stack, __u64 sp) {
   stack->ip_is_return_address = true;
 }
 
-enum allocation_flags { AT_RETURN = 256, AT_RET_INSTRUCTION = 1 << 15 };
+enum allocation_flags {
+  AT_RETURN = 256,  // The instruction pointer is a return address.
+  AT_RET_INSTRUCTION = 1 << 15,
+};
 
-// Global, so that the verifier checks it once.
+// Reports `block` with the stack that `regs` describes. `how` is the allocator, with any allocation_flags.
+// This function is global so that the verifier checks it once.
 __noinline int emit_native_stack(struct pt_regs* regs, const struct ap_block* block, __u32 how) {
   struct caller caller = {};
   if (!regs || !block || !find_caller(&caller)) return 0;
 
   struct stack_plan plan = {};
   plan_stack(&plan, regs->sp);
+  // The wait is to outlast the unwinding of one such stack, so that the daemon gains on the target.
   enum { WAIT_NANOS = 40000, WAIT_NANOS_PER_BYTE = 10 };
   wait_for_daemon(&caller, WAIT_NANOS + WAIT_NANOS_PER_BYTE * plan.length[0]);
   struct ap_allocation* event = NULL;
@@ -210,11 +214,9 @@ __noinline int emit_native_stack(struct pt_regs* regs, const struct ap_block* bl
   return 0;
 }
 
-// Reports `block` with the stack that `regs` describes. `how` is the allocator, with AT_RETURN if the
-// instruction pointer is a return address. Neither step calls the other, since their stacks would not fit.
-static __always_inline int emit_allocation(struct pt_regs* regs, const struct ap_block* block, __u32 how) {
-#ifndef AP_WITHOUT_SCRIPT_STACKS
-  emit_script_stack(regs->sp, block->address, how);
-#endif
-  return emit_native_stack(regs, block, how);
+// Reports a block from a uprobe, with the interpreter's frames as well as the native stack.
+static __always_inline void emit_allocation(struct pt_regs* regs, const struct caller* caller,
+                                            const struct ap_block* block, __u32 how) {
+  emit_interpreted_frames(regs, caller, regs->sp, block->address, how);
+  emit_native_stack(regs, block, how);
 }

@@ -1,4 +1,5 @@
-// What the programs below the allocator send: see pages.bpf.c.
+// The records that the programs below the allocator send (see pages.bpf.c). A new mapping or page is an
+// ap_allocation with a source in place of its allocator; the end of a range has a record of its own.
 #pragma once
 
 #include "bpf/core/events.h"
@@ -10,9 +11,10 @@ static inline int is_page_source(__u8 allocator) {
   return allocator >= AP_FROM_FAULT && allocator <= AP_FROM_MREMAP;
 }
 
+// Every huge page is taken.
 enum {
   AP_RELEASE = 48,       // The kind of an ap_release.
-  AP_PAGE_SAMPLING = 32  // One small page in this many is taken, and every huge page.
+  AP_PAGE_SAMPLING = 32  // One small page in this many is taken, since a stack costs more than a fault.
 };
 
 // A range has lost its contents. Its first `moved_length` bytes now lie at `moved_to`.

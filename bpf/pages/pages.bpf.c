@@ -1,4 +1,4 @@
-// Below the allocator: anonymous mappings, and the page faults that fill them.
+// Reports anonymous mappings, and the page faults that fill them, for the profiles below the allocator.
 //
 // Any tracepoint on a system call puts every call of every process on a slower path. So a call is followed
 // from taking the lock on its mappings to letting it go, and its outcome is read from what it did meanwhile.
@@ -27,6 +27,8 @@ struct thread_pages {
 };
 
 THREAD_STORAGE(struct thread_pages, page_threads);
+WALKER_TABLE(on_unlock);
+WALKER_TABLE(on_fault);
 
 static __always_inline struct thread_pages* thread_state(__u64 flags) {
   return bpf_task_storage_get(&page_threads, bpf_get_current_task_btf(), NULL, flags);
@@ -42,10 +44,12 @@ static __always_inline const struct mm_struct___pages* own_memory(void) {
 
 static __always_inline __u64 round_up_to(__u64 bytes, __u64 unit) { return (bytes + unit - 1) & ~(unit - 1); }
 
-static __always_inline void emit_range(struct thread_pages* thread, enum ap_page_source source, __u64 address,
+static __always_inline void emit_range(void* context, const struct caller* caller,
+                                       struct thread_pages* thread, enum ap_page_source source, __u64 address,
                                        __u64 length) {
   const struct ap_block block = {.address = address, .size = length};
-  emit_allocation(&thread->regs, &block, source);
+  emit_interpreted_frames(context, caller, thread->regs.sp, address, source);
+  emit_native_stack(&thread->regs, &block, source);
 }
 
 static __always_inline void emit_release(const struct caller* caller, struct ap_release release) {
@@ -57,7 +61,7 @@ static __always_inline void emit_release(const struct caller* caller, struct ap_
   submit(caller->globals, event, false);
 }
 
-// Only on Linux 6.1; see guessed_page_size().
+// This is needed only on Linux 6.1; see guessed_page_size().
 static __always_inline void note_anonymous_pages(struct thread_pages* thread) {
   const struct mm_struct___before_6_2* memory = (const void*)own_memory();
   thread->anonymous_pages = BPF_CORE_READ(memory, rss_stat.count[MM_ANONPAGES].counter);
@@ -75,7 +79,7 @@ static __always_inline struct thread_pages* changing_thread(void) {
 
 SEC("raw_tp/mmap_lock_acquire_returned")
 int on_lock(struct bpf_raw_tracepoint_args* context) {
-  // Volatile, or the compiler would read the fourth argument of a kernel that has three.
+  // These are volatile, or the compiler would read the fourth argument of a kernel that has three.
   const volatile __u64* arguments = context->args;
   const __u64 second = arguments[1], third = arguments[2];
   const bool has_four = !bpf_core_field_exists(struct trace_event_raw_mmap_lock, memcg_id);
@@ -139,7 +143,8 @@ static __always_inline __u64 chosen_address(const struct change* change, __u64 l
   return round_up_to(change->found + takes_upper_end, HUGE_PAGE_BYTES);
 }
 
-static __always_inline void end_mmap(const struct caller* caller, struct thread_pages* thread, __s64 growth) {
+static __always_inline void end_mmap(void* context, const struct caller* caller, struct thread_pages* thread,
+                                     __s64 growth) {
   const struct change* change = &thread->change;
   const __u64 protection = thread->regs.dx, flags = thread->regs.r10;
   __u64 address = thread->regs.di, length = round_up_to(thread->regs.si, PAGE_BYTES);
@@ -156,10 +161,11 @@ static __always_inline void end_mmap(const struct caller* caller, struct thread_
   // Should a kernel place mappings in some new way, that is a loss and not a wrong address.
   if (address < change->area_first || address + length - 1 > change->area_last)
     return count_loss(caller, AP_LOST_ALLOCATION);
-  emit_range(thread, AP_FROM_MMAP, address, length);
+  emit_range(context, caller, thread, AP_FROM_MMAP, address, length);
 }
 
-static __always_inline void end_mremap(const struct caller* caller, struct thread_pages* thread) {
+static __always_inline void end_mremap(void* context, const struct caller* caller,
+                                       struct thread_pages* thread) {
   const __u64 old_address = thread->regs.di, flags = thread->regs.r10;
   const __u64 old_length = round_up_to(thread->regs.si, PAGE_BYTES);
   const __u64 length = round_up_to(thread->regs.dx, PAGE_BYTES);
@@ -172,36 +178,35 @@ static __always_inline void end_mremap(const struct caller* caller, struct threa
                                            .moved_length = old_length < length ? old_length : length,
                                            .stays_mapped = flags & MREMAP_DONTUNMAP});
   if (thread->change.stored_file) return;
-  emit_range(thread, AP_FROM_MREMAP, address, length);
+  emit_range(context, caller, thread, AP_FROM_MREMAP, address, length);
 }
 
-static __always_inline void end_brk(const struct caller* caller, struct thread_pages* thread) {
+static __always_inline void end_brk(void* context, const struct caller* caller, struct thread_pages* thread) {
   const __u64 before = round_up_to(thread->change.break_before, PAGE_BYTES);
   const __u64 after = round_up_to(own_memory()->brk, PAGE_BYTES);
-  if (after > before) emit_range(thread, AP_FROM_BRK, before, after - before);
+  if (after > before) emit_range(context, caller, thread, AP_FROM_BRK, before, after - before);
   if (after < before) emit_release(caller, (struct ap_release){.address = after, .length = before - after});
 }
 
 SEC("raw_tp/mmap_lock_released")
 int on_unlock(void* context) {
-  (void)context;
   struct thread_pages* thread = bpf_core_type_exists(struct mm_rss_stat) ? thread_state(0) : NULL;
   if (thread) note_anonymous_pages(thread);
   thread = changing_thread();
   if (!thread) return 0;
   thread->change.is_open = false;
   __sync_fetch_and_add(&open_changes, -1);
-  struct caller caller = {};
+  struct caller caller = {.walkers = &on_unlock_walkers};
   if (!find_caller(&caller)) return 0;
   bpf_probe_read_kernel(&thread->regs, sizeof thread->regs, user_registers());
   const __u64 call = thread->regs.orig_ax;
   const __s64 growth = (__s64)(own_memory()->total_vm - thread->change.pages_before) * PAGE_BYTES;
   if (call == __NR_mmap) {
-    end_mmap(&caller, thread, growth);
+    end_mmap(context, &caller, thread, growth);
   } else if (call == __NR_brk) {
-    end_brk(&caller, thread);
+    end_brk(context, &caller, thread);
   } else if (call == __NR_mremap) {
-    if (growth != 0 || thread->change.wrote) end_mremap(&caller, thread);
+    if (growth != 0 || thread->change.wrote) end_mremap(context, &caller, thread);
   } else if (growth != 0) {
     emit_release(&caller, (struct ap_release){.address = thread->regs.di,
                                               .length = round_up_to(thread->regs.si, PAGE_BYTES)});
@@ -260,7 +265,7 @@ int on_fault(struct bpf_perf_event_data* context) {
   }
   // An exec touches the new image's pages while the old one still has the name.
   const struct pt_regs* regs = user_registers();
-  struct caller caller = {};
+  struct caller caller = {.walkers = &on_fault_walkers};
   if (regs->orig_ax == __NR_execve || regs->orig_ax == __NR_execveat || !find_caller(&caller)) return 0;
   struct thread_pages* thread = thread_state(BPF_LOCAL_STORAGE_GET_F_CREATE);
   if (!thread) return 0;
@@ -274,6 +279,6 @@ int on_fault(struct bpf_perf_event_data* context) {
   bpf_find_vma(task, address, note_file, &is_file, 0);
   if (is_file) return 0;
   bpf_probe_read_kernel(&thread->regs, sizeof thread->regs, regs);
-  emit_range(thread, AP_FROM_FAULT, address & ~(size - 1), size);
+  emit_range(context, &caller, thread, AP_FROM_FAULT, address & ~(size - 1), size);
   return 0;
 }

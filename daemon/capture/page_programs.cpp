@@ -12,7 +12,7 @@
 
 namespace allocprof::capture {
 
-Result<std::unique_ptr<PagePrograms>> PagePrograms::load(const Programs& core, bool mappings, bool faults) {
+Result<std::unique_ptr<PagePrograms>> PagePrograms::load(Programs& core, bool mappings, bool faults) {
   Skeleton skeleton(pages_bpf__open(), pages_bpf__destroy);
   if (!skeleton) return fail_errno("cannot open the kernel programs");
   bpf_map* map = nullptr;
@@ -27,6 +27,7 @@ Result<std::unique_ptr<PagePrograms>> PagePrograms::load(const Programs& core, b
   bpf_program__set_autoload(all.on_fault, faults);
   if (const int error = pages_bpf__load(skeleton.get()); error != 0)
     return fail_errno("the kernel refused the BPF programs (ALLOCPROF_BPF_LOG=1 shows why)", -error);
+  if (auto added = core.walker_slots().add_tables(skeleton->obj); !added) return fail(added.error());
 
   std::unique_ptr<PagePrograms> programs(new PagePrograms(std::move(skeleton)));
   if (!mappings) return programs;

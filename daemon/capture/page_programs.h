@@ -1,4 +1,6 @@
-// The kernel programs below the allocator. They share the ring and the table of processes with the others.
+// Loads the kernel programs that report mappings and page faults (bpf/pages/). They are apart from the core
+// so that a kernel that refuses them still has its heap profiled, but they share its ring and its table of
+// processes.
 #pragma once
 
 #include <memory>
@@ -13,7 +15,7 @@ namespace allocprof::capture {
 class PagePrograms {
  public:
   // Mappings are reported from now on; faults only through open_fault_event().
-  static Result<std::unique_ptr<PagePrograms>> load(const Programs& core, bool mappings, bool faults);
+  static Result<std::unique_ptr<PagePrograms>> load(Programs& core, bool mappings, bool faults);
   int fault_program() const;
 
  private:
@@ -27,7 +29,8 @@ class PagePrograms {
 // Before Linux 6.4 every page fault takes the lock on the mappings, and so would pass our tracepoints.
 bool faults_bypass_mapping_lock();
 
-// Runs `program` at the faults of `thread` and of its heirs, or with a thread of -1 at all those on `cpu`.
+// Runs `program` at the faults of `thread` and of the threads and, with `children`, the processes that it
+// starts, or with a thread of -1 at all those on `cpu`.
 Result<Fd> open_fault_event(int program, int thread, int cpu, bool children);
 
 }  // namespace allocprof::capture

@@ -15,25 +15,32 @@ Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point,
   return probe;
 }
 
-Result<std::vector<Probe>> make_probes(const binary::ElfFile& file, const runtimes::Collector& collector,
-                                       const std::shared_ptr<CollectorPrograms>& programs,
-                                       uint8_t allocator) {
-  std::vector<Probe> probes;
+Result<> ProbeSet::add(const runtimes::Collector& collector,
+                       const std::shared_ptr<CollectorPrograms>& programs, uint8_t allocator) {
+  auto frames = collector.layout.empty() ? ap_interpreter{} : programs->add_layout(collector.layout);
+  if (!frames) return fail(frames.error());
+  std::vector<Probe> added;
   for (const runtimes::CollectorPoint& point : collector.points) {
-    const auto offset = file.offset_of_address(point.address);
+    const auto offset = file->offset_of_address(point.address);
     if (!offset) return fail("a probe point lies outside the file");
     Probe probe{.file_offset = *offset,
                 .collector = programs,
-                .for_collector = {.role = point.role,
+                .for_collector = {.role = static_cast<uint8_t>(point.role),
+                                  .walker_slot = frames->walker_slot,
+                                  .layout = static_cast<uint16_t>(frames->layout),
                                   .allocator = allocator,
                                   .traps = static_cast<uint8_t>(point.emulated ? 1 : 2),
                                   .wants_return = point.wants_return,
                                   .address = point.address}};
     std::ranges::copy(point.parameters, probe.for_collector.own);
     std::ranges::copy(collector.parameters, probe.for_collector.file);
-    probes.push_back(std::move(probe));
+    added.push_back(std::move(probe));
   }
-  return probes;
+  probes.insert(probes.end(), added.begin(), added.end());
+  allocators.push_back(collector.name);
+  frames->allocator = allocator;
+  if (!interpreter && frames->walker_slot != 0) interpreter = *frames;
+  return {};
 }
 
 std::vector<uint64_t> ProbeSet::semaphores(const std::vector<uint64_t>& offsets) const {
@@ -47,7 +54,8 @@ std::vector<uint64_t> ProbeSet::semaphores(const std::vector<uint64_t>& offsets)
 
 std::vector<std::vector<Probe>> group_by_cookie(const std::vector<Probe>& probes) {
   std::vector<std::vector<Probe>> groups;
-  // A native OCaml program has thousands. The nth at an address in a page joins its programs' nth group.
+  // There may be thousands, so this is linear: the nth probe at an address in a page joins its programs' nth
+  // group.
   std::map<std::pair<const CollectorPrograms*, uint64_t>, size_t> seen, group_numbers;
   for (const Probe& probe : probes) {
     const size_t earlier = seen[{probe.collector.get(), ap_probe_key(0, probe.file_offset)}]++;

@@ -1,7 +1,9 @@
-// The probes for one file, in the form that the kernel programs read.
+// The probes for one file, in the form that the kernel programs read. A set is made once for each file, and
+// then attached for any number of processes.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,15 +33,17 @@ struct ProbeSet {
   FileIdentity identity;
   std::vector<std::string> allocators;
   std::vector<Probe> probes;
+  // If the file is an interpreter: what to tell the kernel of a process that maps it, less the bias.
+  std::optional<ap_interpreter> interpreter;
 
+  // Adds the probes of a collector in this file, whose programs have been loaded.
+  Result<> add(const runtimes::Collector& collector, const std::shared_ptr<CollectorPrograms>& programs,
+               uint8_t allocator);
   // The file offset of the semaphore of the probe at each of these offsets, or 0.
   std::vector<uint64_t> semaphores(const std::vector<uint64_t>& offsets) const;
 };
 
 Probe make_probe(const binary::ElfFile& file, const runtimes::ProbePoint& point, uint8_t allocator);
-
-Result<std::vector<Probe>> make_probes(const binary::ElfFile& file, const runtimes::Collector& collector,
-                                       const std::shared_ptr<CollectorPrograms>& programs, uint8_t allocator);
 
 // Splits probes so that each group has the same programs, and the address within the page tells them apart.
 std::vector<std::vector<Probe>> group_by_cookie(const std::vector<Probe>& probes);

@@ -65,6 +65,8 @@ Result<std::unique_ptr<Programs>> Programs::load(size_t ring_bytes) {
   }
 
   std::unique_ptr<Programs> programs(new Programs(std::move(skeleton)));
+  if (auto added = programs->walker_slots_.add_tables(programs->skeleton_->obj); !added)
+    return fail(added.error());
   auto globals =
       MappedMemory::map(programs->map_fd("globals"), 0, sizeof(ap_globals), PROT_READ | PROT_WRITE);
   if (!globals) return fail(globals.error());

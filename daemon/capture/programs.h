@@ -12,6 +12,7 @@
 #include "base/proc.h"
 #include "base/result.h"
 #include "bpf/core/events.h"
+#include "daemon/capture/walker_slots.h"
 
 struct bpf_program;
 struct core_bpf;
@@ -52,6 +53,7 @@ class Programs {
   ap_globals& globals() const { return globals_.as<ap_globals>(); }
   // For sharing maps with further kernel programs.
   int map_fd(const char* name) const;
+  WalkerSlots& walker_slots() { return walker_slots_; }
 
   // Returns the process's generation. Fails with EEXIST if it is tracked already.
   Result<uint32_t> track(Pid pid, const ap_settings& settings);
@@ -81,6 +83,7 @@ class Programs {
   Result<uint32_t> command(ap_command command, uint64_t operand);
 
   Skeleton skeleton_;
+  WalkerSlots walker_slots_;
   MappedMemory globals_;
   bool has_sessions_ = false;
   std::vector<Fd> lineage_links_;

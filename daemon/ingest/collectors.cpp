@@ -10,7 +10,7 @@
 namespace allocprof::ingest {
 namespace {
 
-static_assert(((AP_STACK_FOLLOWS | AP_WATCHED) & AP_GUARDED) == 0, "they share the flags of a detail");
+static_assert(((AP_STACK_FOLLOWS | AP_BY_SAMPLER) & AP_GUARDED) == 0, "they share the flags of a detail");
 
 void pass_on_remarks(const runtimes::ProcessView& process, Image& image) {
   for (const std::string& gap : process.gaps) image.remarks.add(process::Remark::kRuntimeGap, gap);
@@ -40,9 +40,11 @@ Collectors::ImageRuntimes& Collectors::runtimes_of(Image& owner) {
       Runtime runtime{mapping.module->id, registry_.number_of(collector.name)};
       if (!collector.tagged_name.empty())
         tagged_allocators_[runtime.allocator] = registry_.number_of(collector.tagged_name);
-      for (const auto& [start, end] : collector.carvers)
-        runtime.carvers.push_back({start + *bias, end + *bias});
-      if (collector.make_decoder) runtime.decoder = collector.make_decoder({mapping.module, *bias});
+      for (const auto& [start, end] : collector.backing_functions)
+        runtime.backing_functions.push_back({start + *bias, end + *bias});
+      if (collector.make_decoder)
+        runtime.decoder = collector.make_decoder({mapping.module, *bias, runtime.allocator});
+      if (collector.make_sampler != nullptr) runtime.sampler = collector.make_sampler();
       image.runtimes.push_back(std::move(runtime));
       owner.collections.try_emplace(collector.name);
     }
@@ -64,17 +66,16 @@ void Collectors::handle(const ImagePointer& owner, const ap_header& header,
     on_detail(*owner, *detail, record);
   } else if (header.kind == AP_MESSAGE && record.size() >= sizeof *detail) {
     on_message(owner, *detail, record.subspan(sizeof *detail));
-  } else if (header.kind == AP_FATES) {
+  } else if (header.kind == AP_BLOCK_UPDATES) {
     const auto words = record.subspan(sizeof header);
-    on_fates(*owner, header.allocator,
-             {reinterpret_cast<const uint64_t*>(words.data()), words.size() / sizeof(uint64_t)});
+    on_block_updates(*owner, header.allocator,
+                     {reinterpret_cast<const uint64_t*>(words.data()), words.size() / sizeof(uint64_t)});
   } else if (header.kind == AP_PAUSE_TIME && record.size() >= sizeof(ap_pause_time)) {
     on_pause(*owner, *reinterpret_cast<const ap_pause_time*>(record.data()));
-  } else if (header.kind == AP_WATCH_REPORT && record.size() >= sizeof(ap_watch_report)) {
-    if (const Runtime* runtime = runtime_of(*owner, header.allocator)) {
-      facts_.emplace_back(WatchReported{owner, runtime->module, runtime->watcher,
-                                        *reinterpret_cast<const ap_watch_report*>(record.data())});
-    }
+  } else if (header.kind == AP_SAMPLER_REPORT) {
+    if (const Runtime* runtime = runtime_of(*owner, header.allocator); runtime != nullptr && runtime->sampler)
+      facts_.emplace_back(
+          SamplerReported{owner, runtime->module, runtime->sampler, {record.begin(), record.end()}});
   }
 }
 
@@ -90,16 +91,18 @@ void Collectors::on_detail(Image& owner, const ap_detail& detail, std::span<cons
       .chance = static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN,
       .time = header.time};
   uint64_t interval = block.interval;
-  const bool is_watched = (header.flags & AP_WATCHED) != 0;
-  Runtime* runtime = runtime_of(owner, header.allocator);
-  if (is_watched) {
-    interval = runtime != nullptr ? runtime->watcher->take_interval() : 0;
-    if (interval == 0) return;
-    allocation.chance = std::min(1.0, static_cast<double>(block.interval) / static_cast<double>(interval));
+  const bool is_by_sampler = (header.flags & AP_BY_SAMPLER) != 0;
+  const Runtime* runtime = runtime_of(owner, header.allocator);
+  runtimes::Sampler* sampler = runtime != nullptr ? runtime->sampler.get() : nullptr;
+  if (is_by_sampler) {
+    const auto draw = sampler != nullptr ? sampler->weigh(block) : std::nullopt;
+    if (!draw) return;
+    allocation.chance = draw->chance;
+    interval = draw->interval;
   }
-  if (runtime != nullptr) runtime->watcher->add_estimate(allocation.size, allocation.chance);
+  if (sampler != nullptr) sampler->on_block(allocation.size, allocation.chance);
   if (describe(owner, header, nullptr, record, allocation)) {
-    if (is_watched) allocation.repeats = runtime->watcher->count_repeat(allocation.site.stack);
+    if (is_by_sampler) allocation.repeats = sampler->count_repeats(allocation.site.stack);
     ledger_.allocate(owner.heap, allocation);
   }
   owner.sample_bytes = interval;
@@ -119,52 +122,53 @@ bool Collectors::describe(Image& owner, const ap_header& header, const stacks::C
                           std::span<const std::byte> detail_record, heap::Allocation& allocation) {
   const ImageRuntimes& image = runtimes_of(owner);
   runtimes::ProcessView process{owner.pid, header.tid, *owner.space, stacks_};
-  runtimes::Sighting sighting{.process = process,
-                              .address = allocation.address,
-                              .size = allocation.size,
-                              .captured = captured,
-                              .frames = frames_};
+  runtimes::SampledBlock block{.process = process,
+                               .address = allocation.address,
+                               .size = allocation.size,
+                               .captured = captured,
+                               .frames = frames_};
   if (!detail_record.empty()) {
     ap_detail detail{};
     std::memcpy(&detail, detail_record.data(), sizeof detail);
     // The allocation that it was sent for may have been lost.
     if (detail.block.address == allocation.address) {
-      sighting.type_word = detail.type;
-      sighting.extra = detail_record.subspan(sizeof detail);
+      block.type_word = detail.type;
+      block.extra = detail_record.subspan(sizeof detail);
       allocation.kept_bytes = detail.kept_bytes;
     }
   }
-  if (captured != nullptr) sighting.unwound = stacks_.unwind(*captured, *owner.space);
+  if (captured != nullptr) block.unwound = stacks_.unwind(*captured, *owner.space);
   frames_.clear();
-  for (const stacks::UnwoundFrame& frame : sighting.unwound) frames_.push_back(frame.frame);
+  for (const stacks::UnwoundFrame& frame : block.unwound) frames_.push_back(frame.frame);
 
-  // What a collector maps or touches is counted nowhere else in those profiles.
+  // The profiles of mappings and faults keep a collector's backing, since they do not have its blocks.
   const bool is_heap = !is_page_source(header.allocator);
   for (const Runtime& runtime : image.runtimes) {
-    sighting.is_own = runtime.allocator == header.allocator;
-    if (is_heap && !sighting.is_own && passes_through(sighting.unwound, runtime.carvers)) return false;
-    if (runtime.decoder) runtime.decoder->describe(sighting);
+    block.is_own = runtime.allocator == header.allocator;
+    if (is_heap && !block.is_own && passes_through(block.unwound, runtime.backing_functions)) return false;
+    if (runtime.decoder) runtime.decoder->describe(block);
   }
   pass_on_remarks(process, owner);
-  if (is_heap && !sighting.is_counted) return false;
   if (frames_.size() > stacks::kMaxStackDepth) {
     frames_.resize(stacks::kMaxStackDepth);
     frames_.push_back(stacks::kTruncatedFrame);
   }
   allocation.site.stack = stacks_.intern(frames_);
-  allocation.site.type = intern_type(sighting.type);
+  allocation.site.type = intern_type(block.type);
   return true;
 }
 
-uint32_t Collectors::intern_type(const std::string& name) {
+uint32_t Collectors::intern_type(const runtimes::BlockType& type) {
+  // A target chooses the names, so these bound what it can make the daemon keep.
   constexpr size_t kMaxTypes = size_t{1} << 18, kMaxNameBytes = 1024;
+  const auto& [name, is_approximate] = type;
   if (name.empty()) return 0;
-  if (name.size() > kMaxNameBytes) return intern_type(name.substr(0, kMaxNameBytes));
+  if (name.size() > kMaxNameBytes) return intern_type({name.substr(0, kMaxNameBytes), is_approximate});
   if (const auto known = type_numbers_.find(name); known != type_numbers_.end()) return known->second;
   const std::string rest = "[too many types]";
-  if (type_names_.size() >= kMaxTypes && name != rest) return intern_type(rest);
-  type_names_.push_back(printable(name));
-  return type_numbers_[name] = static_cast<uint32_t>(type_names_.size() - 1);
+  if (types_.size() >= kMaxTypes && name != rest) return intern_type({rest});
+  types_.push_back({printable(name), is_approximate});
+  return type_numbers_[name] = static_cast<uint32_t>(types_.size() - 1);
 }
 
 void Collectors::on_message(const ImagePointer& owner, const ap_detail& detail,
@@ -177,13 +181,13 @@ void Collectors::on_message(const ImagePointer& owner, const ap_detail& detail,
     if (!runtime.decoder || runtime.allocator != detail.header.allocator) continue;
     runtime.decoder->on_message(message);
     if (process.retired_roles == 0) continue;
-    runtime.watcher->on_probes_retired(*owner);
+    if (runtime.sampler) runtime.sampler->on_probes_retired(*owner);
     facts_.emplace_back(ProbesRetired{owner, runtime.module, process.retired_roles});
   }
   pass_on_remarks(process, *owner);
 }
 
-void Collectors::on_fates(Image& owner, uint8_t allocator, std::span<const uint64_t> words) {
+void Collectors::on_block_updates(Image& owner, uint8_t allocator, std::span<const uint64_t> words) {
   for (size_t at = 0; at < words.size(); at++) {
     const uint64_t address = words[at] & ~uint64_t{AP_MOVED};
     if (address == words[at]) {
@@ -201,13 +205,13 @@ void Collectors::on_pause(Image& owner, const ap_pause_time& pause) {
 
 void Collectors::on_fork(Image& parent, Image& child) {
   if (!registry_.has_collectors()) return;
-  ImageRuntimes heir;
+  ImageRuntimes inherited;
   for (const Runtime& runtime : runtimes_of(parent).runtimes) {
-    heir.runtimes.push_back({runtime.module, runtime.allocator, runtime.carvers,
-                             runtime.decoder ? runtime.decoder->fork() : nullptr,
-                             std::make_shared<Watcher>(runtime.watcher->fork(child))});
+    inherited.runtimes.push_back({runtime.module, runtime.allocator, runtime.backing_functions,
+                                  runtime.decoder ? runtime.decoder->fork() : nullptr,
+                                  runtime.sampler ? runtime.sampler->fork(child) : nullptr});
   }
-  images_[child.id] = std::move(heir);
+  images_[child.id] = std::move(inherited);
 }
 
 void Collectors::forget_ended_images(const process::RunningImages& still_running) {

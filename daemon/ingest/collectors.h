@@ -1,5 +1,5 @@
-// Applies the records of garbage collectors to the ledger, and gives each image's decoders their say on its
-// allocations.
+// Applies the records of garbage collectors to the ledger. It also shows every allocation, whichever
+// allocator made it, to the decoders of its process, which give it a type and their own frames.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -27,16 +27,17 @@ class Collectors {
 
   // The second number under which a runtime counts blocks; 0 if it has none.
   uint8_t tagged_allocator(uint8_t runtime) const { return tagged_allocators_[runtime]; }
-  uint32_t intern_type(const std::string& name);
-  const std::vector<std::string>& type_names() const { return type_names_; }  // By heap::Site::type.
+  uint32_t intern_type(const runtimes::BlockType& type);
+  const std::vector<runtimes::BlockType>& types() const { return types_; }  // By heap::Site::type.
 
  private:
+  // One collector in one process image.
   struct Runtime {
     uint32_t module = 0;
     uint8_t allocator = 0;
-    std::vector<binary::AddressRange> carvers;  // In the process.
+    std::vector<binary::AddressRange> backing_functions;  // In the process.
     std::unique_ptr<runtimes::Decoder> decoder;
-    std::shared_ptr<Watcher> watcher = std::make_shared<Watcher>();
+    std::shared_ptr<runtimes::Sampler> sampler;  // May be null. A queued fact shares it.
   };
   struct ImageRuntimes {
     size_t allocators_seen = 0;
@@ -50,7 +51,7 @@ class Collectors {
                 std::span<const std::byte> detail_record, heap::Allocation& allocation);
   void on_detail(Image& owner, const ap_detail& detail, std::span<const std::byte> record);
   void on_message(const ImagePointer& owner, const ap_detail& detail, std::span<const std::byte> bytes);
-  void on_fates(Image& owner, uint8_t allocator, std::span<const uint64_t> words);
+  void on_block_updates(Image& owner, uint8_t allocator, std::span<const uint64_t> words);
   void on_pause(Image& owner, const ap_pause_time& pause);
   uint8_t allocator_of(uint8_t runtime, uint64_t address) const {
     return address >> AP_TAG_SHIFT != 0 ? tagged_allocators_[runtime] : runtime;
@@ -62,7 +63,7 @@ class Collectors {
   Facts& facts_;
   absl::flat_hash_map<uint32_t, ImageRuntimes> images_;
   std::array<uint8_t, 256> tagged_allocators_{};
-  std::vector<std::string> type_names_{""};
+  std::vector<runtimes::BlockType> types_ = std::vector<runtimes::BlockType>(1);
   absl::flat_hash_map<std::string, uint32_t> type_numbers_;
   std::vector<stacks::FrameId> frames_;  // Kept for its buffer.
 };

@@ -8,7 +8,7 @@
 
 #include "bpf/core/events.h"
 #include "daemon/process/image.h"
-#include "daemon/runtimes/ocaml/watcher.h"
+#include "daemon/runtimes/sampler.h"
 
 namespace allocprof::ingest {
 
@@ -67,11 +67,11 @@ struct CandidateChanged {
 };
 
 // `module` holds the runtime, in this and the next.
-struct WatchReported {
+struct SamplerReported {
   ImagePointer image;
   uint32_t module = 0;
-  std::shared_ptr<Watcher> watcher;
-  ap_watch_report report;
+  std::shared_ptr<runtimes::Sampler> sampler;
+  std::vector<std::byte> record;
 };
 
 struct ProbesRetired {
@@ -81,7 +81,7 @@ struct ProbesRetired {
 };
 
 using Fact = std::variant<Forked, Executed, Exited, MainThreadExited, Mapped, UsageReported, GateNoticed,
-                          UnknownImage, CandidateChanged, WatchReported, ProbesRetired>;
+                          UnknownImage, CandidateChanged, SamplerReported, ProbesRetired>;
 using Facts = std::vector<Fact>;
 
 }  // namespace allocprof::ingest

@@ -141,7 +141,7 @@ void RingReader::on_allocation(Image& image, const ap_allocation& event,
                               .chance = chance_of(block),
                               .time = event.header.time};
   if (collectors_.describe(image, event.header, stack.get(), allocation)) {
-    if (real_size.is_estimate) allocation.site.type = collectors_.intern_type(estimated_size_type_);
+    if (real_size.is_estimate) allocation.site.type = collectors_.intern_type({estimated_size_type_});
     ledger_.allocate(image.heap, allocation);
   }
   image.sample_bytes = block.interval;

@@ -20,7 +20,7 @@ bool is_ready(const std::shared_future<Catalog::EntryPointer>& entry) {
 
 }  // namespace
 
-// By path, so that a file that replaces an allowed one is allowed too.
+// Files are looked up by path each time, so that a file that replaces an allowed one is allowed too.
 bool Catalog::is_allowed(const capture::FileIdentity& identity) {
   return only_files_.empty() || std::ranges::any_of(only_files_, [&](const std::string& path) {
            return open_file(path, O_RDONLY).and_then([&](const Fd& file) {
@@ -41,15 +41,12 @@ Result<std::shared_ptr<capture::CollectorPrograms>> Catalog::programs_of(
 }
 
 Result<> Catalog::add_collector(const runtimes::Collector& collector, capture::ProbeSet& set) {
-  const auto probes = programs_of(collector).and_then([&](const auto& programs) {
-    return capture::make_probes(*set.file, collector, programs, registry_.number_of(collector.name));
+  return programs_of(collector).and_then([&](const auto& programs) {
+    return set.add(collector, programs, registry_.number_of(collector.name));
   });
-  if (!probes) return fail(probes.error());
-  set.allocators.push_back(collector.name);
-  set.probes.insert(set.probes.end(), probes->begin(), probes->end());
-  return {};
 }
 
+// Makes the set in which each collector's light points stand in for its usual ones, if any has them.
 SetPointer Catalog::lighten(const Entry& entry) {
   if (std::ranges::all_of(*entry.collectors, [](const auto& one) { return one.light_points.empty(); }))
     return nullptr;
@@ -66,17 +63,13 @@ SetPointer Catalog::lighten(const Entry& entry) {
 
 void Catalog::introduce_interpreter(Pid pid, uint32_t generation, const process::Mapping& mapping,
                                     const Entry& entry) {
-  const auto& collectors = entry.collectors;
-  const auto bias = collectors ? runtimes::bias_of(mapping) : std::nullopt;
+  const auto bias = entry.set && entry.set->interpreter ? runtimes::bias_of(mapping) : std::nullopt;
   if (!bias) return;
-  for (const runtimes::Collector& collector : *collectors) {
-    if (collector.interpreter == 0) continue;
-    ap_interpreter interpreter{collector.interpreter, registry_.number_of(collector.name), 0, generation,
-                               *bias};
-    for (size_t place = 0; place < AP_INTERPRETER_PLACES; place++)
-      interpreter.places[place] = static_cast<uint32_t>(collector.parameters[place]);
-    (void)programs_.set_interpreter(pid, interpreter);
-  }
+  ap_interpreter interpreter = *entry.set->interpreter;
+  interpreter.generation = generation;
+  interpreter.bias = *bias;
+  // This fails only for a process that has ended.
+  (void)programs_.set_interpreter(pid, interpreter);
 }
 
 void Catalog::forget_ended_images() {
@@ -115,6 +108,10 @@ Catalog::Entry Catalog::examine(const process::Module& module, const Pools& pool
     const auto added = add_collector(collector, set);
     if (added) {
       entry.allocators.push_back(registry_.number_of(collector.name));
+      if (const Result<> walker = programs_of(collector).value()->walker_status(); !walker) {
+        entry.uncovered.push_back(fmt::format("The stacks of malloc and mmap lack their {} frames: {}.",
+                                              collector.name, walker.error().message));
+      }
     } else {
       entry.uncovered.push_back(
           fmt::format("The {} heap is not covered: {}.", collector.name, added.error().message));

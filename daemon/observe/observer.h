@@ -14,7 +14,7 @@
 #include "daemon/observe/machine_budget.h"
 #include "daemon/observe/observed.h"
 #include "daemon/process/modules.h"
-#include "daemon/runtimes/ocaml/watcher.h"
+#include "daemon/runtimes/sampler.h"
 
 namespace allocprof::observe {
 
@@ -82,7 +82,8 @@ class Observer {
   void on_mapping(const Image& image, const process::Mapping& mapping, uint64_t time);
   void on_usage(const Image& image, const ap_report& report);
   void on_gate_notice(const Image& image, const ap_gate_notice& notice);
-  void on_watch_report(const Image& image, uint32_t module, Watcher& watcher, const ap_watch_report& report);
+  void on_sampler_report(const Image& image, uint32_t module, runtimes::Sampler& sampler,
+                         std::span<const std::byte> record);
   void on_probes_retired(const Image& image, uint32_t module, uint64_t roles);
 
   // ---- Repairs after lost events

@@ -1,5 +1,6 @@
-// A runtime with a garbage collector: it brings its own kernel programs (see bpf/collector/collector.bpf.h),
-// and a decoder for what they send.
+// Describes a runtime that has a garbage collector. Unlike a malloc, it cannot be covered by a table of
+// functions, so it brings kernel programs of its own (see bpf/collector/collector.bpf.h), the points at which
+// to attach them, and a decoder for what they send.
 #pragma once
 
 #include <array>
@@ -11,6 +12,7 @@
 
 #include "bpf/collector/collector_events.h"
 #include "daemon/binary/elf_file.h"
+#include "daemon/runtimes/block_type.h"
 #include "daemon/stacks/stacks.h"
 
 namespace allocprof::runtimes {
@@ -23,17 +25,15 @@ struct ProcessView {
   stacks::Stacks& stacks;
   std::vector<std::string> gaps;  // Sentences to add to its image.
   std::vector<std::string> notes;
-  // In answer to a message: take out the breakpoints of these roles, a bit for each.
+  // A decoder sets these bits, in answer to a message, to have the probes of those roles taken out.
   uint64_t retired_roles = 0;
   uint32_t uid = 0;  // Of the process's user.
   bool ran_before_attach = false;
 };
 
-// Ends the name of a type whose blocks are charged to their stacks only roughly. Its figures get error bars.
-inline constexpr std::string_view kApproximateTypeSuffix = " (approximate)";
-
-// One allocation, on its way to the ledger.
-struct Sighting {
+// One sampled allocation on its way to the ledger. Every decoder of the process sees it, whichever allocator
+// made it.
+struct SampledBlock {
   ProcessView& process;
   bool is_own = false;  // Otherwise another allocator made it, such as malloc.
   uint64_t address = 0;
@@ -43,10 +43,9 @@ struct Sighting {
   const stacks::CapturedStack* captured = nullptr;  // Null if no native stack was sent.
   std::span<const stacks::UnwoundFrame> unwound;
 
-  // For the decoder to change.
-  std::vector<stacks::FrameId>& frames;  // Innermost first; the native ones to begin with.
-  std::string type;
-  bool is_counted = true;
+  // The decoder may change the rest.
+  std::vector<stacks::FrameId>& frames;  // Innermost first. At the start they are the native ones.
+  BlockType type;
 };
 
 struct Message {
@@ -55,27 +54,31 @@ struct Message {
   std::span<const std::byte> bytes;
 };
 
-// What is known of one runtime in one process image.
+// Gives the blocks of one process image their types and the runtime's frames.
 class Decoder {
  public:
   virtual ~Decoder() = default;
   virtual std::unique_ptr<Decoder> fork() const = 0;
-  virtual void describe(Sighting& sighting) = 0;
+  virtual void describe(SampledBlock& block) = 0;
   virtual void on_message(Message& /*message*/) {}
 };
 
 struct DecoderContext {
-  std::shared_ptr<const process::Module> module;  // That holds the runtime.
+  std::shared_ptr<const process::Module> module;  // The file that holds the runtime.
   uint64_t bias = 0;                              // Turns its addresses into those of the process.
+  uint8_t allocator = 0;                          // The number that its records carry.
 };
 
+// An instruction to probe. Its role and parameters mean what the runtime's kernel programs say.
 struct CollectorPoint {
   uint64_t address = 0;
   uint32_t role = 0;
-  bool wants_return = false;  // An exception cannot unwind through such a function: see exit_points().
-  bool emulated = false;
+  bool wants_return = false;  // An exception cannot unwind past a return probe; see exit_points().
+  bool emulated = false;      // The kernel can emulate the instruction, which saves a second trap.
   std::array<uint64_t, AP_PROBE_PARAMETERS> parameters{};
 };
+
+class Sampler;
 
 struct Collector {
   std::string name;                   // The value of the `allocator` label.
@@ -84,13 +87,21 @@ struct Collector {
   // If there are any, they stand in for `points` where the sampling interval is left to allocprof.
   std::vector<CollectorPoint> light_points;
   std::array<uint64_t, AP_FILE_PARAMETERS> parameters{};
-  // What another allocator gives to these functions is carved into blocks, and so is not counted.
-  std::vector<binary::AddressRange> carvers;
+  // These functions get the heap's backing from another allocator. It is not counted, since its blocks are.
+  std::vector<binary::AddressRange> backing_functions;
   std::function<std::unique_ptr<Decoder>(const DecoderContext&)> make_decoder;
-  // An ap_interpreter_kind, if its frames are to be added to every stack. Its places start `parameters`.
-  uint8_t interpreter = 0;
+  std::unique_ptr<Sampler> (*make_sampler)() = nullptr;  // Null if every allocation takes a trap.
+  // An interpreter's layout, as its frame walker reads it. If there is one, the process's every stack gets
+  // the interpreted frames.
+  std::vector<std::byte> layout;
   std::string tagged_name;  // The label of its blocks whose addresses have a tag: see AP_TAG_SHIFT.
 };
+
+template <class Layout>
+std::vector<std::byte> layout_bytes(const Layout& layout) {
+  const auto bytes = std::as_bytes(std::span(&layout, 1));
+  return {bytes.begin(), bytes.end()};
+}
 
 // Takes a skeleton's NAME_bpf__elf_bytes.
 inline std::span<const std::byte> embedded_object(const void* (*elf_bytes)(size_t*)) {
@@ -99,14 +110,15 @@ inline std::span<const std::byte> embedded_object(const void* (*elf_bytes)(size_
   return {bytes, size};
 }
 
-// A cheap place that every call passes once, with its first `arguments` intact.
+// Finds a cheap place that every call passes once, with its first `arguments` intact.
 Result<CollectorPoint> entry_point(const binary::ElfFile& file, const binary::Symbol& function, uint32_t role,
                                    unsigned arguments, bool wants_return = false);
-// Each `ret` of the function. Unlike a return probe, these leave the stack as it is. Tail calls are missed.
+// Finds each `ret` of the function. Unlike a return probe, these leave the stack as it is. Tail calls are
+// missed.
 Result<std::vector<CollectorPoint>> exit_points(const binary::ElfFile& file, const binary::Symbol& function,
                                                 uint32_t role);
 
-// What to add to the addresses of a mapping's file to get those in the process.
+// Gives what to add to the addresses of a mapping's file to get those in the process.
 std::optional<uint64_t> bias_of(const process::Mapping& mapping);
 
 }  // namespace allocprof::runtimes

@@ -1,4 +1,6 @@
-// Turns a table of allocator functions into probe points.
+// Turns a table of an allocator's functions into probe points. All mallocs, and the pools of --probe, differ
+// only in their functions' names and arguments, so they share the search for a safe and cheap instruction in
+// each.
 #pragma once
 
 #include <map>
@@ -38,7 +40,8 @@ inline constexpr ap_probe kLikeNew{.role = AP_ROLE_ALLOCATE, .flags = AP_RETURNS
 inline constexpr ap_probe kLikeAlignedNew{
     .role = AP_ROLE_ALLOCATE, .flags = AP_RETURNS_PROBED, .size_argument = 1, .alignment_argument = 2};
 
-// Those of a file's symbols that could belong to a malloc, read in one pass.
+// The symbols of a file that could belong to a malloc. They are read in one pass, since a file may have
+// millions.
 class MallocSymbols {
  public:
   explicit MallocSymbols(const binary::ElfFile& file);
@@ -62,9 +65,9 @@ class AllocatorBuilder {
   void add(const binary::Symbol& function, const ap_probe& signature);
   // Leaves out those that the file lacks.
   void add(const MallocSymbols& symbols, std::span<const EntryPoint> entries, std::string_view prefix = "");
-  // Unless they are the C++ library's, in front of another malloc. Call after the other functions are added.
+  // Adds operator new and delete, unless they are the C++ library's and only call malloc. Call this last.
   void add_cpp_operators(const MallocSymbols& symbols);
-  // For an allocator whose leaves are leaves only where the compiler has inlined what they call.
+  // Clears AP_LEAF from each function that, in this build, can reach another that is probed.
   void check_leaves();
   // Adds the allocator to `findings`, or a gap if one of its functions cannot be probed.
   void finish(Findings& findings) &&;

@@ -1,4 +1,5 @@
-// How much an allocator really gave: what malloc_usable_size would say, found without calling it.
+// The rules by which an allocator rounds a request up. They give what malloc_usable_size would say, since
+// nothing may be called in the target.
 #pragma once
 
 #include <algorithm>

@@ -18,7 +18,7 @@ profile::Amount RecorderSnapshot::exported(heap::SiteId site, const heap::Amount
   profile::Amount result{amount.objects, amount.bytes, amount.variance, amount.waste};
   const uint32_t type = ledger.sites[site].type;
   // As if each block had fallen to its stack by chance.
-  if (type != 0 && amount.objects > 0 && types[type].ends_with(runtimes::kApproximateTypeSuffix))
+  if (type != 0 && amount.objects > 0 && types[type].is_approximate)
     result.variance += amount.bytes * amount.bytes / amount.objects;
   return result;
 }
@@ -68,7 +68,7 @@ profile::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::
   profile.is_partial = snapshot.is_partial;
   profile.labels = std::move(snapshot.allocators);
   const auto first_type = static_cast<uint32_t>(profile.labels.size());
-  profile.labels.insert(profile.labels.end(), snapshot.types.begin(), snapshot.types.end());
+  for (const runtimes::BlockType& type : snapshot.types) profile.labels.push_back(type.name);
   profile.images = std::move(snapshot.images);
   profile.health = std::move(snapshot.health);
   profile.pages = std::move(snapshot.pages);

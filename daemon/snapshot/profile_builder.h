@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "daemon/heap/ledger.h"
+#include "daemon/runtimes/block_type.h"
 #include "daemon/stacks/stacks.h"
 #include "profile/model/profile.h"
 
@@ -16,9 +17,9 @@ namespace allocprof {
 struct RecorderSnapshot {
   heap::Snapshot ledger;
   StackTree stacks{StackNode{}};
-  std::vector<wire::Image> images;      // Sorted by id.
-  std::vector<std::string> allocators;  // By number.
-  std::vector<std::string> types;       // By number; the first is none.
+  std::vector<wire::Image> images;         // Sorted by id.
+  std::vector<std::string> allocators;     // By number.
+  std::vector<runtimes::BlockType> types;  // By number; the first is none.
   wire::Health health;
   int64_t start_unix_nanos = 0;
   int64_t time_unix_nanos = 0;

@@ -4,8 +4,8 @@
 #include "daemon/binary/exits.h"
 #include "daemon/binary/probe_site.h"
 #include "daemon/runtimes/collector.h"
+#include "daemon/runtimes/interpreter/machine_code.h"
 #include "daemon/runtimes/ocaml/header_formula.h"
-#include "daemon/runtimes/script/machine_code.h"
 #include "tests/fuzz/target.h"
 
 namespace allocprof::fuzz {
@@ -49,8 +49,8 @@ bool run_function(Bytes code) {
   for (const uint64_t exit : finder.find(function).value_or(binary::Exits{}).returns)
     require(exit - kSegmentAddress < code.size(), "an exit lies in the file");
   (void)runtimes::exit_points(*file, function, 1);
-  const runtimes::script::MachineCode reader(*file, {});
-  reader.steps({kSegmentAddress, kSegmentAddress + code.size()});
+  const runtimes::interpreter::MachineCode reader(*file, {});
+  reader.disassemble({kSegmentAddress, kSegmentAddress + code.size()});
   reader.references({0xe8}, kSegmentAddress);
   return has_site;
 }

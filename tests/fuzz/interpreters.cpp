@@ -1,8 +1,9 @@
 // What the kernel programs copy out of a runtime's memory: names, line tables, frames and stacks.
 #include <map>
 
-#include "bpf/collector/script_events.h"
 #include "bpf/runtimes/ocaml/ocaml_events.h"
+#include "bpf/runtimes/python/python_events.h"
+#include "bpf/runtimes/ruby/ruby_events.h"
 #include "daemon/runtimes/ocaml/bytecode_file.h"
 #include "daemon/runtimes/runtime.h"
 #include "tests/fuzz/target.h"
@@ -33,21 +34,20 @@ std::string step(Action action, uint64_t word, const std::string& bytes) {
   return packed(action, word) + framed(bytes);
 }
 
-std::string script_text(ap_script_tag tag, uint64_t key, uint32_t line, const std::string& file) {
-  const ap_script_text text{.key = key,
-                            .request = 5,
-                            .line = line,
-                            .name_length = 4,
-                            .name_width = 1,
-                            .file_width = 1,
-                            .ruby = {.index = 3},
-                            .name = "work"};
-  return step(kMessage, tag, packed(text).substr(0, offsetof(ap_script_text, file)) + file);
+std::string key_text(uint64_t tag, uint64_t key, uint32_t line, const std::string& file) {
+  const ap_key_text text{.key = key,
+                         .line = line,
+                         .name_length = 4,
+                         .name_width = 1,
+                         .file_width = 1,
+                         .own = {5, 3},  // For Ruby: a request, and a position's index.
+                         .name = "work"};
+  return step(kMessage, tag, packed(text).substr(0, offsetof(ap_key_text, file)) + file);
 }
 
-std::string script_blocks(ap_interpreter_kind kind) {
-  const std::string stack = packed(ap_script_stack{0, static_cast<uint8_t>(kind), 0, AP_SCRIPT_STACK_MARK},
-                                   ap_script_frame{1, 2, 0}, ap_script_frame{2, 0, 8});
+std::string walked_blocks() {
+  const std::string stack = packed(ap_interpreted_stack{0, 0, AP_WALK_COMPLETE, AP_INTERPRETED_STACK_MARK},
+                                   ap_interpreted_frame{1, 2, 0}, ap_interpreted_frame{2, 0, 8});
   return step(kOwnBlock, 5, stack) + step(kOtherBlock, 0, stack);
 }
 
@@ -64,12 +64,10 @@ Seeds interpreter_seeds() {
       std::ranges::find(native_points, AP_OCAML_NATIVE_CHECK, &runtimes::CollectorPoint::role)->parameters[0];
   const uint64_t d_type =
       interpreter(4).module->file->find_symbols({"_D11TypeInfo_Aa6__initZ"}).at(0).address;
-  return {'\0' + script_text(AP_PYTHON_CODE, 1, 10, "a.py") + script_text(AP_PYTHON_CODE, 2, 20, "b.py") +
-              script_text(AP_PYTHON_LINE_TABLE, 1, 0, "\x80\x01\xd8\x04\x05\xe9\x43\x02\xf8") +
-              script_blocks(AP_PYTHON),
-          '\1' + script_text(AP_RUBY_LINE, 1, 10, "a.rb") + script_text(AP_RUBY_SEARCH, 2, 0, "set") +
-              script_text(AP_RUBY_LOAD, 3, 0, "/set.rb") + script_text(AP_RUBY_CLASS, 4, 0, "") +
-              script_blocks(AP_RUBY),
+  return {'\0' + key_text(AP_PYTHON_CODE, 1, 10, "a.py") + key_text(AP_PYTHON_CODE, 2, 20, "b.py") +
+              key_text(AP_PYTHON_LINE_TABLE, 1, 0, "\x80\x01\xd8\x04\x05\xe9\x43\x02\xf8") + walked_blocks(),
+          '\1' + key_text(AP_RUBY_LINE, 1, 10, "a.rb") + key_text(AP_RUBY_SEARCH, 2, 0, "set") +
+              key_text(AP_RUBY_LOAD, 3, 0, "/set.rb") + key_text(AP_RUBY_CLASS, 4, 0, "") + walked_blocks(),
           '\2' + step(kMessage, AP_OCAML_PROGRAM, packed(ap_ocaml_range{0x1000, code_bytes}, "bare")) +
               step(kOwnBlock, 0, ocaml_stack(0x1020)) + step(kFork, 0, ""),
           '\3' + step(kMessage, AP_OCAML_BIGARRAY_STACK, ocaml_stack(native_site)) +
@@ -97,16 +95,16 @@ bool run_interpreters(Bytes bytes) {
     } else {
       const std::array<stacks::UnwoundFrame, 2> native{{{1, word, 0}, {2, word >> 32, 64}}};
       std::vector<stacks::FrameId> frames{1, 2};
-      runtimes::Sighting sighting{.process = process,
-                                  .is_own = action == kOwnBlock,
-                                  .size = 24,
-                                  .type_word = word,
-                                  .extra = sent,
-                                  .captured = &captured,
-                                  .unwound = native,
-                                  .frames = frames};
-      decoder->describe(sighting);
-      was_named |= sighting.type == "char[]" ||
+      runtimes::SampledBlock block{.process = process,
+                                   .is_own = action == kOwnBlock,
+                                   .size = 24,
+                                   .type_word = word,
+                                   .extra = sent,
+                                   .captured = &captured,
+                                   .unwound = native,
+                                   .frames = frames};
+      decoder->describe(block);
+      was_named |= block.type.name == "char[]" ||
                    std::ranges::count_if(frames, [](stacks::FrameId frame) { return frame != 0; }) > 2;
     }
   }

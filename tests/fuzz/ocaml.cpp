@@ -1,6 +1,6 @@
 // OCaml's files: Marshal, bytecode with its DBUG section, and native frame tables.
 #include "daemon/runtimes/ocaml/bytecode_file.h"
-#include "daemon/runtimes/ocaml/frame_table.h"
+#include "daemon/runtimes/ocaml/descriptor_table.h"
 #include "daemon/runtimes/ocaml/marshal.h"
 #include "tests/fuzz/target.h"
 
@@ -45,7 +45,7 @@ Seeds frame_table_seeds() {
 }
 
 bool run_frame_table(Bytes input) {
-  const auto table = runtimes::ocaml::FrameTable::read(*elf_around(input), kSegmentAddress);
+  const auto table = runtimes::ocaml::DescriptorTable::read(*elf_around(input), kSegmentAddress);
   if (!table) return false;
   bool found_line = false;
   for (const auto& [address, descriptor] : table->descriptors()) {

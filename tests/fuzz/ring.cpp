@@ -134,7 +134,7 @@ Seeds ring_seeds() {
               ring_allocation(0, {0x6000, 0x1000}, AP_FROM_FAULT) + fork +
               record(ap_release{ring_header(AP_RELEASE, 1), 0x6000, 0x2000, 0x20000, 0x1000}),
           first + collected + fork +
-              record(ring_header(AP_FATES, 1, 1), uint64_t{16}, uint64_t{33}, uint64_t{800}) +
+              record(ring_header(AP_BLOCK_UPDATES, 1, 1), uint64_t{16}, uint64_t{33}, uint64_t{800}) +
               record(ap_pause_time{ring_header(AP_PAUSE_TIME, 0, 1), 1000, 1})};
 }
 

@@ -199,6 +199,22 @@ TEST_F(HostPython, TheGateKeepsTheLines) {
   EXPECT_NEAR(real_sum(on_line(profile, "main.py", 2), "alloc_space"), 400e6, 20e6);
 }
 
+// Only the walkers load the constant of mix(). The second half of that instruction must start with zeros, so
+// a daemon in which it does not has walkers that the verifier refuses.
+TEST_F(HostPython, AVerifierThatRefusesItsWalkerCostsOnlyPython) {
+  using std::string_literals::operator""s;
+  std::filesystem::copy(cli_path(), folder_ / "allocprof");
+  copy_replacing(daemon_path(), folder_ / "allocprofd", "\0\0\0\0\xb8\xfe\xe8\xd6"s,
+                 "\0\1\0\0\xb8\xfe\xe8\xd6"s);
+  std::filesystem::permissions(folder_ / "allocprofd", std::filesystem::perms::owner_all);
+  output_of(Args{folder_ / "allocprof", "run", "--exact", "-o", file_, "--"} + command("bytes(9_000_000)"));
+  EXPECT_THAT(cli_json({"tree", file_}).dump(),
+              ContainsRegex("python heap is not covered: the kernel refused"));
+  const Profile profile = read_pprof(file_);
+  EXPECT_THAT(profile.through({"<module>"}).samples, IsEmpty());
+  EXPECT_GT(profile.at("PyEval_EvalCode").alloc_space, 9'000'000);
+}
+
 TEST_F(HostPython, AnotherVersionOrLayoutGivesNativeFramesAndSaysSo) {
   using std::string_literals::operator""s;
   const std::tuple<std::string, std::string, std::string> changes[] = {

@@ -274,6 +274,20 @@ puts GC.count - before; $stdin.read)")});
   EXPECT_EQ(pauses.at("count"), collections);
 }
 
+// The search for the transient heap's entry looks for its `add $0x17,%rsi`, which `sub $-0x17,%rsi` equals.
+TEST_F(HostRuby, FramesAreWalkedEvenIfItsAllocatorHasAnUnknownForm) {
+  const TempDir libraries;
+  copy_replacing("/usr/lib/x86_64-linux-gnu/libruby-3.1.so.3.1", libraries / "libruby-3.1.so.3.1",
+                 "\x48\x83\xc6\x17", "\x48\x83\xee\xe9");
+  const Profile profile = profile_of("require 'etc'\ndef pad = 'x' * 100_000\nKEPT = pad", {"--exact"},
+                                     {"env", "LD_LIBRARY_PATH=" + libraries.path(), kRuby, "--disable-gems"});
+  EXPECT_THAT(cli_json({"tree", file_}).dump(),
+              ContainsRegex("The objects and pauses of the Ruby .* small bodies"));
+  EXPECT_THAT(profile.labelled("allocator", "ruby").samples, IsEmpty());
+  EXPECT_EQ(on_line(profile, "main.rb", 2).through({"rb_str_times", "*", "pad", "<main>"}).totals(),
+            kept(1, 100'001));
+}
+
 TEST_F(HostRuby, AnotherVersionOrLayoutGivesNativeFramesAndSaysSo) {
   using std::string_literals::operator""s;
   const std::string library = "/usr/lib/x86_64-linux-gnu/libruby-3.1.so.3.1";

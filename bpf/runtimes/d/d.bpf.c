@@ -3,7 +3,7 @@
 #define AP_EXTRA_BYTES 8
 #include "bpf/runtimes/d/d_pools.bpf.h"
 
-// The words of a heap.
+// Indices into an image's `words`.
 enum {
   ASKED_SIZE,  // Of an allocation whose address is not known yet; 0 if there is none.
   ASKED_TYPE,
@@ -19,7 +19,7 @@ struct large_block {
   __u64 generation, address;
 };
 
-// The runtime names no type when it extends an array.
+// The runtime names no type when it extends an array, so the types of recent large blocks are kept here.
 struct {
   __uint(type, BPF_MAP_TYPE_LRU_HASH);
   __uint(max_entries, 16384);
@@ -27,7 +27,7 @@ struct {
   __type(value, __u64);
 } large_types SEC(".maps");
 
-// What a probe has found out.
+// The allocation that a probe has found.
 struct outcome {
   __u64 address;  // 0 if there is nothing to report.
   __u64 size, kept_bytes, type;
@@ -142,7 +142,7 @@ static __always_inline bool on_hit(struct hit* hit) {
       end_resize(hit, words, &outcome);
       break;
     case D_COLLECTION:
-      // The one at exit scans no stacks, and would leave nothing of what the program held.
+      // The collection at exit scans no stacks, and would leave nothing of what the program held.
       words[COLLECTION_BEGAN] = regs->si & 1 ? 0 : bpf_ktime_get_ns();
       words[COLLECTION_NUMBER] = collection_number(hit);
       break;

@@ -1,4 +1,5 @@
-// Reads the pools of D's collector: which blocks are marked, and how large one is.
+// Reads the pools of D's collector, to learn which blocks a collection has marked and how large a block is
+// after a resize. The collector passes neither to any function that could be probed.
 #pragma once
 
 #include "bpf/collector/collector.bpf.h"
@@ -29,7 +30,7 @@ __noinline int narrow_search(struct pool_search* search) {
   return 1;
 }
 
-// 0 if no pool holds the address.
+// Returns the Pool that holds the address, or 0. The pools are sorted, and 24 steps serve for 16 million.
 __noinline __u64 find_pool(__u64 state, __u64 address) {
   struct pool_search search = {.pools = read_user_word(state + D_STATE_POOLS),
                                .address = address,
@@ -38,7 +39,7 @@ __noinline __u64 find_pool(__u64 state, __u64 address) {
   return search.found;
 }
 
-// 0 unless a large block starts there.
+// Returns 0 unless a large block starts at the address.
 __noinline __u64 large_block_size(__u64 state, __u64 address) {
   const __u64 pool = find_pool(state, address);
   if (!pool || address % PAGE_BYTES) return 0;
@@ -76,7 +77,7 @@ static __always_inline bool enter_pool(__u64* words, __u64 address) {
   return true;
 }
 
-__noinline __u64 judge_block(struct sweep* sweep, __u64 address) {
+__noinline __u64 surviving_address(struct sweep* sweep, __u64 address) {
   if (!sweep) return address;
   __u64* words = sweep->words;
   if ((address < words[SWEEP_BASE] || address >= words[SWEEP_TOP]) && !enter_pool(words, address)) return 0;

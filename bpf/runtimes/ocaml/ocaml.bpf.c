@@ -1,4 +1,5 @@
-// Probes on the runtime of OCaml 4.13, and on the allocations of native code.
+// Probes on the runtime of OCaml 4.13. Small blocks are made inline, so each check of the minor heap's limit
+// has a probe until the program gets busy, when watchpoints take over (ocaml_watch.bpf.h).
 #include "bpf/runtimes/ocaml/ocaml_collections.bpf.h"
 #include "bpf/runtimes/ocaml/ocaml_watch.bpf.h"
 
@@ -50,7 +51,8 @@ static __always_inline void on_native_check(const struct hit* hit, struct block_
 }
 
 static __always_inline void on_c_check(const struct hit* hit, struct ap_heap* heap, struct origin* origin) {
-  if (origin->is_bytecode && is_in_code(hit, hit->regs->ip)) stand_in_interpreter(origin, hit, hit->regs);
+  if (origin->is_bytecode && is_in_code(hit, hit->regs->ip))
+    take_interpreter_registers(origin, hit, hit->regs);
   if (hit->probe->role == AP_OCAML_INTERPRETER_LARGE) {
     heap->words[LARGE_PC] = origin->stack.pc;
     heap->words[LARGE_SP] = origin->stack.sp;
@@ -64,6 +66,7 @@ static __always_inline void on_c_check(const struct hit* hit, struct ap_heap* he
 }
 
 static __always_inline void on_check(const struct hit* hit, struct ap_heap* heap, struct block_run* run) {
+  // The request is repeated seldom enough not to fill the ring while the daemon acts on it.
   enum { HITS_BEFORE_REPEATING = 4096 };
   const __u32 role = hit->probe->role;
   if (role != AP_OCAML_INTERPRETER_LARGE && heap->words[WATCH_HITS]) {
@@ -100,6 +103,7 @@ static __always_inline void on_unmarshalled(const struct hit* hit, struct block_
   const bool is_young = run->at >= read_user_word(state + YOUNG_ALLOC_START) &&
                         run->at < read_user_word(state + YOUNG_ALLOC_END);
   run->origin.space = is_young ? YOUNG : OLD;
+  // One bpf_loop() takes at most 2^23 turns.
   for (int round = 0; round < 8; round++) bpf_loop(1 << 23, report_unmarshalled_block, run, 0);
   if (run->at < run->end) count_loss(&hit->caller, AP_LOST_ALLOCATION);
 }

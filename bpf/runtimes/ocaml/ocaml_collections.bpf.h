@@ -1,19 +1,21 @@
-// Follows tracked blocks through OCaml's promotion, marking and compaction.
+// Follows tracked blocks through OCaml's promotion, marking and compaction, so that the daemon learns which
+// have died and where the rest have moved.
 #pragma once
 
 #include "bpf/runtimes/ocaml/ocaml_report.bpf.h"
 
-// One collection can say more than the ring holds. flush_fates() is too deep among the calls to wait itself.
-__noinline int wait_between_fates(void) {
-  enum { WAIT_NANOS_PER_FATE = 1000 };
+// One collection can report more than the ring holds. flush_updates() cannot do the waiting itself, since BPF
+// allows calls only 8 deep.
+__noinline int wait_between_updates(void) {
+  enum { WAIT_NANOS_PER_UPDATE = 1000 };
   struct caller caller = {};
-  if (find_caller(&caller)) wait_for_daemon(&caller, (__u64)AP_FATE_WORDS * WAIT_NANOS_PER_FATE);
+  if (find_caller(&caller)) wait_for_daemon(&caller, (__u64)AP_UPDATE_WORDS * WAIT_NANOS_PER_UPDATE);
   return 0;
 }
 
-__noinline __u64 judge_block(struct sweep* sweep, __u64 address) {
+__noinline __u64 surviving_address(struct sweep* sweep, __u64 address) {
   if (!sweep) return 0;
-  if (sweep->words[0]++ % AP_FATE_WORDS == 0) wait_between_fates();
+  if (sweep->words[0]++ % AP_UPDATE_WORDS == 0) wait_between_updates();
   struct {
     __u64 header, first_field;
   } block;
@@ -106,8 +108,8 @@ __noinline int compact_block(struct compaction* run) {
   if (to == from || !untrack_block(run->generation, OLD, from)) return 0;
   if (!to) count_collector_loss(true);
   if (to && !track_block(run->generation, OLD, to)) to = 0;
-  if (run->moves++ % AP_FATE_WORDS == 0) wait_between_fates();
-  return note_fate(run->generation, from, to);
+  if (run->moves++ % AP_UPDATE_WORDS == 0) wait_between_updates();
+  return queue_update(run->generation, from, to);
 }
 
 static long compact_next_block(__u32 index, struct compaction* run) {
@@ -118,7 +120,7 @@ static long compact_next_block(__u32 index, struct compaction* run) {
 static __always_inline void replay_compaction(const struct hit* hit) {
   const __u64 first = variable(hit, AP_OCAML_HEAP_START);
   struct compaction run = {.chunk = first, .unlisted = first, .generation = hit->generation};
-  // Enough for a billion blocks.
+  // One bpf_loop() takes at most 2^23 turns, so this covers a billion blocks.
   for (int round = 0; round < 128 && run.chunk; round++) bpf_loop(1 << 23, compact_next_block, &run, 0);
-  flush_fates(hit->generation);
+  flush_updates(hit->generation);
 }

@@ -1,7 +1,8 @@
-// What the kernel programs for OCaml 4.13 and the daemon both read.
+// What the kernel programs for OCaml 4.13 and the daemon both read: the probes' roles and parameters, and the
+// records that carry stacks and the progress of the watchpoints.
 #pragma once
 
-#include <linux/types.h>
+#include "bpf/collector/collector_events.h"
 
 // A limit check is the jump to the collector that ends every small allocation. If it is taken, the block
 // comes into being where the program resumes.
@@ -33,7 +34,7 @@ static inline __u64 ap_ocaml_term(__u32 register_number, __u32 factor) {
   return (__u64)factor << 32 | register_number;
 }
 
-// Addresses as linked, but for the two registers.
+// A file's parameters. All but the two registers are addresses as linked.
 enum ap_ocaml_parameter {
   AP_OCAML_STATE,
   AP_OCAML_HEAP_START,
@@ -52,9 +53,11 @@ enum ap_ocaml_parameter {
   AP_OCAML_SP_REGISTER,
 };
 
+// This much stack holds the 256 frames that the decoders keep, at 64 bytes a frame.
 enum { AP_OCAML_STACK_BYTES = 16384, AP_OCAML_PATH_BYTES = 4096 };
 
-// Followed by the bytes of the stack. A block that comes without one has that of the block before.
+// This is followed by the bytes of the stack. A block that comes without a stack has that of the block
+// before.
 struct ap_ocaml_stack {
   __u64 pc;  // 0 before any OCaml code has run.
   __u64 sp;
@@ -77,3 +80,24 @@ struct ap_ocaml_range {
   __u64 start;
   __u64 bytes;
 };
+
+// The AP_SAMPLER_REPORT of the watchpoints: how far the program has got in its minor heap, which fills from
+// its end. In a detail with AP_BY_SAMPLER, `interval` is how many of the block's bytes could have been hit.
+struct ap_watch_report {
+  struct ap_header header;
+  __u64 heap_start, heap_end;
+  __u64 cycle;        // How often the heap has been emptied.
+  __u64 cycle_nanos;  // How long the cycle before took; 0 if that is not known.
+  __u64 cycle_bytes;  // In the first report of a cycle, what the one before allocated. Otherwise 0.
+  __u64 position;
+  __u64 is_hit;  // `position` is a watched word that has just been written.
+};
+
+enum { AP_WATCHPOINTS = 4 };  // x86 has four debug registers for addresses.
+// Waking the daemon to move all four takes tens of microseconds, so they stay put for at least this long.
+enum { AP_SHORTEST_WATCH_NANOS = 1000000 };
+
+// True if the heap fills too fast for the daemon to follow each hit.
+static inline int ap_is_hurried(__u64 cycle_nanos) {
+  return cycle_nanos && cycle_nanos < AP_SHORTEST_WATCH_NANOS;
+}

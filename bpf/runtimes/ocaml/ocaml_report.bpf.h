@@ -1,4 +1,5 @@
-// The layout of OCaml 4.13's runtime, and reporting its blocks with their stacks.
+// Reports an OCaml block with a copy of the OCaml stack, however the block was found: at a limit check, in
+// the runtime's C code, or by a watchpoint. The layout of OCaml 4.13's runtime is here too.
 #pragma once
 
 #include "bpf/runtimes/ocaml/ocaml_events.h"
@@ -7,7 +8,7 @@
 #define AP_EXTRA_BYTES 4096
 #include "bpf/collector/collector.bpf.h"
 
-// Offsets in Caml_state.
+// Offsets in Caml_state, under the names that runtime/caml/domain_state.tbl gives them.
 enum {
   YOUNG_PTR = 8,
   YOUNG_ALLOC_START = 48,
@@ -15,11 +16,11 @@ enum {
   IN_MINOR_COLLECTION = 88,
   STACK_HIGH = 144,
   EXTERN_SP = 160,
-  TRAP_SP = 168,
+  TRAPSP = 168,
   TOP_OF_STACK = 200,
   BOTTOM_OF_STACK = 208,
   LAST_RETURN_ADDRESS = 216,
-  MINOR_COLLECTIONS = 320,
+  STAT_MINOR_COLLECTIONS = 320,
 };
 
 enum { COLOUR_BITS = 0x300, NO_SCAN_TAG = 251, STRING_TAG = 252, LARGEST_YOUNG_BYTES = 257 * 8 };
@@ -59,7 +60,8 @@ static __always_inline bool is_in_code(const struct hit* hit, __u64 ip) {
   return ip >= address_of(hit, AP_OCAML_CODE_BEGIN) && ip < address_of(hit, AP_OCAML_CODE_END);
 }
 
-// Not inlined, to keep the array out of callers' frames. The verifier rejects a computed offset into `regs`.
+// This is not inlined, to keep the array out of callers' frames. The verifier rejects a computed offset into
+// `regs`.
 static __noinline __u64 register_value(const struct pt_regs* regs, __u64 number) {
   const __u64 by_number[16] = {regs->ax,  regs->cx,  regs->dx,  regs->bx, regs->sp,  regs->bp,
                                regs->si,  regs->di,  regs->r8,  regs->r9, regs->r10, regs->r11,
@@ -100,7 +102,7 @@ static __always_inline bool send_urgently(const struct hit* hit, enum ap_ocaml_m
   return true;
 }
 
-// For the runtime's C code, on the way to which OCaml code has saved its position.
+// Starts an origin in the runtime's C code. OCaml code saved its position in Caml_state before calling that.
 static __always_inline void begin_origin(struct origin* origin, const struct hit* hit, struct ap_heap* heap) {
   if (!heap->words[STATE]) heap->words[STATE] = variable(hit, AP_OCAML_STATE);
   origin->state = heap->words[STATE];
@@ -113,8 +115,8 @@ static __always_inline void begin_origin(struct origin* origin, const struct hit
                                                 variable(hit, AP_OCAML_CODE_SIZE), name);
 }
 
-static __always_inline void stand_in_interpreter(struct origin* origin, const struct hit* hit,
-                                                 const struct pt_regs* regs) {
+static __always_inline void take_interpreter_registers(struct origin* origin, const struct hit* hit,
+                                                       const struct pt_regs* regs) {
   origin->stack.pc = register_value(regs, hit->probe->file[AP_OCAML_PC_REGISTER]);
   origin->stack.sp = register_value(regs, hit->probe->file[AP_OCAML_SP_REGISTER]);
   origin->stack.in_interpreter = true;
@@ -126,7 +128,7 @@ static __always_inline void locate_stack(struct ap_ocaml_stack* stack, const str
   if (origin->is_bytecode) {
     bpf_probe_read_user(saved, sizeof saved, (const void*)(origin->state + STACK_HIGH));
     if (!stack->sp) stack->sp = saved[(EXTERN_SP - STACK_HIGH) / 8];
-    stack->handler = saved[(TRAP_SP - STACK_HIGH) / 8];
+    stack->handler = saved[(TRAPSP - STACK_HIGH) / 8];
     length = saved[0] - stack->sp;
   } else {
     bpf_probe_read_user(saved, sizeof saved, (const void*)(origin->state + TOP_OF_STACK));
@@ -165,8 +167,9 @@ static __always_inline struct ap_detail* reserve_detail(struct origin* origin) {
   return reserve_stack(stack, AP_OCAML_STACK_BYTES);
 }
 
-// `watched_bytes` is for AP_WATCHED, or 0 if the block is yet to be sampled. Without an address, this
-// sends the message `type`. It is one function because old kernels allow few and small frames.
+// Reports a block with its stack. `watched_bytes` is how many of its bytes a watchpoint could have hit, or 0
+// if the block is yet to be sampled. Without an address, this sends the stack as the message `type`. It is
+// all one function because BPF limits the depth of calls and their total stack.
 __noinline int report_ocaml_block(struct origin* origin, __u64 address, __u64 size, __u64 type,
                                   __u64 watched_bytes) {
   struct caller caller = {};
@@ -175,7 +178,8 @@ __noinline int report_ocaml_block(struct origin* origin, __u64 address, __u64 si
   if (address && !watched_bytes && !sample(caller.process, &block)) return 0;
   if (address && !track_block(caller.process->generation, origin->space, address)) return 0;
   if (!origin->stack_was_sent) locate_stack(&origin->stack, origin);
-  // Enough to outlast the growth of the daemon's tables, which deep recursion fills with stacks.
+  // The wait is long enough to outlast the growth of the daemon's tables, which deep recursion fills with
+  // stacks.
   enum { WAIT_NANOS = 5000, WAIT_NANOS_PER_BYTE = 60 };
   wait_for_daemon(&caller,
                   WAIT_NANOS + (origin->stack_was_sent ? 0 : WAIT_NANOS_PER_BYTE * origin->stack.length));
@@ -186,7 +190,7 @@ __noinline int report_ocaml_block(struct origin* origin, __u64 address, __u64 si
   }
   fill_header(&record->header, &caller, (enum ap_event_kind)(address ? AP_DETAIL : AP_MESSAGE),
               origin->allocator);
-  record->header.flags = watched_bytes ? AP_WATCHED : 0;
+  record->header.flags = watched_bytes ? AP_BY_SAMPLER : 0;
   record->header.flags |= guarded_unless_dumpable();
   record->block = block;
   record->type = type;

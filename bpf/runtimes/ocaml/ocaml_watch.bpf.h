@@ -13,7 +13,8 @@ struct watch_context {
 
 enum progress { ALLOCATED_UP_TO_HERE, COLLECTING, WATCHED_WORD_WRITTEN };
 
-// See daemon/runtimes/ocaml/watch_plan.h.
+// Tells the daemon where the program is, so that it can move the watchpoints; see
+// daemon/runtimes/ocaml/watch_plan.h.
 __noinline int report_progress(__u64 state, __u64 what, __u64 word) {
   // What a hit and waking the daemon cost the program, in uprobes.
   enum { HIT_TRAPS = 6, WAKE_TRAPS = 6 };
@@ -26,11 +27,11 @@ __noinline int report_progress(__u64 state, __u64 what, __u64 word) {
     count_loss(&caller, AP_LOST_ALLOCATION);
     return 0;
   }
-  fill_header(&report->header, &caller, (enum ap_event_kind)AP_WATCH_REPORT, heap->allocator);
+  fill_header(&report->header, &caller, (enum ap_event_kind)AP_SAMPLER_REPORT, heap->allocator);
   const __u64 now = report->header.time;
   report->heap_start = heap->words[WATCHED_HEAP] = read_user_word(state + YOUNG_ALLOC_START);
   report->heap_end = read_user_word(state + YOUNG_ALLOC_END);
-  report->cycle = read_user_word(state + MINOR_COLLECTIONS);
+  report->cycle = read_user_word(state + STAT_MINOR_COLLECTIONS);
   report->is_hit = what == WATCHED_WORD_WRITTEN;
   report->position = report->is_hit ? word : read_user_word(state + YOUNG_PTR);
   report->cycle_bytes = 0;
@@ -65,6 +66,7 @@ static __always_inline void hand_over(const struct hit* hit, struct ap_heap* hea
 
 // The adaptive interval stays 0 through a first burst, and then follows the rate of allocation.
 static __always_inline void watch_if_busy(const struct hit* hit, struct ap_heap* heap) {
+  // At a few small blocks to a sample, most traps are wasted.
   enum { BUSY_INTERVAL = 256 };
   const struct ap_process* process = hit->caller.process;
   if (heap->words[WATCH_PROBE] || !(process->settings.flags & AP_ADAPTIVE) ||
@@ -80,6 +82,7 @@ struct site_search {
 
 // Blocks are filled in straight after the limit check, or the call of a stub, that made room for them.
 static long look_back(__u32 distance, struct site_search* search) {
+  // COMPARE is `cmp (%r14),%r15`: the allocation pointer against young_limit.
   enum { COMPARE = 0x3e3b4d, SHORT_JB = 0x72, NEAR_JB = 0x820f, CALL = 0xe8, CALL_BYTES = 5 };
   const __u64 at = search->ip - CALL_BYTES - distance, code = read_user_word(at);
   if ((code & 0xffffffff) == (COMPARE | SHORT_JB << 24)) {
@@ -113,6 +116,7 @@ static long find_among_combined(__u32 index, struct watched_block* block) {
 
 static __always_inline void find_native_block(struct watched_block* block, struct origin* origin,
                                               const struct hit* hit, const struct pt_regs* regs) {
+  // The code that fills the largest young block takes under 32 bytes for each of its 256 words.
   enum { LONGEST_FILLING = 8192 };
   block->start = regs->r15;
   if (block->word - block->start >= LARGEST_YOUNG_BYTES) return;
@@ -139,7 +143,7 @@ static __always_inline void find_c_block(struct watched_block* block, const stru
 }
 
 SEC("perf_event")
-int on_watched_write(struct watch_context* context) {
+int on_watchpoint(struct watch_context* context) {
   struct hit hit = {};
   if (!find_caller(&hit.caller)) return 0;
   hit.generation = hit.caller.process->generation;
@@ -168,7 +172,7 @@ int on_watched_write(struct watch_context* context) {
   if (!block.bytes || block.start == heap->words[UNMARSHALLING] ||
       is_tracked(hit.generation, YOUNG, block.start + 8))
     return 0;
-  if (in_code && origin.is_bytecode) stand_in_interpreter(&origin, &hit, &context->regs);
+  if (in_code && origin.is_bytecode) take_interpreter_registers(&origin, &hit, &context->regs);
   report_ocaml_block(&origin, block.start + 8, block.bytes, block.type, block.written_bytes);
   return 0;
 }

@@ -1,10 +1,12 @@
-// Probes in CPython 3.11: the pools that small objects are carved from, and pauses. A pool counts from when a
-// line needs it until it is taken again, its arena is given back, or a full collection finds it empty.
-#include "bpf/collector/script_collector.bpf.h"
-
+// Probes in CPython. Its allocator of small objects, pymalloc, is inlined in too many places to probe, so
+// whole pools are counted instead. A pool is live from when a line needs it until it is taken again, its
+// arena is given back, or a full collection finds it empty.
 #include "bpf/runtimes/python/python_frames.bpf.h"
 
-enum { POOLS = 0, POOLS_IN_AN_ARENA = 64 };
+#include "bpf/collector/interpreter.bpf.h"
+
+enum { POOLS = 0 };               // The only space.
+enum { POOLS_IN_AN_ARENA = 64 };  // ARENA_SIZE / POOL_SIZE
 
 // One short-lived object can take and return a pool in every turn of a loop, which is no growth. So the last
 // few pools are remembered, and are not counted again.
@@ -29,15 +31,15 @@ static __always_inline void on_new_pool(struct hit* hit, struct ap_heap* heap) {
   if (!block.address || !note_recent(heap, block.address)) return;
   free_block(hit, POOLS, block.address);
   if (!sample(hit->caller.process, &block)) return;
-  struct script_walk* walk = begin_walk(&hit->caller, hit->regs->sp);
+  struct frame_walk* walk = begin_walk(&hit->caller, hit->regs->sp);
   if (!walk) return count_loss(&hit->caller, AP_LOST_THREAD_TABLE);
   if (!track_block(hit->generation, POOLS, block.address)) return;
-  if (is_the_interpreter(hit, AP_PYTHON)) walk_python_frames(walk);
-  report_script_block(hit, walk, &block);
+  if (is_the_interpreter(hit)) walk_python_frames(walk);
+  report_walked_block(hit, walk, &block);
 }
 
 __noinline int free_pool(__u32 generation, __u64 pool, __u64 end) {
-  return pool < end && untrack_block(generation, POOLS, pool) && note_fate(generation, pool, 0);
+  return pool < end && untrack_block(generation, POOLS, pool) && queue_update(generation, pool, 0);
 }
 
 __noinline int free_arena(__u32 generation, __u64 start, __u64 size) {
@@ -45,25 +47,30 @@ __noinline int free_arena(__u32 generation, __u64 start, __u64 size) {
 #pragma nounroll
   for (__u64 i = 0; i < POOLS_IN_AN_ARENA; i++)
     free_pool(generation, first + i * AP_PYTHON_POOL_BYTES, start + size);
-  return flush_fates(generation);
+  return flush_updates(generation);
 }
 
-// A pool starts with the number of its blocks that are in use.
-__noinline __u64 judge_block(struct sweep* sweep, __u64 address) {
+// A pool starts with pool_header.ref.count, the number of its blocks that are in use.
+__noinline __u64 surviving_address(struct sweep* sweep, __u64 address) {
   return !sweep || (__u32)read_user_word(address) ? address : 0;
 }
 
 // A collection adds one to the count of the next older generation, and clears those of the rest.
 static __always_inline bool was_full_collection(const struct hit* hit) {
-  enum { MIDDLE_COUNT = 716, OLDEST_COUNT = 740 };
+  const struct ap_python_layout* layout = find_layout(hit->probe->layout);
+  if (!layout) return false;
+  const struct ap_python_offsets* at = &layout->at;
   const __u64 interpreter =
-      read_user_word(hit->bias + hit->probe->file[AP_PYTHON_RUNTIME] + PY_RUNTIME_MAIN_INTERPRETER);
-  return !(__u32)(read_user_word(interpreter + MIDDLE_COUNT) | read_user_word(interpreter + OLDEST_COUNT));
+      read_user_word(hit->bias + layout->PyRuntime + at->PyRuntimeState.interpreters_main);
+  return !(__u32)(read_user_word(interpreter + at->PyInterpreterState.gc_generations_1_count) |
+                  read_user_word(interpreter + at->PyInterpreterState.gc_generations_2_count));
 }
+
+static __always_inline void walk_for_malloc(struct frame_walk* walk) { walk_python_frames(walk); }
 
 static __always_inline bool on_hit(struct hit* hit) {
   enum { ARENA_BYTES = POOLS_IN_AN_ARENA * AP_PYTHON_POOL_BYTES };
-  note_interpreter(hit, AP_PYTHON);
+  note_interpreter(hit);
   struct ap_heap* heap = heap_of(hit);
   if (!heap) return false;
   const __u32 role = hit->probe->role;

@@ -13,6 +13,7 @@ namespace allocprof::runtimes {
 namespace {
 
 constexpr size_t kMaxSuggestions = 5;
+// Comparing takes time in the square of the length, and nobody types a longer name.
 constexpr size_t kLongestComparedName = 128;
 
 size_t edit_distance(std::string_view from, std::string_view to) {

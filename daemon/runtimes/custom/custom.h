@@ -1,4 +1,5 @@
-// A pool or arena of the program's own, as --probe describes it.
+// Finds the functions of a program's own pool or arena, as --probe describes them, and makes an allocator of
+// them.
 #pragma once
 
 #include "daemon/runtimes/custom/spec.h"

@@ -10,6 +10,7 @@
 namespace allocprof::runtimes {
 namespace {
 
+// These two bound what a client can make the daemon search for. Real pools have a handful of functions.
 constexpr size_t kMaxSpecBytes = 8192;
 constexpr size_t kMaxPoolFunctions = 64;
 constexpr uint8_t kRegisterArguments = 6;

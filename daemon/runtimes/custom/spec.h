@@ -1,4 +1,4 @@
-// The text of --probe: a file, and the functions of a pool in it, written like their prototypes.
+// Parses the text of --probe, which names a file and the functions of a pool in it, written like prototypes:
 //
 //   nodes=./server: pool_alloc(_, size), pool_free(_, address), pool_create()
 #pragma once

@@ -10,10 +10,10 @@ namespace {
 using binary::Instruction;
 
 struct Listing {
-  Place start;
+  ModuleAddress start;
   std::vector<Instruction> instructions;
 
-  std::optional<Place> relative_operand(const Instruction& instruction, size_t operand) const {
+  std::optional<ModuleAddress> relative_operand(const Instruction& instruction, size_t operand) const {
     const auto& memory = instruction.operands[operand].mem;
     if (!instruction.has_memory(operand) || memory.base != ZYDIS_REGISTER_RIP) return std::nullopt;
     return start + instruction.next() + memory.disp.value;
@@ -21,7 +21,8 @@ struct Listing {
 };
 
 // Decoding that starts inside an instruction falls into step within a few more, which are left out.
-Listing code_before(Place end) {
+Listing code_before(ModuleAddress end) {
+  // This looks back far enough to find where a loop's constants were loaded.
   constexpr uint64_t kBytes = 2048, kSettlingBytes = 64;
   const binary::ElfFile& file = *end.module->file;
   const uint64_t length = std::min(kBytes, end.address - file.code_range().start);
@@ -36,13 +37,13 @@ Listing code_before(Place end) {
   return listing;
 }
 
-// The slot through which a stub of the dynamic linker jumps.
-Place slot_of_stub(Place stub) {
+// Finds the slot through which a stub of the dynamic linker jumps.
+ModuleAddress slot_of_stub(ModuleAddress stub) {
   const auto code = stub.module->file->read(stub.address, 16).value_or(std::vector<uint8_t>());
   auto first = binary::decode(code, 0);
   if (first && first->is(ZYDIS_MNEMONIC_ENDBR64)) first = binary::decode(code, first->next());
   if (!first || !first->is(ZYDIS_MNEMONIC_JMP)) return {};
-  return Listing{stub}.relative_operand(*first, 0).value_or(Place{});
+  return Listing{stub}.relative_operand(*first, 0).value_or(ModuleAddress{});
 }
 
 bool survives_calls(ZydisRegister name) {
@@ -57,7 +58,7 @@ bool is_local_variable(const Instruction& instruction, size_t operand) {
 }
 
 // Follows the register back through moves and spills, to where it is given a constant.
-Place last_value(StaticMemory& memory, const Listing& listing, ZydisRegister name) {
+ModuleAddress last_value(StaticMemory& memory, const Listing& listing, ZydisRegister name) {
   std::optional<std::pair<ZydisRegister, int64_t>> spill;
   for (auto at = std::next(listing.instructions.rbegin()); at != listing.instructions.rend(); ++at) {
     const auto& [to, from] = std::tie(at->operands[0], at->operands[1]);
@@ -91,7 +92,7 @@ Place last_value(StaticMemory& memory, const Listing& listing, ZydisRegister nam
 
 }  // namespace
 
-CallSite read_call_site(StaticMemory& memory, Place return_address) {
+CallSite read_call_site(StaticMemory& memory, ModuleAddress return_address) {
   if (return_address.module == nullptr) return {};
   const Listing listing = code_before(return_address);
   if (listing.instructions.empty() || !listing.instructions.back().is(ZYDIS_MNEMONIC_CALL)) return {};

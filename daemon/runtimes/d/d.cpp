@@ -41,7 +41,7 @@ void recognise_d(const binary::ElfFile& file, Findings& findings) {
     return;
   }
   collector->object = embedded_object(d_bpf__elf_bytes);
-  collector->make_decoder = d::decoder_maker(named.find_symbols(d::telling_functions()));
+  collector->make_decoder = d::decoder_factory(named.find_symbols(d::hinting_functions()));
   findings.collectors.push_back(std::move(*collector));
 }
 

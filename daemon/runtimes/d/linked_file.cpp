@@ -10,6 +10,7 @@
 namespace allocprof::runtimes::d {
 namespace {
 
+// A name comes from the target, so its length is bounded.
 constexpr uint64_t kLongestName = 4096;
 
 template <class Value>
@@ -32,6 +33,7 @@ bool holds_d_code(const binary::ElfFile& file) {
 }
 
 LinkedFile::LinkedFile(const binary::ElfFile& file) {
+  // This bounds the work on a hostile file. Phobos's table is far smaller.
   constexpr uint64_t kLargestTable = uint64_t{64} << 20;
   if (!holds_d_code(file)) return;
   symbols_at_ = file.find_section(".dynsym").value_or(binary::Section{}).address;
@@ -88,13 +90,14 @@ std::optional<uint64_t> LinkedFile::exported(const std::string& symbol) const {
 }
 
 std::shared_ptr<const LinkedFile> StaticMemory::linked(const process::Module& module) {
+  // The cache outlives the processes that fill it, so it is bounded.
   constexpr size_t kMaxFiles = 1024;
   if (const auto known = files_.find(module.id); known != files_.end()) return known->second;
   if (files_.size() >= kMaxFiles) files_.clear();
   return files_[module.id] = std::make_shared<const LinkedFile>(*module.file);
 }
 
-Place StaticMemory::place_of(uint64_t address_in_process) const {
+ModuleAddress StaticMemory::place_of(uint64_t address_in_process) const {
   for (const process::Mapping& mapping : space_.mappings()) {
     const auto bias = bias_of(mapping);
     if (!bias) continue;
@@ -108,7 +111,7 @@ Place StaticMemory::place_of(uint64_t address_in_process) const {
 }
 
 // Definitions of one symbol all say the same, so any will do.
-Place StaticMemory::resolve(const LinkedFile::Pointee& pointee, const process::Module* other_than) {
+ModuleAddress StaticMemory::resolve(const LinkedFile::Pointee& pointee, const process::Module* other_than) {
   for (const process::Mapping& mapping : space_.mappings()) {
     const process::Module* module = mapping.module.get();
     if (module == other_than || !module->file) continue;
@@ -118,32 +121,32 @@ Place StaticMemory::resolve(const LinkedFile::Pointee& pointee, const process::M
   return {};
 }
 
-Place StaticMemory::original(Place place) {
+ModuleAddress StaticMemory::original(ModuleAddress place) {
   if (place.module == nullptr) return {};
   const auto source = linked(*place.module)->original_of(*place.module->file, place.address);
   return source ? resolve(*source, place.module) : place;
 }
 
-Place StaticMemory::pointer_at(Place place) {
+ModuleAddress StaticMemory::pointer_at(ModuleAddress place) {
   place = original(place);
   if (place.module == nullptr) return {};
   const auto pointee = linked(*place.module)->pointee(*place.module->file, place.address);
   if (!pointee.symbol.empty()) return resolve(pointee, nullptr);
-  return pointee.addend == 0 ? Place{} : Place{place.module, pointee.addend};
+  return pointee.addend == 0 ? ModuleAddress{} : ModuleAddress{place.module, pointee.addend};
 }
 
-std::string StaticMemory::symbol_at(Place place) {
+std::string StaticMemory::symbol_at(ModuleAddress place) {
   return place.module == nullptr ? ""
                                  : linked(*place.module)->pointee(*place.module->file, place.address).symbol;
 }
 
-uint64_t StaticMemory::number_at(Place place) {
+uint64_t StaticMemory::number_at(ModuleAddress place) {
   place = original(place);
   return place.module == nullptr ? 0 : value_in<uint64_t>(*place.module->file, place.address);
 }
 
-std::string StaticMemory::string_at(Place slice) {
-  const Place text = pointer_at(slice + 8);
+std::string StaticMemory::string_at(ModuleAddress slice) {
+  const ModuleAddress text = pointer_at(slice + 8);
   if (text.module == nullptr) return {};
   const auto bytes = text.module->file->read(text.address, std::min(number_at(slice), kLongestName));
   return bytes ? std::string(bytes->begin(), bytes->end()) : "";

@@ -1,5 +1,6 @@
-// A process's constant data, read from its files as the dynamic linker would have left it. This works after
-// the process has ended, and for pages that it never touched.
+// Reads a process's constant data, such as D's TypeInfo objects, from its files as the dynamic linker would
+// have left it. Unlike reading its memory, this works after the process has ended, and for pages that it
+// never touched.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -49,28 +50,28 @@ class LinkedFile {
 using LinkedFiles = absl::flat_hash_map<uint32_t, std::shared_ptr<const LinkedFile>>;
 
 // An address as linked, in one module.
-struct Place {
+struct ModuleAddress {
   const process::Module* module = nullptr;  // Null for nowhere: every read there fails.
   uint64_t address = 0;
 
-  Place operator+(uint64_t bytes) const { return {module, address + bytes}; }
+  ModuleAddress operator+(uint64_t bytes) const { return {module, address + bytes}; }
 };
 
 class StaticMemory {
  public:
   StaticMemory(const process::AddressSpace& space, LinkedFiles& files) : space_(space), files_(files) {}
 
-  Place place_of(uint64_t address_in_process) const;
-  Place pointer_at(Place place);
+  ModuleAddress place_of(uint64_t address_in_process) const;
+  ModuleAddress pointer_at(ModuleAddress place);
   // The symbol that the word there is bound to; empty if none.
-  std::string symbol_at(Place place);
-  uint64_t number_at(Place place);
-  std::string string_at(Place slice);  // Empty if it cannot be read.
+  std::string symbol_at(ModuleAddress place);
+  uint64_t number_at(ModuleAddress place);
+  std::string string_at(ModuleAddress slice);  // Empty if it cannot be read.
 
  private:
   std::shared_ptr<const LinkedFile> linked(const process::Module& module);
-  Place original(Place place);
-  Place resolve(const LinkedFile::Pointee& pointee, const process::Module* other_than);
+  ModuleAddress original(ModuleAddress place);
+  ModuleAddress resolve(const LinkedFile::Pointee& pointee, const process::Module* other_than);
 
   const process::AddressSpace& space_;
   LinkedFiles& files_;

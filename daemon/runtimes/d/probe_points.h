@@ -1,4 +1,5 @@
-// Where D's collector is probed, once its code has shown that it has the known layout.
+// Finds where to probe D's collector. The kernel programs read its pools directly, so its code must first
+// show that it has the layout of bpf/runtimes/d/d_runtime.h.
 #pragma once
 
 #include <span>
@@ -12,7 +13,7 @@ constexpr std::string_view kCollectorPrefix = "_D4core8internal2gc4impl12conserv
 
 // Both take the symbols that have that prefix.
 bool has_collector(std::span<const binary::Symbol> symbols);
-// Gives its name, points and parameters.
+// Gives the collector's name, points and parameters.
 Result<Collector> describe_collector(const binary::ElfFile& file, std::span<const binary::Symbol> symbols);
 
 }  // namespace allocprof::runtimes::d

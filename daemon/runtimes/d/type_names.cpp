@@ -10,8 +10,9 @@ namespace {
 // The fields of an object begin after its vtable and monitor.
 constexpr uint64_t kFirstField = 16, kSecondField = 24, kClassName = 32;
 
-// What follows "TypeInfo_" in the name of its own class: "Struct", or for a built-in type its mangled name.
-std::string kind_of(StaticMemory& memory, Place type_info) {
+// Gives what follows "TypeInfo_" in the name of its own class: "Struct", or for a built-in type its mangled
+// name.
+std::string kind_of(StaticMemory& memory, ModuleAddress type_info) {
   constexpr std::string_view kStem = "TypeInfo_";
   const std::string name = memory.string_at(memory.pointer_at(memory.pointer_at(type_info)) + kClassName);
   const size_t at = name.rfind(kStem);
@@ -55,7 +56,7 @@ std::string with_string_aliases(std::string name) {
 }
 
 // `budget` ends the loops that a damaged file may have.
-std::string spell(StaticMemory& memory, Place type_info, int& budget) {
+std::string spell(StaticMemory& memory, ModuleAddress type_info, int& budget) {
   if (--budget < 0) return {};
   const std::string kind = kind_of(memory, type_info);
   const auto wrap = [&](const std::string& before, const std::string& after) {
@@ -86,12 +87,12 @@ std::string spell(StaticMemory& memory, Place type_info, int& budget) {
 
 }  // namespace
 
-std::string type_name(StaticMemory& memory, Place type_info) {
+std::string type_name(StaticMemory& memory, ModuleAddress type_info) {
   int budget = 32;
   return with_string_aliases(spell(memory, type_info, budget));
 }
 
-std::string associative_array_name(StaticMemory& memory, Place type_info) {
+std::string associative_array_name(StaticMemory& memory, ModuleAddress type_info) {
   return kind_of(memory, type_info) == "AssociativeArray" ? type_name(memory, type_info) : "";
 }
 

@@ -84,7 +84,8 @@ stacks::FrameId BytecodeDecoder::frame_at(uint64_t offset, bool is_allocation, P
   if (!is_new) return known->second;
   std::optional<BytecodeFile>& file = program_->file;
   if (!file) return known->second = intern({fmt::format("bytecode+{:#x}", offset)}, process);
-  const Place place = is_allocation ? file->place_of_allocation(offset) : file->place_of_return(offset);
+  const SourcePosition place =
+      is_allocation ? file->place_of_allocation(offset) : file->place_of_return(offset);
   if (file->is_damaged()) {
     process.notes.emplace_back(
         "The debug section of its bytecode is damaged, so some source lines are missing.");

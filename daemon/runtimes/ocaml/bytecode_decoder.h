@@ -1,4 +1,5 @@
-// Stacks of the bytecode interpreter, named from the program's file.
+// Unwinds the stacks of OCaml's bytecode interpreter, and names their frames from the program's file. The
+// native stack shows only the interpreter's loop.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>

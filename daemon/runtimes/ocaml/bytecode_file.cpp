@@ -29,7 +29,7 @@ bool allocates(int32_t opcode) {
          (opcode >= kMakeBlock && opcode <= kMakeFloatBlock) || opcode == kGetFloatField;
 }
 
-// A digit per opcode: how many operands always follow it.
+// Each opcode has a digit here, which is how many operands always follow it.
 constexpr std::string_view kOperandCounts =
     "000000001000000000111000010000111000211110122000100011122101012111100001100"
     "00110000011110100011111200001000010000000000000000001100222222002220000000";
@@ -59,7 +59,7 @@ std::map<int64_t, std::string> modules_by_slot(const Marshalled& symbols) {
 
 }  // namespace
 
-// Empty if it is not all there.
+// Gives nothing unless the whole extent is in the file.
 std::vector<uint8_t> BytecodeFile::read(Extent extent) const {
   if (extent.size > kMaxSectionBytes) return {};
   std::vector<uint8_t> bytes(extent.size);
@@ -100,8 +100,9 @@ Result<BytecodeFile> BytecodeFile::open(Fd file) {
   return result;
 }
 
-// A count, then for each unit its code offset, its events and its source folders.
+// The debug section has a count, and then for each unit its code offset, its events and its source folders.
 void BytecodeFile::index_units(Extent section) {
+  // The count comes from the target. Large programs have a few thousand modules.
   constexpr uint64_t kMaxUnits = 1 << 16;
   const uint64_t end = section.offset + section.size;
   uint64_t at = section.offset;
@@ -143,6 +144,7 @@ void BytecodeFile::index_code(Extent symbols) {
 
 void BytecodeFile::read_events(uint64_t start, Unit& unit) {
   enum { kPosition = 0, kLocation = 2, kDefinition = 4 };
+  // This is PATH_MAX.
   constexpr size_t kLongestPath = 4096;
   unit.was_read = true;
   const std::vector<uint8_t> bytes = read(unit.marshalled);
@@ -174,7 +176,7 @@ void BytecodeFile::read_events(uint64_t start, Unit& unit) {
 
 // An event follows the instruction that it describes, sometimes at the distance of an operand or a push.
 // Code that the compiler made up has none, and gets the next one in its module.
-std::optional<Place> BytecodeFile::event_near(uint64_t position) {
+std::optional<SourcePosition> BytecodeFile::event_near(uint64_t position) {
   auto found = units_.lower_bound(position);
   if (found == units_.begin()) return std::nullopt;
   auto& [start, unit] = *--found;
@@ -185,20 +187,20 @@ std::optional<Place> BytecodeFile::event_near(uint64_t position) {
   const auto next = std::ranges::lower_bound(unit.events, position, {}, &Event::position);
   const Event& event = next != unit.events.end() ? *next : unit.events.back();
   constexpr uint64_t kFarthest = 2;
-  return Place{source_name(unit.texts[event.function]), unit.texts[event.file],
-               event.position - position <= kFarthest ? event.line : 0};
+  return SourcePosition{source_name(unit.texts[event.function]), unit.texts[event.file],
+                        event.position - position <= kFarthest ? event.line : 0};
 }
 
-Place BytecodeFile::place_of_return(uint64_t offset) {
+SourcePosition BytecodeFile::place_of_return(uint64_t offset) {
   const uint64_t position = offset / sizeof(int32_t);
-  Place place = place_near(position);
+  SourcePosition place = place_near(position);
   // The compiler wraps an `external` that is used as a value in a function with no event. Any other call
   // before a return would be a tail call.
   const bool is_wrapper = word_at(position) == kReturn && place.line == 0 && !place.file.empty();
-  return is_wrapper ? Place{"caml_c_call"} : place;
+  return is_wrapper ? SourcePosition{"caml_c_call"} : place;
 }
 
-Place BytecodeFile::place_of_allocation(uint64_t offset) {
+SourcePosition BytecodeFile::place_of_allocation(uint64_t offset) {
   const auto after = std::ranges::lower_bound(allocations_, offset / sizeof(int32_t) - 1);
   if (after == allocations_.begin()) return place_of_return(offset);
   const uint64_t start = *std::prev(after);
@@ -206,13 +208,13 @@ Place BytecodeFile::place_of_allocation(uint64_t offset) {
   if (word_at(start) == kGrab) return {"caml_curry"};
   if (word_at(start) != kRecursiveClosure) return place_near(end_of_instruction(start));
   // `let rec` has no event. The body of its first function has, but on a line that makes other blocks.
-  Place place = place_near(start + 3 + word_at(start + 3));
+  SourcePosition place = place_near(start + 3 + word_at(start + 3));
   place.line = 0;
   return place;
 }
 
-Place BytecodeFile::place_near(uint64_t position) {
-  std::optional<Place> place = event_near(position);
+SourcePosition BytecodeFile::place_near(uint64_t position) {
+  std::optional<SourcePosition> place = event_near(position);
   if (place && !place->function.empty() && place->function != "<unknown>") return *place;
   const auto module = modules_.lower_bound(position);
   if (!place) place.emplace();

@@ -1,4 +1,5 @@
-// A bytecode executable: which source line, or failing that which module, a code position belongs to.
+// Reads an OCaml bytecode executable, to find the source line, or failing that the module, of a position in
+// its code. The file comes from the target, so nothing in it is trusted.
 #pragma once
 
 #include <cstdint>
@@ -23,9 +24,9 @@ class BytecodeFile {
   uint64_t code_bytes() const { return code_.size() * sizeof(int32_t); }
   int fd() const { return file_.get(); }
   // Offsets count bytes of code.
-  Place place_of_return(uint64_t offset);
+  SourcePosition place_of_return(uint64_t offset);
   // The interpreter's pc is past the first operand of the instruction that allocates, or just past its end.
-  Place place_of_allocation(uint64_t offset);
+  SourcePosition place_of_allocation(uint64_t offset);
   // Grows as more of the debug section is read.
   bool is_damaged() const { return is_damaged_; }
 
@@ -51,9 +52,9 @@ class BytecodeFile {
   void index_units(Extent section);
   void index_code(Extent symbols);
   uint64_t end_of_instruction(uint64_t position) const;
-  Place place_near(uint64_t position);
+  SourcePosition place_near(uint64_t position);
   void read_events(uint64_t start, Unit& unit);
-  std::optional<Place> event_near(uint64_t position);
+  std::optional<SourcePosition> event_near(uint64_t position);
   int32_t word_at(uint64_t position) const { return position < code_.size() ? code_[position] : -1; }
 
   Fd file_;

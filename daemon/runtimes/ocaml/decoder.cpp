@@ -6,7 +6,7 @@
 namespace allocprof::runtimes::ocaml {
 namespace {
 
-// Zeros if the bytes are too few.
+// Takes a structure from the front of the bytes. It is all zeros if they are too few.
 template <class Head>
 Head take_head(std::span<const std::byte>& bytes) {
   Head head{};
@@ -17,11 +17,11 @@ Head take_head(std::span<const std::byte>& bytes) {
 
 }  // namespace
 
-stacks::FrameId OcamlDecoder::intern(const Place& place, ProcessView& process) {
+stacks::FrameId OcamlDecoder::intern(const SourcePosition& place, ProcessView& process) {
   return process.stacks.intern_named_frame(place.function, place.file, place.line);
 }
 
-void OcamlDecoder::advise_debug_flag(const Place& place, ProcessView& process) {
+void OcamlDecoder::advise_debug_flag(const SourcePosition& place, ProcessView& process) {
   for (const std::string_view built_in : {"caml_", "Stdlib", "Std_exit", "Camlinternal", "UnixLabels"}) {
     if (place.function.starts_with(built_in)) return;
   }
@@ -43,24 +43,24 @@ ap_ocaml_stack OcamlDecoder::read_stack(std::span<const std::byte> record, Proce
   return head;
 }
 
-void OcamlDecoder::describe(Sighting& sighting) {
-  if (!sighting.is_own) {
-    if (sighting.unwound.empty() || bigarray_frames_.empty()) return;
-    const uint64_t caller = sighting.unwound.front().address - context_.bias;
+void OcamlDecoder::describe(SampledBlock& block) {
+  if (!block.is_own) {
+    if (block.unwound.empty() || bigarray_frames_.empty()) return;
+    const uint64_t caller = block.unwound.front().address - context_.bias;
     if (std::ranges::none_of(bigarray_makers_, [&](auto maker) { return maker.contains(caller); })) return;
-    sighting.frames.resize(1);
-    sighting.frames.insert(sighting.frames.end(), bigarray_frames_.begin(), bigarray_frames_.end());
-    sighting.type = "bigarray data";
+    block.frames.resize(1);
+    block.frames.insert(block.frames.end(), bigarray_frames_.begin(), bigarray_frames_.end());
+    block.type.name = "bigarray data";
     return;
   }
-  if (!sighting.extra.empty()) latest_stack_ = read_stack(sighting.extra, sighting.process, latest_frames_);
-  if ((sighting.type_word & AP_OCAML_NATIVE_BLOCK) != 0) {
-    describe_native_block(latest_stack_, sighting);
+  if (!block.extra.empty()) latest_stack_ = read_stack(block.extra, block.process, latest_frames_);
+  if ((block.type_word & AP_OCAML_NATIVE_BLOCK) != 0) {
+    describe_native_block(latest_stack_, block);
   } else {
-    sighting.type = kind_of_block(static_cast<uint8_t>(sighting.type_word));
+    block.type.name = kind_of_block(static_cast<uint8_t>(block.type_word));
   }
-  sighting.frames.insert(sighting.frames.end(), latest_frames_.begin(), latest_frames_.end());
-  if (sighting.frames.empty()) sighting.frames.push_back(intern({"[OCaml start-up]"}, sighting.process));
+  block.frames.insert(block.frames.end(), latest_frames_.begin(), latest_frames_.end());
+  if (block.frames.empty()) block.frames.push_back(intern({"[OCaml start-up]"}, block.process));
 }
 
 void OcamlDecoder::on_message(Message& message) {

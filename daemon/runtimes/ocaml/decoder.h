@@ -1,4 +1,5 @@
-// What the decoders for bytecode and for native code have in common.
+// Turns a copy of an OCaml stack into frames, and a block's tag into its type. This is the part that the
+// decoders for bytecode and for native code share.
 #pragma once
 
 #include <cstring>
@@ -24,13 +25,14 @@ struct OcamlStack {
 
 class OcamlDecoder : public Decoder {
  public:
+  // Deep recursion is common in OCaml, and every depth is a new stack for the daemon to keep.
   static constexpr size_t kMaxFrames = 256;
 
   // `bigarray_makers` are functions, as linked.
   OcamlDecoder(DecoderContext context, std::vector<binary::AddressRange> bigarray_makers)
       : context_(std::move(context)), bigarray_makers_(std::move(bigarray_makers)) {}
 
-  void describe(Sighting& sighting) final;
+  void describe(SampledBlock& block) final;
   void on_message(Message& message) final;
 
  protected:
@@ -39,12 +41,12 @@ class OcamlDecoder : public Decoder {
   // Appends the frames, innermost first. Stops soon after kMaxFrames, and says whether the end was reached.
   virtual bool walk(const OcamlStack& stack, ProcessView& process, Frames& frames) = 0;
   // For a block of a native allocation, whose own frames walk() leaves out.
-  virtual void describe_native_block(const ap_ocaml_stack& /*stack*/, Sighting& /*sighting*/) {}
+  virtual void describe_native_block(const ap_ocaml_stack& /*stack*/, SampledBlock& /*block*/) {}
   virtual void on_program(ap_ocaml_range /*code*/, std::string_view /*path*/, ProcessView& /*process*/) {}
 
   const DecoderContext& context() const { return context_; }
-  static stacks::FrameId intern(const Place& place, ProcessView& process);
-  static void advise_debug_flag(const Place& place, ProcessView& process);
+  static stacks::FrameId intern(const SourcePosition& place, ProcessView& process);
+  static void advise_debug_flag(const SourcePosition& place, ProcessView& process);
 
  private:
   ap_ocaml_stack read_stack(std::span<const std::byte> record, ProcessView& process, Frames& frames);

@@ -7,7 +7,7 @@ namespace {
 
 constexpr uint32_t kRegisterCount = 16;
 
-// A factor for each register, then a constant. Small blocks' headers fit in 32 bits.
+// A formula has a factor for each register, and then a constant. Small blocks' headers fit in 32 bits.
 using Sum = std::optional<std::array<uint32_t, kRegisterCount + 1>>;
 
 Sum constant_sum(uint64_t value) {
@@ -75,6 +75,7 @@ class SymbolicRegisters {
 
 std::optional<std::array<uint64_t, AP_PROBE_PARAMETERS>> header_formula(
     const std::vector<binary::Instruction>& path) {
+  // A header has a size and a tag, so it depends on two registers at most.
   constexpr size_t kMostTerms = 2;
   SymbolicRegisters registers;
   for (const binary::Instruction& step : path) {

@@ -1,4 +1,6 @@
-// At a limit check in C the block has no header yet, but the registers hold all that goes into it.
+// Works out a new block's size and tag at a limit check in the runtime's C code. The block has no header yet
+// when the probe is hit, but the registers hold all that goes into it, so the code that follows is reduced to
+// a formula that the probe can evaluate.
 #pragma once
 
 #include <array>

@@ -15,7 +15,7 @@ constexpr size_t kLongestPath = 32;  // Instructions on either side of the call 
 
 Failure unknown_code() { return fail("its allocation code is not that of a standard OCaml 4.13 build"); }
 
-// Read without decoding, which is quick enough for a whole program.
+// This reads the bytes without decoding them, which is quick enough for a whole program.
 std::optional<uint64_t> callee_at(const Code& code, size_t offset) {
   constexpr uint8_t kCall = 0xe8;
   if (offset >= code.bytes.size() || code.bytes.size() - offset < kCallBytes || code.bytes[offset] != kCall)
@@ -25,7 +25,7 @@ std::optional<uint64_t> callee_at(const Code& code, size_t offset) {
   return code.start + offset + kCallBytes + distance;
 }
 
-// The `jb` after a `cmp (%state), %young_ptr` at `offset`.
+// Finds the `jb` after a `cmp (%state), %young_ptr` at `offset`.
 std::optional<Instruction> check_at(const Code& code, size_t offset) {
   constexpr uint8_t kCompare = 0x3b, kWidePrefix = 0x48;
   if (offset >= code.bytes.size() - 1 || code.bytes[offset + 1] != kCompare ||
@@ -38,7 +38,7 @@ std::optional<Instruction> check_at(const Code& code, size_t offset) {
   return jump && jump->is(ZYDIS_MNEMONIC_JB) ? jump : std::nullopt;
 }
 
-// Up to the first call, return or jump, which is the last.
+// Decodes up to the first call, return or jump, and includes it.
 std::vector<Instruction> straight_path(const Code& code, size_t offset) {
   std::vector<Instruction> path;
   while (path.size() < kLongestPath) {
@@ -150,9 +150,10 @@ Result<RuntimeChecks> find_runtime_checks(const Code& code, const RuntimeFunctio
   return checks;
 }
 
-Result<std::vector<CollectorPoint>> find_native_checks(const Code& code, const FrameTable& table,
+Result<std::vector<CollectorPoint>> find_native_checks(const Code& code, const DescriptorTable& table,
                                                        binary::AddressRange call_gc,
                                                        binary::AddressRange stubs) {
+  // They are caml_alloc1, caml_alloc2, caml_alloc3 and caml_allocN.
   constexpr size_t kStubs = 4;
   std::vector<CollectorPoint> points;
   if (add_each(code, stubs, ZYDIS_MNEMONIC_JB, AP_OCAML_STUB_CHECK, points) != kStubs ||
@@ -177,7 +178,8 @@ Result<std::vector<CollectorPoint>> find_native_checks(const Code& code, const F
   return points;
 }
 
-std::vector<uint8_t> find_tags(const Code& code, const FrameTable& table, uint64_t return_address) {
+std::vector<uint8_t> find_tags(const Code& code, const DescriptorTable& table, uint64_t return_address) {
+  // The search for the headers gives up this far past the check, and the blocks then have no kind.
   constexpr size_t kLongestFilling = 4096;
   const Descriptor& descriptor = table.descriptors().at(return_address);
   std::vector<uint8_t> tags(descriptor.block_count);

@@ -7,7 +7,7 @@
 
 #include "daemon/binary/instruction.h"
 #include "daemon/runtimes/collector.h"
-#include "daemon/runtimes/ocaml/frame_table.h"
+#include "daemon/runtimes/ocaml/descriptor_table.h"
 
 namespace allocprof::runtimes::ocaml {
 
@@ -38,12 +38,12 @@ struct RuntimeFunctions {
 Result<RuntimeChecks> find_runtime_checks(const Code& code, const RuntimeFunctions& functions);
 
 // In compiled OCaml code, and in the `stubs` that it calls where size matters more than speed.
-Result<std::vector<CollectorPoint>> find_native_checks(const Code& code, const FrameTable& table,
+Result<std::vector<CollectorPoint>> find_native_checks(const Code& code, const DescriptorTable& table,
                                                        binary::AddressRange call_gc,
                                                        binary::AddressRange stubs);
 
 // The tags of the blocks that are allocated at a descriptor, by block number, from the code that writes
 // their headers. Empty if that is not recognised.
-std::vector<uint8_t> find_tags(const Code& code, const FrameTable& table, uint64_t return_address);
+std::vector<uint8_t> find_tags(const Code& code, const DescriptorTable& table, uint64_t return_address);
 
 }  // namespace allocprof::runtimes::ocaml

@@ -1,4 +1,6 @@
-// Reads OCaml's Marshal format from untrusted bytes, in time and memory proportional to their number.
+// Reads OCaml's Marshal format, in which bytecode keeps its debug information. The bytes are untrusted, so
+// time and memory stay proportional to their number. OCaml's own reader makes no such promise, and needs its
+// runtime.
 #pragma once
 
 #include <cstdint>

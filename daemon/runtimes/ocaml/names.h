@@ -1,4 +1,5 @@
-// How OCaml's functions and blocks are called in a profile.
+// Gives OCaml's functions and blocks the names that a programmer would use, in place of the compiler's
+// symbols and tags.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 
 namespace allocprof::runtimes::ocaml {
 
-struct Place {
+struct SourcePosition {
   std::string function;
   std::string file;
   uint32_t line = 0;

@@ -1,4 +1,4 @@
-// Stacks of native OCaml code, from its frame descriptors.
+// Unwinds and names the stacks of native OCaml code, by its frame descriptors.
 #pragma once
 
 #include "daemon/binary/symbol_table.h"
@@ -7,22 +7,22 @@
 
 namespace allocprof::runtimes::ocaml {
 
-// Shared by the processes that run one file.
+// What is known of one program. All the processes that run it share this.
 struct NativeProgram {
   struct Block {
     std::vector<stacks::FrameId> frames;
     std::string_view kind;
   };
-  struct Site {
+  struct ReturnPoint {
     Descriptor descriptor;
-    std::vector<Block> blocks;  // One, for a call.
-    std::optional<Place> without_lines;
+    std::vector<Block> blocks;  // A call has exactly one.
+    std::optional<SourcePosition> without_lines;
   };
 
   Code code;
-  FrameTable table;
+  DescriptorTable table;
   std::optional<binary::SymbolTable> symbols;  // Read when a frame has no names of its own.
-  absl::flat_hash_map<uint64_t, Site> sites;
+  absl::flat_hash_map<uint64_t, ReturnPoint> return_points;
 };
 
 class NativeDecoder : public OcamlDecoder {
@@ -35,9 +35,9 @@ class NativeDecoder : public OcamlDecoder {
 
  private:
   bool walk(const OcamlStack& stack, ProcessView& process, Frames& frames) override;
-  void describe_native_block(const ap_ocaml_stack& stack, Sighting& sighting) override;
-  const NativeProgram::Site* find_site(uint64_t return_address, ProcessView& process);
-  Place place_by_symbol(uint64_t address);
+  void describe_native_block(const ap_ocaml_stack& stack, SampledBlock& block) override;
+  const NativeProgram::ReturnPoint* find_return_point(uint64_t return_address, ProcessView& process);
+  SourcePosition place_by_symbol(uint64_t address);
 
   std::shared_ptr<NativeProgram> program_;
 };

@@ -6,6 +6,7 @@
 #include "bpf/ocaml.skel.h"
 #include "daemon/runtimes/ocaml/bytecode_decoder.h"
 #include "daemon/runtimes/ocaml/native_decoder.h"
+#include "daemon/runtimes/ocaml/watchpoint_sampler.h"
 #include "daemon/runtimes/runtime.h"
 
 namespace allocprof::runtimes {
@@ -99,7 +100,7 @@ Result<> add_native(const binary::ElfFile& file, Code code, RuntimeSymbols& symb
   parameters[AP_OCAML_DESCRIPTORS_MASK] = symbols.need("caml_frame_descriptors_mask").address;
   parameters[AP_OCAML_FIRST_STUB] = stubs.start;
   parameters[AP_OCAML_LAST_STUB] = stubs.end - 1;
-  auto table = symbols.check().and_then([&] { return FrameTable::read(file, tables); });
+  auto table = symbols.check().and_then([&] { return DescriptorTable::read(file, tables); });
   if (!table) return fail(table.error());
   const auto points = find_native_checks(code, *table, call_gc, stubs);
   if (!points) return fail(points.error());
@@ -136,10 +137,13 @@ std::vector<CollectorPoint> light_points(std::vector<CollectorPoint> points) {
 
 Result<Collector> make_collector(const binary::ElfFile& file, RuntimeSymbols& symbols) {
   const bool is_bytecode = symbols.has("caml_interprete");
-  Collector collector{.name = "ocaml", .object = embedded_object(ocaml_bpf__elf_bytes)};
+  Collector collector{.name = "ocaml",
+                      .object = embedded_object(ocaml_bpf__elf_bytes),
+                      .make_sampler = make_watchpoint_sampler};
   collector.parameters[AP_OCAML_STATE] = symbols.need("Caml_state").address;
   collector.parameters[AP_OCAML_HEAP_START] = symbols.need("caml_heap_start").address;
-  collector.carvers = {symbols.range("caml_alloc_for_heap"), symbols.range("caml_set_minor_heap_size")};
+  collector.backing_functions = {symbols.range("caml_alloc_for_heap"),
+                                 symbols.range("caml_set_minor_heap_size")};
   const RuntimeFunctions functions{
       symbols.need("caml_alloc_small_dispatch").address, symbols.need("caml_alloc_shr").address,
       is_bytecode ? symbols.range("caml_interprete") : binary::AddressRange{},

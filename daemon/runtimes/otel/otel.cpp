@@ -12,7 +12,7 @@ namespace {
 
 std::optional<uint8_t> offset_of_register(std::string_view name) {
   using Saved = user_regs_struct;
-  // By width: 64, 32, 16 and 8 bits.
+  // Each register has a name for each width: 64, 32, 16 and 8 bits.
   constexpr std::pair<std::string_view, size_t> kRegisters[] = {
       {" %rax %eax %ax %al ", offsetof(Saved, rax)},      {" %rbx %ebx %bx %bl ", offsetof(Saved, rbx)},
       {" %rcx %ecx %cx %cl ", offsetof(Saved, rcx)},      {" %rdx %edx %dx %dl ", offsetof(Saved, rdx)},
@@ -86,6 +86,7 @@ std::optional<ap_operand> parse_usdt_operand(std::string_view text) {
 namespace {
 
 void recognise_otel(const binary::ElfFile& file, Findings& findings) {
+  // This keeps one file from filling the table of probes, which has 16,384 entries.
   constexpr size_t kMostPoints = 1024;
   Allocator allocator{"otel_memory"};
   for (const binary::UsdtProbe& probe : file.usdt_probes()) {

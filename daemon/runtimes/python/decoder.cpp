@@ -1,11 +1,10 @@
 #include "daemon/runtimes/python/decoder.h"
 
-#include <fmt/core.h>
-
 #include <cstring>
 
+#include "bpf/runtimes/python/python_events.h"
+#include "daemon/runtimes/interpreter/frames.h"
 #include "daemon/runtimes/python/line_table.h"
-#include "daemon/runtimes/script/script_stack.h"
 
 namespace allocprof::runtimes::python {
 namespace {
@@ -25,42 +24,44 @@ std::string to_utf8(std::string_view characters, size_t width) {
 
 class PythonDecoder final : public Decoder {
  public:
-  // A child's keys are its own.
-  std::unique_ptr<Decoder> fork() const override { return std::make_unique<PythonDecoder>(); }
+  explicit PythonDecoder(interpreter::StackReader reader) : reader_(reader) {}
 
-  void describe(Sighting& sighting) override {
-    const script::Stack stack = script::stack_of(sighting, AP_PYTHON);
-    stacks::Stacks& stacks = sighting.process.stacks;
+  // A child announces its keys anew.
+  std::unique_ptr<Decoder> fork() const override { return std::make_unique<PythonDecoder>(reader_); }
+
+  void describe(SampledBlock& block) override {
+    const interpreter::Stack stack = reader_.read(block);
+    stacks::Stacks& stacks = block.process.stacks;
     // The loop's state is among its locals, and so below the next frame's stack pointer.
-    const auto runs = [&](size_t index, const ap_script_frame& outermost) {
+    const auto runs = [&](size_t index, const ap_interpreted_frame& outermost) {
       constexpr size_t kStackPointer = 7;
-      return index + 1 < sighting.unwound.size() &&
-             sighting.captured->registers[kStackPointer] + outermost.loop <
-                 sighting.unwound[index + 1].stack_pointer;
+      return index + 1 < block.unwound.size() && block.captured->registers[kStackPointer] + outermost.loop <
+                                                     block.unwound[index + 1].stack_pointer;
     };
-    script::merge(stack, {[&](const ap_script_frame& frame) { return name(stack.era, frame, stacks); }, runs},
-                  sighting);
-    if (!sighting.is_own) return;
-    if (sighting.frames.empty())
-      sighting.frames = {stacks.intern_named_frame("<outside any function>", "<python>", 0)};
-    sighting.type = fmt::format("pool of small objects{}", kApproximateTypeSuffix);
+    interpreter::merge(
+        stack, {[&](const ap_interpreted_frame& frame) { return name(stack.epoch, frame, stacks); }, runs},
+        block);
+    if (!block.is_own) return;
+    if (block.frames.empty())
+      block.frames = {stacks.intern_named_frame("<outside any function>", "<python>", 0)};
+    block.type = {.name = "pool of small objects (approximate)", .is_approximate = true};
     if (!std::exchange(has_warned_, true)) {
-      sighting.process.notes.emplace_back(
+      block.process.notes.emplace_back(
           "Python's small objects are charged by whole pools of 16 KiB, so those rows are approximate; "
           "PYTHONMALLOC=malloc makes them exact.");
     }
   }
 
   void on_message(Message& message) override {
-    const auto text = script::text_of(message);
+    const auto text = interpreter::text_of(message);
     if (!text) return;
-    const ap_script_text& head = text->head;
+    const ap_key_text& head = text->head;
     if (message.tag == AP_PYTHON_CODE) {
-      Code& code = codes_.add(head.era, head.key).first;
+      Code& code = codes_.add(head.epoch, head.key).first;
       code.name = to_utf8(text->name, head.name_width);
       code.file = to_utf8(text->file, head.file_width);
       code.first_line = head.line;
-    } else if (Code* code = codes_.find(head.era, head.key);
+    } else if (Code* code = codes_.find(head.epoch, head.key);
                code != nullptr && code->lines.size() == head.line) {
       code->lines += text->file;
     }
@@ -73,8 +74,8 @@ class PythonDecoder final : public Decoder {
     absl::flat_hash_map<uint32_t, stacks::FrameId> frames;  // By position.
   };
 
-  stacks::FrameId name(uint32_t era, const ap_script_frame& frame, stacks::Stacks& stacks) {
-    Code* code = codes_.find(era, frame.key);
+  stacks::FrameId name(uint32_t epoch, const ap_interpreted_frame& frame, stacks::Stacks& stacks) {
+    Code* code = codes_.find(epoch, frame.key);
     if (code == nullptr) return stacks::kTruncatedFrame;
     const auto [known, is_new] = code->frames.try_emplace(frame.position);
     if (is_new) {
@@ -86,14 +87,15 @@ class PythonDecoder final : public Decoder {
     return known->second;
   }
 
-  script::KeyTable<Code> codes_;
+  interpreter::StackReader reader_;
+  interpreter::KeyTable<Code> codes_;
   bool has_warned_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_decoder(const DecoderContext& /*context*/) {
-  return std::make_unique<PythonDecoder>();
+std::unique_ptr<Decoder> make_decoder(const DecoderContext& context) {
+  return std::make_unique<PythonDecoder>(interpreter::StackReader(context.allocator));
 }
 
 }  // namespace allocprof::runtimes::python

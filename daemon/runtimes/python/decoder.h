@@ -1,4 +1,5 @@
-// Names the frames of one Python process.
+// Names the frames of one Python process, from the code objects that its walker announces, and gives its
+// pools of small objects their type.
 #pragma once
 
 #include "daemon/runtimes/collector.h"

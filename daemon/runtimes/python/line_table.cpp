@@ -5,7 +5,7 @@
 namespace allocprof::runtimes::python {
 namespace {
 
-// Six bits to a byte, lowest first, and the lowest bit of all is the sign.
+// A number has six bits in each byte, lowest first, and the lowest bit of all is the sign.
 int64_t signed_number(std::string_view bytes) {
   uint64_t value = 0;
   for (size_t at = 0; at < std::min<size_t>(bytes.size(), 6); at++) {

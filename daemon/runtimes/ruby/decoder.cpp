@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
 
-#include "bpf/collector/script_probes.h"
-#include "daemon/runtimes/script/script_stack.h"
+#include "bpf/runtimes/ruby/ruby_events.h"
+#include "daemon/runtimes/interpreter/frames.h"
 
 namespace allocprof::runtimes::ruby {
 namespace {
@@ -40,6 +41,7 @@ class Searches {
   }
 
  private:
+  // This bounds what a target can make the daemon keep. A large application loads a few thousand files.
   static constexpr size_t kMaxSearches = size_t{1} << 16;
   struct Search {
     FrameId frame = 0;
@@ -50,7 +52,7 @@ class Searches {
   absl::flat_hash_map<uint64_t, Search> searches_;
 };
 
-// Empty for one of the interpreter's own.
+// Names a ruby_value_type. The name is empty for one of the interpreter's own.
 std::string_view basic_type(uint64_t type) {
   constexpr std::string_view kTypes[] = {"Object", "Object", "Class",   "Module",  "Float",   "String",
                                          "Regexp", "Array",  "Hash",    "Struct",  "Integer", "File",
@@ -58,7 +60,7 @@ std::string_view basic_type(uint64_t type) {
   return type < std::size(kTypes) ? kTypes[type] : "";
 }
 
-// For objects that have no class, or none with a name.
+// Names the type of an object that has no class, or none with a name.
 std::string type_from_flags(uint64_t word) {
   constexpr uint64_t kClass = 0x02, kInternal = 0x1a, kIncluded = 0x1c;
   constexpr std::string_view kInternals[] = {
@@ -73,6 +75,7 @@ std::string type_from_flags(uint64_t word) {
   return basic_type(type).empty() ? "(internal)" : fmt::format("(internal {})", basic_type(type));
 }
 
+// All the processes that run one libruby share this.
 struct Shared {
   Build build;
   Searches searches;
@@ -80,44 +83,47 @@ struct Shared {
 
 class RubyDecoder final : public Decoder {
  public:
-  RubyDecoder(std::shared_ptr<Shared> shared, uint64_t bias) : shared_(std::move(shared)), bias_(bias) {}
+  RubyDecoder(std::shared_ptr<Shared> shared, uint64_t bias, interpreter::StackReader reader)
+      : shared_(std::move(shared)), bias_(bias), reader_(reader) {}
 
-  // A child's keys are its own.
-  std::unique_ptr<Decoder> fork() const override { return std::make_unique<RubyDecoder>(shared_, bias_); }
+  // A child announces its keys anew.
+  std::unique_ptr<Decoder> fork() const override {
+    return std::make_unique<RubyDecoder>(shared_, bias_, reader_);
+  }
 
-  void describe(Sighting& sighting) override {
-    const script::Stack stack = script::stack_of(sighting, AP_RUBY);
-    stacks::Stacks& stacks = sighting.process.stacks;
-    script::merge(
-        stack,
-        {.name =
-             [&](const ap_script_frame& frame) {
-               const FrameId* known = frames_.find(stack.era, frame.key);
-               return known != nullptr ? *known : stacks::kTruncatedFrame;
-             },
-         .runs = [&](size_t index,
-                     const ap_script_frame&) { return is_in(shared_->build.loop, sighting.unwound[index]); }},
-        sighting);
-    if (!sighting.is_own) return;
-    if (sighting.frames.empty())
-      sighting.frames = {stacks.intern_named_frame("<outside any method>", "<ruby>", 0)};
-    if (sighting.address >> AP_TAG_SHIFT != 0) {
-      sighting.type = fmt::format("(body of {})", basic_type(sighting.type_word));
-    } else if (sighting.type_word < AP_RUBY_FIRST_CLASS_KEY) {
-      sighting.type = type_from_flags(sighting.type_word);
+  void describe(SampledBlock& block) override {
+    const interpreter::Stack stack = reader_.read(block);
+    stacks::Stacks& stacks = block.process.stacks;
+    interpreter::merge(stack,
+                       {.name =
+                            [&](const ap_interpreted_frame& frame) {
+                              const FrameId* known = frames_.find(stack.epoch, frame.key);
+                              return known != nullptr ? *known : stacks::kTruncatedFrame;
+                            },
+                        .runs =
+                            [&](size_t index, const ap_interpreted_frame&) {
+                              return is_in(shared_->build.loop, block.unwound[index]);
+                            }},
+                       block);
+    if (!block.is_own) return;
+    if (block.frames.empty()) block.frames = {stacks.intern_named_frame("<outside any method>", "<ruby>", 0)};
+    if (block.address >> AP_TAG_SHIFT != 0) {
+      block.type.name = fmt::format("(body of {})", basic_type(block.type_word));
+    } else if (block.type_word < AP_RUBY_FIRST_CLASS_KEY) {
+      block.type.name = type_from_flags(block.type_word);
     } else {
-      const std::string* name = classes_.find(stack.era, sighting.type_word);
-      sighting.type = name != nullptr ? *name : "(unknown class)";
+      const std::string* name = classes_.find(stack.epoch, block.type_word);
+      block.type.name = name != nullptr ? *name : "(unknown class)";
     }
   }
 
   void on_message(Message& message) override {
-    const auto text = script::text_of(message);
+    const auto text = interpreter::text_of(message);
     if (!text) return;
     if (message.tag == AP_RUBY_CLASS) {
-      classes_.add(text->head.era, text->head.key).first = text->name;
+      classes_.add(text->head.epoch, text->head.key).first = text->name;
     } else {
-      frames_.add(text->head.era, text->head.key).first =
+      frames_.add(text->head.epoch, text->head.key).first =
           frame_of(message.tag, *text, message.process.stacks);
     }
   }
@@ -127,18 +133,20 @@ class RubyDecoder final : public Decoder {
     return frame.address - bias_ >= function.start && frame.address - bias_ < function.end;
   }
 
-  FrameId frame_of(uint64_t tag, const script::Text& text, stacks::Stacks& stacks) {
-    const ap_script_text& head = text.head;
+  FrameId frame_of(uint64_t tag, const interpreter::Text& text, stacks::Stacks& stacks) {
+    const ap_key_text& head = text.head;
+    ap_ruby_text own{};
+    std::memcpy(&own, head.own, sizeof own);
     switch (tag) {
       case AP_RUBY_SEARCH:
-        return shared_->searches.frame_of(head.request, text.file, stacks);
+        return shared_->searches.frame_of(own.request, text.file, stacks);
       case AP_RUBY_LOAD:
-        shared_->searches.note_path(head.request, text.file, stacks);
+        shared_->searches.note_path(own.request, text.file, stacks);
         return stacks.intern_named_frame(load_name(text.file), text.file, 0);
       case AP_RUBY_LINE: {
-        const bool is_next = shared_->build.instructions.next_is_running(head.ruby, bias_);
+        const bool is_next = shared_->build.instructions.next_is_running(own.position, bias_);
         // `eval` can number lines from below 1.
-        const auto line = static_cast<int32_t>(is_next ? head.line : head.ruby.line_before);
+        const auto line = static_cast<int32_t>(is_next ? head.line : own.position.line_before);
         return stacks.intern_named_frame(text.name, text.file, std::max(line, 0));
       }
       default:
@@ -148,15 +156,16 @@ class RubyDecoder final : public Decoder {
 
   std::shared_ptr<Shared> shared_;
   uint64_t bias_;
-  script::KeyTable<FrameId> frames_;
-  script::KeyTable<std::string> classes_;
+  interpreter::StackReader reader_;
+  interpreter::KeyTable<FrameId> frames_;
+  interpreter::KeyTable<std::string> classes_;
 };
 
 }  // namespace
 
 std::function<std::unique_ptr<Decoder>(const DecoderContext&)> decoder_factory(Build build) {
   return [shared = std::make_shared<Shared>(Shared{std::move(build)})](const DecoderContext& context) {
-    return std::make_unique<RubyDecoder>(shared, context.bias);
+    return std::make_unique<RubyDecoder>(shared, context.bias, interpreter::StackReader(context.allocator));
   };
 }
 

@@ -1,4 +1,4 @@
-// Names the frames and classes of one Ruby process.
+// Names the frames and classes of one Ruby process, from the keys that its kernel programs announce.
 #pragma once
 
 #include "daemon/runtimes/collector.h"

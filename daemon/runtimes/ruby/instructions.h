@@ -1,6 +1,7 @@
-// Which of two neighbouring instructions is allocating. Most run after the program counter has passed them,
-// but leaves run before, so the counter alone gives a line that is often wrong by one. The call that the
-// interpreter's loop is making tells them apart; where both could have made it, what is being allocated does.
+// Decides which of two neighbouring instructions of Ruby's VM is allocating. Most run after the program
+// counter has passed them, but leaves run before, so the counter alone gives a line that is often wrong by
+// one. The call that the interpreter's loop is making tells them apart; where both could have made it, what
+// is being allocated does.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -8,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "bpf/collector/script_events.h"
+#include "bpf/runtimes/ruby/ruby_events.h"
 
 namespace allocprof::runtimes::ruby {
 

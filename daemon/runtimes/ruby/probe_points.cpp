@@ -3,25 +3,27 @@
 #include <algorithm>
 #include <set>
 
-#include "bpf/collector/script_probes.h"
+#include "bpf/runtimes/ruby/ruby_events.h"
 #include "daemon/runtimes/size_rule.h"
 
 namespace allocprof::runtimes::ruby {
 namespace {
 
-using script::MachineCode;
-using script::Operand;
-using script::Step;
+using interpreter::MachineCode;
+using interpreter::MachineInstruction;
+using interpreter::Operand;
 
-constexpr uint64_t kAllocatedObjects = 0x18, kCollectorFlags = 0x10;  // In the collector's state.
+constexpr uint64_t kAllocatedObjects = 0x18,
+                   kCollectorFlags = 0x10;  // total_allocated_objects and flags, in rb_objspace_t.
 constexpr uint8_t kCall = 0xe8;
 
 // The functions that take a slot when the current page has none, which are also the first calls made here.
 std::set<uint64_t> slow_paths(const MachineCode& code) {
   std::set<uint64_t> found;
   for (const std::string_view name : {"rb_wb_protected_newobj_of", "rb_wb_unprotected_newobj_of"}) {
-    const std::vector<Step> steps = code.steps(name);
-    if (const auto call = std::ranges::find(steps, "call", &Step::name); call != steps.end())
+    const std::vector<MachineInstruction> listing = code.disassemble(name);
+    if (const auto call = std::ranges::find(listing, "call", &MachineInstruction::name);
+        call != listing.end())
       found.insert(call->target());
   }
   return found;
@@ -39,46 +41,52 @@ binary::AddressRange allocator_range(const MachineCode& code) {
 
 // The kernel emulates a conditional jump, so that it costs one trap rather than two. The fast path has one
 // that tests the slot before it is filled, and the slow path one soon after.
-std::optional<CollectorPoint> slot_point(const MachineCode& code, const std::vector<Step>& steps,
-                                         size_t count) {
+std::optional<CollectorPoint> slot_point(const MachineCode& code,
+                                         const std::vector<MachineInstruction>& listing, size_t count) {
   size_t class_store = count;
-  while (class_store > 1 && !(steps[class_store].name == "mov" && steps[class_store].first.is_field(8, 8)))
+  while (class_store > 1 &&
+         !(listing[class_store].name == "mov" && listing[class_store].first.is_field(8, 8)))
     class_store--;
-  const int slot = steps[class_store].first.base;
+  const int slot = listing[class_store].first.base;
   const auto overwrites = [](int number) {
-    return [number](const Step& step) { return step.first.is_register() && step.first.base == number; };
+    return [number](const MachineInstruction& instruction) {
+      return instruction.first.is_register() && instruction.first.base == number;
+    };
   };
-  const std::span all(steps);
+  const std::span all(listing);
   if (slot < 0 || std::ranges::any_of(all.subspan(class_store, count - class_store), overwrites(slot)))
     return std::nullopt;
 
-  if (count + 2 < steps.size() && steps[count + 1].name == "test" && steps[count + 2].is_conditional_jump()) {
+  if (count + 2 < listing.size() && listing[count + 1].name == "test" &&
+      listing[count + 2].is_conditional_jump()) {
     constexpr uint64_t kStackPointer = 7;
-    const auto rule = code.rule_at(steps[count + 2].address);
+    const auto rule = code.rule_at(listing[count + 2].address);
     if (!rule || rule->cfa_register != kStackPointer) return std::nullopt;
-    CollectorPoint point{steps[count + 2].address, AP_RUBY_FILLED_SLOT, false, true};
+    CollectorPoint point{listing[count + 2].address, AP_RUBY_FILLED_SLOT, false, true};
     point.parameters[AP_SLOT_REGISTER] = slot;
     point.parameters[AP_SLOT_RETURN_OFFSET] = rule->cfa_offset - 8;
     return point;
   }
 
   size_t jump = class_store;
-  while (jump > 1 && (steps[jump].name == "mov" || steps[jump].name == "pxor")) jump--;
+  while (jump > 1 && (listing[jump].name == "mov" || listing[jump].name == "pxor")) jump--;
   const auto fill = all.subspan(jump + 1, count - jump);
-  const auto flags = std::ranges::find_if(
-      fill, [&](const Step& step) { return step.first.is_field(0, 8) && step.first.base == slot; });
-  const Operand& klass = steps[class_store].second;
-  const auto leads_into_fill = [&](const Step& step) {
-    return step.target() > steps[jump].address && step.target() <= steps[count].address;
+  const auto flags = std::ranges::find_if(fill, [&](const MachineInstruction& instruction) {
+    return instruction.first.is_field(0, 8) && instruction.first.base == slot;
+  });
+  const Operand& klass = listing[class_store].second;
+  const auto leads_into_fill = [&](const MachineInstruction& instruction) {
+    return instruction.target() > listing[jump].address && instruction.target() <= listing[count].address;
   };
-  if (steps[jump].name != "jz" || steps[jump - 1].name != "test" || !overwrites(slot)(steps[jump - 1]) ||
-      flags == fill.end() || !klass.is_register() || std::ranges::any_of(steps, leads_into_fill)) {
+  if (listing[jump].name != "jz" || listing[jump - 1].name != "test" ||
+      !overwrites(slot)(listing[jump - 1]) || flags == fill.end() || !klass.is_register() ||
+      std::ranges::any_of(listing, leads_into_fill)) {
     return std::nullopt;
   }
   for (const int number : {slot, klass.base, flags->second.base}) {
     if (number >= 0 && std::ranges::any_of(fill, overwrites(number))) return std::nullopt;
   }
-  CollectorPoint point{steps[jump].address, AP_RUBY_TAKE_SLOT, false, true};
+  CollectorPoint point{listing[jump].address, AP_RUBY_TAKE_SLOT, false, true};
   point.parameters[AP_SLOT_REGISTER] = slot;
   point.parameters[AP_SLOT_CLASS_REGISTER] = klass.base;
   point.parameters[AP_SLOT_FLAGS] =
@@ -86,9 +94,9 @@ std::optional<CollectorPoint> slot_point(const MachineCode& code, const std::vec
   return point;
 }
 
-// At the very start, since the probe reads the return address.
+// The probe is at the very start, since it reads the return address.
 CollectorPoint at_entry(const MachineCode& code, uint64_t function, uint32_t role) {
-  const std::vector<Step> first = code.steps({function, function + 2});
+  const std::vector<MachineInstruction> first = code.disassemble({function, function + 2});
   return {function, role, false, !first.empty() && first[0].name == "push"};
 }
 
@@ -103,10 +111,11 @@ uint64_t find_sweep(const MachineCode& code) {
   constexpr uint64_t kImmediateSweep = 4, kPrologueBytes = 32;
   for (const uint64_t call : code.references({kCall}, function_with_marker(code, "gc__sweep__begin"))) {
     const uint64_t start = code.function_at(call).start;
-    if (std::ranges::any_of(code.steps({start, start + kPrologueBytes}), [](const Step& step) {
-          return step.name == "test" && step.first.is_field(kCollectorFlags, 1) &&
-                 step.second.is_immediate(kImmediateSweep);
-        })) {
+    if (std::ranges::any_of(
+            code.disassemble({start, start + kPrologueBytes}), [](const MachineInstruction& instruction) {
+              return instruction.name == "test" && instruction.first.is_field(kCollectorFlags, 1) &&
+                     instruction.second.is_immediate(kImmediateSweep);
+            })) {
       return start;
     }
   }
@@ -127,7 +136,8 @@ uint64_t find_require_relative(const MachineCode& code) {
   const uint64_t absolute_path = linkage_entry(code, "rb_file_absolute_path");
   for (const uint64_t jump : code.references({kJump}, linkage_entry(code, "rb_require_string"))) {
     const binary::AddressRange function = code.function_at(jump);
-    if (std::ranges::count(code.steps(function), absolute_path, &Step::target) != 0) return function.start;
+    if (std::ranges::count(code.disassemble(function), absolute_path, &MachineInstruction::target) != 0)
+      return function.start;
   }
   return 0;
 }
@@ -150,13 +160,14 @@ Result<Points> add_entries(const MachineCode& code, std::initializer_list<Wanted
 }  // namespace
 
 Result<Points> find_slot_points(const MachineCode& code) {
-  const std::vector<Step> steps = code.steps(allocator_range(code));
+  const std::vector<MachineInstruction> listing = code.disassemble(allocator_range(code));
   Points points;
-  for (size_t at = 2; at < steps.size(); at++) {
-    const Step& step = steps[at];
-    if (step.name != "add" || !step.first.is_field(kAllocatedObjects, 8) || !step.second.is_immediate(1))
+  for (size_t at = 2; at < listing.size(); at++) {
+    const MachineInstruction& instruction = listing[at];
+    if (instruction.name != "add" || !instruction.first.is_field(kAllocatedObjects, 8) ||
+        !instruction.second.is_immediate(1))
       continue;
-    const auto point = slot_point(code, steps, at);
+    const auto point = slot_point(code, listing, at);
     if (!point) return fail("a copy of its allocator has an unknown form");
     points.push_back(*point);
   }
@@ -166,8 +177,8 @@ Result<Points> find_slot_points(const MachineCode& code) {
     return std::ranges::any_of(points,
                                [&](const CollectorPoint& point) { return function.contains(point.address); });
   };
-  const std::vector<Step> protected_entry = code.steps("rb_wb_protected_newobj_of");
-  const auto slow = std::ranges::find(protected_entry, "call", &Step::name);
+  const std::vector<MachineInstruction> protected_entry = code.disassemble("rb_wb_protected_newobj_of");
+  const auto slow = std::ranges::find(protected_entry, "call", &MachineInstruction::name);
   if (slow_paths(code).size() != 2 || !std::ranges::all_of(slow_paths(code), has_point) ||
       !std::ranges::all_of(code.references({kCall}, slow->target()), has_point)) {
     return fail("not every copy of its allocator was found");
@@ -178,14 +189,16 @@ Result<Points> find_slot_points(const MachineCode& code) {
 Result<Points> find_collector_points(const MachineCode& code) {
   constexpr uint8_t kDuringCollection = 0x20;
   Points points;
-  for (const Step& step :
-       code.steps({code.symbol("rb_objspace_marked_object_p").address, allocator_range(code).start})) {
-    if (!step.first.is_field(kCollectorFlags, 1) || step.second.kind != Operand::Kind::kImmediate) continue;
-    const auto bits = static_cast<uint8_t>(step.second.value);
-    if (step.name == "or" && bits == kDuringCollection)
-      points.push_back({step.address, AP_RUBY_ENTER_COLLECTOR});
-    if (step.name == "and" && bits == static_cast<uint8_t>(~kDuringCollection))
-      points.push_back({step.address, AP_RUBY_LEAVE_COLLECTOR});
+  for (const MachineInstruction& instruction :
+       code.disassemble({code.symbol("rb_objspace_marked_object_p").address, allocator_range(code).start})) {
+    if (!instruction.first.is_field(kCollectorFlags, 1) ||
+        instruction.second.kind != Operand::Kind::kImmediate)
+      continue;
+    const auto bits = static_cast<uint8_t>(instruction.second.value);
+    if (instruction.name == "or" && bits == kDuringCollection)
+      points.push_back({instruction.address, AP_RUBY_ENTER_COLLECTOR});
+    if (instruction.name == "and" && bits == static_cast<uint8_t>(~kDuringCollection))
+      points.push_back({instruction.address, AP_RUBY_LEAVE_COLLECTOR});
   }
   const size_t entries = std::ranges::count(points, AP_RUBY_ENTER_COLLECTOR, &CollectorPoint::role);
   if (entries == 0 || entries * 2 != points.size()) return fail("the bounds of its pauses were not found");
@@ -201,19 +214,22 @@ Result<Points> find_collector_points(const MachineCode& code) {
 Result<Points> find_body_points(const MachineCode& code) {
   constexpr int kOwner = 7, kSize = 6;
   constexpr uint64_t kIsAged = 0x60, kHeaderAndRounding = 0x17, kBlockBytes = 0x7ff0;
-  for (const Step& call : code.steps("rb_ec_ary_new_from_values")) {
+  for (const MachineInstruction& call : code.disassemble("rb_ec_ary_new_from_values")) {
     if (call.name != "call" || call.target() == 0) continue;
-    const std::vector<Step> steps = code.steps(code.function_at(call.target()));
-    const auto age = std::ranges::find_if(steps, [](const Step& step) {
-      return step.name == "test" && step.first.is_field(0, 1) && step.first.base == kOwner &&
-             step.second.is_immediate(kIsAged);
+    const std::vector<MachineInstruction> listing = code.disassemble(code.function_at(call.target()));
+    const auto age = std::ranges::find_if(listing, [](const MachineInstruction& instruction) {
+      return instruction.name == "test" && instruction.first.is_field(0, 1) &&
+             instruction.first.base == kOwner && instruction.second.is_immediate(kIsAged);
     });
-    const auto rounds = [](const Step& step) {
-      return step.name == "add" && step.first.base == kSize && step.second.is_immediate(kHeaderAndRounding);
+    const auto rounds = [](const MachineInstruction& instruction) {
+      return instruction.name == "add" && instruction.first.base == kSize &&
+             instruction.second.is_immediate(kHeaderAndRounding);
     };
-    const auto sizes_block = [](const Step& step) { return step.second.is_immediate(kBlockBytes); };
-    if (steps.end() - age < 3 || !age[1].is_conditional_jump() || !age[2].second.is_relative ||
-        std::none_of(steps.begin(), age, rounds) || std::none_of(age, steps.end(), sizes_block)) {
+    const auto sizes_block = [](const MachineInstruction& instruction) {
+      return instruction.second.is_immediate(kBlockBytes);
+    };
+    if (listing.end() - age < 3 || !age[1].is_conditional_jump() || !age[2].second.is_relative ||
+        std::none_of(listing.begin(), age, rounds) || std::none_of(age, listing.end(), sizes_block)) {
       continue;
     }
     return Points{{age[1].address, AP_RUBY_TAKE_BODY, false, true, {age[2].second.value}}};
@@ -221,20 +237,22 @@ Result<Points> find_body_points(const MachineCode& code) {
   return fail("its heap of small bodies was not found");
 }
 
-std::vector<binary::AddressRange> find_body_carvers(const MachineCode& code) {
-  constexpr uint64_t kScratchHeapBytes = uint64_t{32} << 20;
-  std::vector<binary::AddressRange> carvers{
+std::vector<binary::AddressRange> find_body_backing(const MachineCode& code) {
+  constexpr uint64_t kTransientHeapBytes = uint64_t{32} << 20;
+  std::vector<binary::AddressRange> backing_functions{
       code.function_using("transient_heap_block_evacuate: wrong header %p %s\n"),
       code.function_at(code.symbol("rb_ary_detransient").address)};
-  // Its failure is reported from a cold part, so the scratch heap's maker is found as what follows its user.
+  // Its failure is reported from a cold part, so the transient heap's maker is found as what follows its
+  // user.
   const auto points = find_body_points(code);
-  if (!points) return carvers;
+  if (!points) return backing_functions;
   const binary::AddressRange next =
       code.function_at(round_up(code.function_at(points->front().address).end, 16));
-  if (std::ranges::any_of(code.steps(next),
-                          [](const Step& step) { return step.second.is_immediate(kScratchHeapBytes); }))
-    carvers.push_back(next);
-  return carvers;
+  if (std::ranges::any_of(code.disassemble(next), [](const MachineInstruction& instruction) {
+        return instruction.second.is_immediate(kTransientHeapBytes);
+      }))
+    backing_functions.push_back(next);
+  return backing_functions;
 }
 
 Result<Points> find_load_points(const MachineCode& code) {

@@ -1,8 +1,9 @@
-// Finds where to probe a stripped Ruby 3.1. Each function fails with what it could not find.
+// Finds where to probe a stripped libruby, by patterns in the machine code of Debian's build of 3.1. Each
+// function fails with what it could not find; the frames are walked regardless.
 #pragma once
 
 #include "daemon/runtimes/collector.h"
-#include "daemon/runtimes/script/machine_code.h"
+#include "daemon/runtimes/interpreter/machine_code.h"
 
 namespace allocprof::runtimes::ruby {
 
@@ -20,14 +21,14 @@ inline constexpr std::string_view kAllocators[] = {"rb_wb_protected_newobj_of",
                                                    "rb_alloc_tmp_buffer_with_count"};
 
 // Every place that hands out a slot.
-Result<Points> find_slot_points(const script::MachineCode& code);
+Result<Points> find_slot_points(const interpreter::MachineCode& code);
 // Where the collector is entered and left, begins a sweep, and moves an object.
-Result<Points> find_collector_points(const script::MachineCode& code);
-// Where the scratch heap is asked for a small body.
-Result<Points> find_body_points(const script::MachineCode& code);
+Result<Points> find_collector_points(const interpreter::MachineCode& code);
+// Where the transient heap is asked for a small body.
+Result<Points> find_body_points(const interpreter::MachineCode& code);
 // The functions that take memory from malloc for bodies that were counted there.
-std::vector<binary::AddressRange> find_body_carvers(const script::MachineCode& code);
+std::vector<binary::AddressRange> find_body_backing(const interpreter::MachineCode& code);
 // Where a load begins, and where its file has been found.
-Result<Points> find_load_points(const script::MachineCode& code);
+Result<Points> find_load_points(const interpreter::MachineCode& code);
 
 }  // namespace allocprof::runtimes::ruby

@@ -6,4 +6,8 @@ add_custom_command(OUTPUT sample.byte sample.opt
 add_library(ocaml_samples INTERFACE sample.byte sample.opt)
 target_compile_definitions(ocaml_samples INTERFACE OCAML_SAMPLE="${CMAKE_CURRENT_BINARY_DIR}/sample")
 
-allocprof_unit_test(runtimes allocprof_runtimes ocaml_samples)
+add_library(cpython_offsets STATIC python/cpython_offsets.c)
+target_include_directories(cpython_offsets PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(cpython_offsets SYSTEM PRIVATE /usr/include/python3.11)
+
+allocprof_unit_test(runtimes allocprof_runtimes allocprof_formats ocaml_samples cpython_offsets)

@@ -73,7 +73,7 @@ TEST(OcamlNames, AreAsInTheSource) {
 std::set<std::string> allocation_places(BytecodeFile& file) {
   std::set<std::string> places;
   for (uint64_t offset = 0; offset < file.code_bytes(); offset += 4) {
-    const Place place = file.place_of_allocation(offset);
+    const SourcePosition place = file.place_of_allocation(offset);
     places.insert(place.function + " " + place.file + ":" + std::to_string(place.line));
   }
   return places;
@@ -112,7 +112,7 @@ std::shared_ptr<binary::ElfFile> native_sample(const std::function<void(std::str
 
 TEST(OcamlFrameTable, SplitsACombinedAllocation) {
   const auto file = native_sample();
-  const auto table = FrameTable::read(*file, file->find_symbols({"caml_frametable"}).at(0).address);
+  const auto table = DescriptorTable::read(*file, file->find_symbols({"caml_frametable"}).at(0).address);
   ASSERT_TRUE(table);
   std::vector<std::pair<uint32_t, uint32_t>> words_and_lines;
   for (const auto& [address, descriptor] : table->descriptors()) {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <deque>
 
-namespace allocprof::capture {
+namespace allocprof::runtimes::ocaml {
 namespace {
 
 constexpr uint64_t kHeapStart = 1 << 30, kHeapBytes = 2 << 20, kHeapEnd = kHeapStart + kHeapBytes;
@@ -114,4 +114,4 @@ TEST(WatchPlan, CountsAWordOnceAndLeavesOneThatALoopUpdates) {
 }
 
 }  // namespace
-}  // namespace allocprof::capture
+}  // namespace allocprof::runtimes::ocaml

@@ -1,13 +1,14 @@
-#include "daemon/runtimes/script/machine_code.h"
+#include "daemon/runtimes/interpreter/machine_code.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "daemon/binary/instruction.h"
 
-namespace allocprof::runtimes::script {
+namespace allocprof::runtimes::interpreter {
 namespace {
 
+// These bound the work on a hostile file. An interpreter's loop is under 100 KiB, and its code a few MiB.
 constexpr uint64_t kLargestFunction = uint64_t{1} << 20;
 constexpr uint64_t kLargestSection = uint64_t{64} << 20;
 
@@ -46,38 +47,47 @@ binary::Symbol MachineCode::symbol(std::string_view name) const {
   return found == symbols_.end() ? binary::Symbol{} : found->second;
 }
 
-std::optional<std::string_view> MachineCode::first_missing_symbol() const {
-  for (const auto& [name, found] : symbols_) {
-    if (found.name.empty()) return name;
+Result<> MachineCode::require(std::span<const std::string_view> names) const {
+  for (const std::string_view name : names) {
+    if (symbol(name).name.empty()) return fail("it lacks " + std::string(name));
   }
-  return std::nullopt;
+  return {};
 }
 
-std::vector<Step> MachineCode::steps(binary::AddressRange range) const {
-  std::vector<Step> steps;
-  if (range.end - range.start > kLargestFunction) return steps;
+Result<> MachineCode::check(const std::vector<LayoutCheck>& checks) const {
+  for (const auto& [function, numbers] : checks) {
+    if (auto present = require({&function, 1}); !present) return present;
+    if (!uses(function, numbers)) return fail(std::string(function) + " shows another layout");
+  }
+  return {};
+}
+
+std::vector<MachineInstruction> MachineCode::disassemble(binary::AddressRange range) const {
+  std::vector<MachineInstruction> listing;
+  if (range.end - range.start > kLargestFunction) return listing;
   const auto code = file_.read(range.start, range.end - range.start);
   for (size_t offset = 0; code && offset < code->size();) {
     const auto instruction = binary::decode(*code, offset);
     if (!instruction) break;
     const uint64_t next = range.start + instruction->next();
-    steps.push_back({range.start + offset, ZydisMnemonicGetString(instruction->decoded.mnemonic),
-                     operand_of(*instruction, 0, next), operand_of(*instruction, 1, next)});
+    listing.push_back({range.start + offset, ZydisMnemonicGetString(instruction->decoded.mnemonic),
+                       operand_of(*instruction, 0, next), operand_of(*instruction, 1, next)});
     offset = instruction->next();
   }
-  return steps;
+  return listing;
 }
 
-std::vector<Step> MachineCode::steps(std::string_view function) const {
+std::vector<MachineInstruction> MachineCode::disassemble(std::string_view function) const {
   const binary::Symbol found = symbol(function);
-  return steps(found.range());
+  return disassemble(found.range());
 }
 
 bool MachineCode::uses(std::string_view function, const std::vector<uint64_t>& numbers) const {
-  const std::vector<Step> all = steps(function);
+  const std::vector<MachineInstruction> all = disassemble(function);
   return std::ranges::all_of(numbers, [&](uint64_t number) {
-    return std::ranges::any_of(
-        all, [&](const Step& step) { return step.first.value == number || step.second.value == number; });
+    return std::ranges::any_of(all, [&](const MachineInstruction& instruction) {
+      return instruction.first.value == number || instruction.second.value == number;
+    });
   });
 }
 
@@ -125,7 +135,8 @@ binary::AddressRange MachineCode::function_using(std::string_view text) const {
   // No opcode is asked for, since a `lea` is spelt differently for each register.
   for (const uint64_t distance : references({}, section->address + at)) {
     constexpr uint64_t kLeaBytes = 3;
-    const std::vector<Step> lea = steps({distance - kLeaBytes, distance + sizeof(int32_t)});
+    const std::vector<MachineInstruction> lea =
+        disassemble({distance - kLeaBytes, distance + sizeof(int32_t)});
     if (lea.size() == 1 && lea[0].name == "lea") return function_at(lea[0].address);
   }
   return {};
@@ -143,4 +154,4 @@ std::string MachineCode::string_at(uint64_t address) const {
   return {bytes.begin(), std::ranges::find(bytes, 0)};
 }
 
-}  // namespace allocprof::runtimes::script
+}  // namespace allocprof::runtimes::interpreter

@@ -13,25 +13,25 @@ const ProbedFile* file_of(const Observed& observed, uint32_t module) {
   return found == observed.files.end() ? nullptr : &*found;
 }
 
-class ProcessWatchpoints final : public WatchpointHost {
+class ProcessSamplerHost final : public runtimes::SamplerHost {
  public:
-  ProcessWatchpoints(Observed& observed, uint32_t module) : observed_(observed), module_(module) {}
+  ProcessSamplerHost(Observed& observed, uint32_t module) : observed_(observed), module_(module) {}
 
-  Result<> open(uint64_t word) override {
+  Result<> open_watchpoints(uint64_t word) override {
     const ProbedFile* file = file_of(observed_, module_);
     if (file == nullptr) return fail("its runtime is no longer mapped");
     const auto& probes = file->entry->set->probes;
     const auto probe =
         std::ranges::find_if(probes, [](const capture::Probe& one) { return one.collector != nullptr; });
     if (probe == probes.end()) return fail("its runtime is not probed");
-    auto opened = capture::Watchpoints::open(probe->collector->watch_program(),
+    auto opened = capture::Watchpoints::open(probe->collector->watchpoint_program(),
                                              list_threads(observed_.image->pid), word);
     if (!opened) return fail(opened.error());
     observed_.watchpoints.insert_or_assign(module_, std::move(*opened));
     return {};
   }
 
-  Result<> move(size_t watchpoint, uint64_t word) override {
+  Result<> move_watchpoint(size_t watchpoint, uint64_t word) override {
     const auto watchpoints = observed_.watchpoints.find(module_);
     if (watchpoints == observed_.watchpoints.end()) return fail("its watchpoints are closed");
     const uint64_t began = monotonic_nanos();
@@ -54,12 +54,12 @@ class ProcessWatchpoints final : public WatchpointHost {
 
 }  // namespace
 
-void Observer::on_watch_report(const Image& image, uint32_t module, Watcher& watcher,
-                               const ap_watch_report& report) {
+void Observer::on_sampler_report(const Image& image, uint32_t module, runtimes::Sampler& sampler,
+                                 std::span<const std::byte> record) {
   Observed* observed = find(image);
   if (observed == nullptr) return;
-  ProcessWatchpoints host(*observed, module);
-  watcher.follow(report, *observed->image, host);
+  ProcessSamplerHost host(*observed, module);
+  sampler.on_report(record, *observed->image, host);
 }
 
 void Observer::on_probes_retired(const Image& image, uint32_t module, uint64_t roles) {

@@ -1,22 +1,26 @@
-// Reads a stripped interpreter's code, to find what has no symbol and to check the layouts that it uses.
+// Reads a stripped interpreter's machine code. Distributions export only the public functions, so the
+// internal ones that need probes are found from those, and a layout is trusted only if the code is seen to
+// use its offsets.
 #pragma once
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "daemon/binary/elf_file.h"
 #include "daemon/binary/unwind_table.h"
 
-namespace allocprof::runtimes::script {
+namespace allocprof::runtimes::interpreter {
 
 struct Operand {
   enum class Kind { kNone, kRegister, kMemory, kImmediate };
   Kind kind = Kind::kNone;
   int base = -1;  // The register, or the one that memory is found by, as instructions number them.
   int bytes = 0;
-  // The immediate or the displacement; for either, an address if it counts from the instruction pointer.
+  // The immediate or the displacement. If that counts from the instruction pointer, this is the address it
+  // gives.
   uint64_t value = 0;
   bool is_relative = false;
 
@@ -27,7 +31,7 @@ struct Operand {
   }
 };
 
-struct Step {
+struct MachineInstruction {
   uint64_t address = 0;
   std::string_view name;  // The mnemonic.
   Operand first, second;
@@ -39,23 +43,32 @@ struct Step {
   }
 };
 
+// The offsets and constants that a function must use, if the build has the layout that is expected.
+struct LayoutCheck {
+  std::string_view function;
+  std::vector<uint64_t> numbers;
+};
+
 class MachineCode {
  public:
   // The file must outlive this.
   MachineCode(const binary::ElfFile& file, const std::vector<std::string_view>& symbols);
 
   const binary::ElfFile& file() const { return file_; }
-  // Of one of those named above; zero if the file lacks it.
+  // Gives one of the symbols named above, or an empty one if the file lacks it.
   binary::Symbol symbol(std::string_view name) const;
-  std::optional<std::string_view> first_missing_symbol() const;
+  // Fails with the first of these that the file lacks.
+  Result<> require(std::span<const std::string_view> names) const;
 
   // Ends early at what cannot be read or decoded.
-  std::vector<Step> steps(binary::AddressRange range) const;
-  std::vector<Step> steps(std::string_view function) const;
+  std::vector<MachineInstruction> disassemble(binary::AddressRange range) const;
+  std::vector<MachineInstruction> disassemble(std::string_view function) const;
   // Whether each number is among the function's operands.
   bool uses(std::string_view function, const std::vector<uint64_t>& numbers) const;
+  // Fails with the first function that is missing or does not use its numbers.
+  Result<> check(const std::vector<LayoutCheck>& checks) const;
   std::optional<binary::UnwindRule> rule_at(uint64_t address) const { return unwind_table_.find(address); }
-  // By the unwind table; empty if that has no entry.
+  // Finds the bounds of a function by the unwind table. They are empty if that has no entry.
   binary::AddressRange function_at(uint64_t address) const;
 
   // The addresses of instructions that start with these bytes and end with the distance to `target`.
@@ -75,4 +88,4 @@ class MachineCode {
   mutable std::vector<uint8_t> all_code_;  // Read when first needed.
 };
 
-}  // namespace allocprof::runtimes::script
+}  // namespace allocprof::runtimes::interpreter

@@ -1,5 +1,6 @@
-// A native program's frame descriptors: at each return address, the frame's size, the blocks that are
-// being allocated, and the source lines.
+// Reads a native OCaml program's frame descriptors. The compiler writes one for each return address, for its
+// collector: the frame's size, the blocks being allocated and the source lines. So they serve to unwind and
+// name a stack without DWARF.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -25,10 +26,10 @@ struct Descriptor {
   uint32_t lines = 0;             // 0 if there are none.
 };
 
-class FrameTable {
+class DescriptorTable {
  public:
   // `tables` is the address of the program's null-terminated list of its modules' tables.
-  static Result<FrameTable> read(const binary::ElfFile& file, uint64_t tables);
+  static Result<DescriptorTable> read(const binary::ElfFile& file, uint64_t tables);
 
   // By link-time return address.
   const absl::flat_hash_map<uint64_t, Descriptor>& descriptors() const { return descriptors_; }
@@ -39,7 +40,7 @@ class FrameTable {
   // The lengths follow it.
   uint64_t address_of_count(const Descriptor& descriptor) const { return start_ + descriptor.lengths - 1; }
   // Innermost inlined function first. A call has the lines of block 0.
-  std::vector<Place> places_of(const Descriptor& descriptor, size_t block) const;
+  std::vector<SourcePosition> places_of(const Descriptor& descriptor, size_t block) const;
 
  private:
   void relocate(const binary::ElfFile& file);

@@ -1,4 +1,4 @@
-#include "daemon/runtimes/ocaml/frame_table.h"
+#include "daemon/runtimes/ocaml/descriptor_table.h"
 
 #include <elf.h>
 
@@ -7,14 +7,14 @@
 
 namespace allocprof::runtimes::ocaml {
 
-binary::ByteReader FrameTable::reader_at(uint64_t position) const {
+binary::ByteReader DescriptorTable::reader_at(uint64_t position) const {
   binary::ByteReader reader(data_);
   reader.seek(position);
   return reader;
 }
 
 // Some linkers leave the words that the loader will fill at zero.
-void FrameTable::relocate(const binary::ElfFile& file) {
+void DescriptorTable::relocate(const binary::ElfFile& file) {
   const auto section = file.find_section(".rela.dyn");
   if (!section) return;
   const std::vector<uint8_t> bytes = file.read_section(*section).value_or(std::vector<uint8_t>());
@@ -28,7 +28,7 @@ void FrameTable::relocate(const binary::ElfFile& file) {
   }
 }
 
-bool FrameTable::read_table(uint64_t address, size_t& allowed) {
+bool DescriptorTable::read_table(uint64_t address, size_t& allowed) {
   enum : uint16_t { kHasLines = 1, kAllocates = 2 };
   binary::ByteReader in = reader_at(address - start_);
   const auto count = in.read<uint64_t>();
@@ -64,14 +64,14 @@ bool FrameTable::read_table(uint64_t address, size_t& allowed) {
   return in.ok();
 }
 
-Result<FrameTable> FrameTable::read(const binary::ElfFile& file, uint64_t tables) {
+Result<DescriptorTable> DescriptorTable::read(const binary::ElfFile& file, uint64_t tables) {
   const auto segment = std::ranges::find_if(file.segments(), [&](const binary::Segment& one) {
     return one.type == PT_LOAD && tables - one.address < one.file_size;
   });
   if (segment == file.segments().end()) return fail("its frame descriptors are missing");
   auto data = file.read(segment->address, segment->file_size);
   if (!data) return fail(data.error());
-  FrameTable table;
+  DescriptorTable table;
   table.start_ = segment->address;
   table.data_ = std::move(*data);
   table.relocate(file);
@@ -86,10 +86,10 @@ Result<FrameTable> FrameTable::read(const binary::ElfFile& file, uint64_t tables
   return table;
 }
 
-std::vector<Place> FrameTable::places_of(const Descriptor& descriptor, size_t block) const {
+std::vector<SourcePosition> DescriptorTable::places_of(const Descriptor& descriptor, size_t block) const {
   constexpr size_t kMostInlined = 64;
   constexpr uint32_t kHasNext = 1, kNameOffset = 0x3fffffc;
-  std::vector<Place> places;
+  std::vector<SourcePosition> places;
   if (descriptor.lines == 0) return places;
   const uint64_t link = descriptor.lines + 4 * block;
   const auto distance = reader_at(link).read<int32_t>();

@@ -1,0 +1,14 @@
+// The type of a block, as a runtime's decoder gives it. The ledger keeps only its number.
+#pragma once
+
+#include <string>
+
+namespace allocprof::runtimes {
+
+struct BlockType {
+  std::string name;  // The value of the `type` label.
+  // Blocks of this type are charged to their stacks only roughly, so their figures get an error bar.
+  bool is_approximate = false;
+};
+
+}  // namespace allocprof::runtimes
