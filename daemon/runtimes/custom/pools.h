@@ -1,4 +1,5 @@
-// The pools that --probe has named, and the files that they are in.
+// The pools that --probe has named, and the files that they are in. They are kept for as long as the daemon
+// runs, since a file may be loaded long after the attach.
 #pragma once
 
 #include <string>
