@@ -20,8 +20,8 @@ class PageRecorder {
                const std::vector<std::string>& profiles);
 
   void tick(uint64_t now);
-  std::shared_ptr<const profile::PageProfiles> snapshot() const {
-    return recorded_pages(images_.pages(), why_not_mapped_, why_not_resident_);
+  std::shared_ptr<const profile::PageProfiles> snapshot(heap::PageLedger ledger) const {
+    return recorded_pages(std::move(ledger), why_not_mapped_, why_not_resident_);
   }
 
  private:

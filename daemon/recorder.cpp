@@ -4,13 +4,13 @@
 
 #include "base/clock.h"
 #include "daemon/event_loop.h"
-#include "daemon/heap/peaks.h"
 #include "daemon/inspect/explain.h"
 #include "daemon/own_memory.h"
 #include "daemon/select/settings.h"
-#include "daemon/snapshot/heap_stats_builder.h"
+#include "daemon/snapshot/image_choice.h"
 #include "daemon/snapshot/image_message.h"
 #include "daemon/snapshot/profile_builder.h"
+#include "profile/model/summary.h"
 
 namespace allocprof {
 namespace {
@@ -40,42 +40,53 @@ void note_present_state(ImageList& images) {
   }
 }
 
-enum class Ended { kLeftOut, kIncluded };
-
-std::vector<wire::Image> visible_images(Pipeline& pipeline, Ended ended) {
-  const ingest::Images& images = pipeline.images;
-  for (const auto& [pid, image] : images.running()) pipeline.observer.describe(*image);
-  const auto is_hidden = [](const process::Image& image) {
-    return image.end == process::Image::End::kRunning && image.is_hidden();
-  };
-  std::vector<wire::Image> messages;
-  for (const auto& [id, image] : images.all()) {
-    if (is_hidden(*image) || (ended == Ended::kLeftOut && image->end != process::Image::End::kRunning))
-      continue;
-    const process::ImageId parent = images.parent_of(*image);
-    messages.push_back(to_message(*image, parent != 0 && is_hidden(*images.all().at(parent)) ? 0 : parent));
-  }
-  return messages;
+bool is_shown(const process::Image& image) {
+  return image.end != process::Image::End::kRunning || !image.is_hidden();
 }
 
-RecorderSnapshot take_snapshot(Pipeline& pipeline, int64_t started_at) {
-  auto images = visible_images(pipeline, Ended::kIncluded);
+process::ImageId shown_parent(const ingest::Images& images, const process::Image& image) {
+  const process::ImageId parent = images.parent_of(image);
+  return parent != 0 && is_shown(*images.all().at(parent)) ? parent : 0;
+}
+
+wire::Image describe(Pipeline& pipeline, process::Image& image) {
+  if (image.end == process::Image::End::kRunning) pipeline.observer.describe(image);
+  return to_message(image, shown_parent(pipeline.images, image));
+}
+
+ImageChoice choose_images(const ingest::Images& images, const serve::ProfileNeeds& needs) {
+  std::vector<ImageLink> links;
+  links.reserve(images.all().size());
+  for (const auto& [id, image] : images.all()) {
+    if (is_shown(*image)) links.push_back({id, shown_parent(images, *image), image->pid, image->oom_killed});
+  }
+  return {links, needs.images, needs.peaks};
+}
+
+// This is the part of a query that runs on the event thread. It shares the large tables and copies none.
+RecorderSnapshot take_snapshot(Pipeline& pipeline, const ImageChoice& choice, int64_t started_at) {
+  std::vector<wire::Image> images;
+  images.reserve(choice.listed().size());
+  for (const process::ImageId id : choice.listed())
+    images.push_back(describe(pipeline, *pipeline.images.all().at(id)));
   pipeline.stacks.flush();
-  return {pipeline.ledger.snapshot(),
-          pipeline.stacks.nodes(),
-          std::move(images),
-          pipeline.registry.names(),
-          pipeline.reader.collectors().types(),
-          pipeline.health(),
-          started_at,
-          to_unix_nanos(monotonic_nanos()),
-          pipeline.pages.snapshot()};
+  return {.ledger = choice.take_blocks(pipeline.ledger),
+          .stacks = pipeline.stacks.nodes(),
+          .images = std::move(images),
+          .allocators = pipeline.registry.names(),
+          .types = pipeline.reader.collectors().types(),
+          .health = pipeline.health(),
+          .start_unix_nanos = started_at,
+          .time_unix_nanos = to_unix_nanos(monotonic_nanos()),
+          .is_partial = choice.is_partial()};
 }
 
 wire::Status take_status(Pipeline& pipeline, int64_t started_at) {
   wire::Status status;
-  for (wire::Image& image : visible_images(pipeline, Ended::kLeftOut))
-    *status.add_processes() = std::move(image);
+  for (const auto& [id, image] : pipeline.images.all()) {
+    if (image->end == process::Image::End::kRunning && is_shown(*image))
+      *status.add_processes() = describe(pipeline, *image);
+  }
   std::set<std::string_view> mechanisms;
   for (const Mechanism mechanism : pipeline.observer.mechanisms()) mechanisms.insert(name_of(mechanism));
   status.set_mechanism(fmt::format("{}", fmt::join(mechanisms, ", ")));
@@ -118,25 +129,22 @@ Recorder::Recorder()
     : builder_(std::make_unique<ProfileBuilder>()), started_at_(to_unix_nanos(monotonic_nanos())) {}
 Recorder::~Recorder() = default;
 
-Result<profile::Profile> Recorder::profile() { return detailed_profile({false, false}); }
-
-Result<profile::Profile> Recorder::detailed_profile(serve::Detail detail) {
+Result<profile::Profile> Recorder::profile(const serve::ProfileNeeds& needs) {
   Pipeline& pipeline = loop_->pipeline();
   HeapStatsSnapshot stats;
   std::vector<profile::TimelinePoint> timeline;
   auto snapshot = loop_->query([&]() -> Result<RecorderSnapshot> {
-    RecorderSnapshot taken = take_snapshot(pipeline, started_at_);
-    if (detail.peaks) stats.peaks = pipeline.ledger.peaks().snapshot();
-    if (detail.lifetimes) stats.lifetimes = pipeline.ledger.lifetimes().snapshot();
-    stats.time = monotonic_nanos();
+    const ImageChoice choice = choose_images(pipeline.images, needs);
+    RecorderSnapshot taken = take_snapshot(pipeline, choice, started_at_);
+    if (needs.pages) taken.pages = pipeline.pages.snapshot(choice.take_pages(pipeline.images.pages()));
+    stats = choice.take_stats(pipeline.ledger, needs.lifetimes, monotonic_nanos());
     for (const ingest::Timeline::Point& point : pipeline.timeline.points())
       timeline.push_back({point.unix_nanos, point.live_bytes, point.rss_bytes});
     return taken;
   });
   if (!snapshot) return fail(snapshot.error());
   note_present_state(snapshot->images);
-  const auto built =
-      detail.peaks || detail.lifetimes ? build_heap_stats(std::move(stats), *snapshot) : nullptr;
+  const auto built = needs.peaks || needs.lifetimes ? build_heap_stats(std::move(stats), *snapshot) : nullptr;
   profile::Profile profile = builder_->build(std::move(*snapshot), pipeline.stacks.names());
   profile.stats = built;
   profile.timeline = std::move(timeline);
@@ -150,14 +158,22 @@ Result<wire::Explanation> Recorder::explain(uint32_t named) {
   const auto pid = process::check_target(named);
   if (!pid) return fail(pid.error());
   auto snapshot = loop_->query([&]() -> Result<RecorderSnapshot> {
-    RecorderSnapshot all = take_snapshot(pipeline, started_at_);
-    if (const auto& image = pipeline.images.find(*pid))
-      records = {image->heap, all.ledger, pipeline.images.pages().mapped};
-    return all;
+    serve::ProfileNeeds needs{.peaks = false, .images = {}};
+    const auto& image = pipeline.images.find(*pid);
+    if (image) needs.images.ids.insert(image->heap);
+    const ImageChoice choice = choose_images(pipeline.images, needs);
+    RecorderSnapshot taken = take_snapshot(pipeline, choice, started_at_);
+    if (image) records = {image->heap, taken.ledger, choice.take_pages(pipeline.images.pages()).mapped};
+    return taken;
   });
   if (!snapshot) return fail(snapshot.error());
   snapshot->ledger = {};
-  return explain::explain(*pid, builder_->build(std::move(*snapshot), pipeline.stacks.names()), records);
+  const profile::Profile names = builder_->build(std::move(*snapshot), pipeline.stacks.names());
+  auto explanation = explain::explain(*pid, names, records);
+  const auto image = std::ranges::find(names.images, records.image, &wire::Image::id);
+  if (explanation && image != names.images.end())
+    explanation->set_unknown_live_warning(profile::unknown_live_warning(*image));
+  return explanation;
 }
 
 Result<wire::Status> Recorder::status() {

@@ -30,8 +30,7 @@ class Recorder final : public serve::Backend {
   static Result<std::unique_ptr<Recorder>> start(const RecorderOptions& options);
   ~Recorder() override;  // Removes every probe.
 
-  Result<profile::Profile> profile() override;
-  Result<profile::Profile> detailed_profile(serve::Detail detail) override;
+  Result<profile::Profile> profile(const serve::ProfileNeeds& needs) override;
   serve::History* history() override { return history_; }
   Result<wire::Status> status() override;
   Result<wire::Explanation> explain(uint32_t pid) override;

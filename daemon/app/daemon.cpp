@@ -108,7 +108,7 @@ void reload(const std::vector<std::string>& command_line, const Settings& at_sta
 }
 
 Result<> write_profile(Recorder& recorder, OutputFile& output, spdlog::logger& log) {
-  const auto profile = recorder.detailed_profile({});
+  const auto profile = recorder.profile({});
   if (!profile) return fail(profile.error());
   if (profile->health.lost_events() > 0)
     log.warn("{} events were lost; try a larger --ring-size", profile->health.lost_events());

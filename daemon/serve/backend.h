@@ -14,7 +14,7 @@ namespace allocprof::serve {
 class History;
 
 // What a profile must have. Peaks and lifetimes each cost about as much as the rest of it.
-struct Detail {
+struct ProfileNeeds {
   bool peaks = true;
   bool lifetimes = true;
   bool pages = true;
@@ -25,9 +25,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Everything up to now, symbolized, ended images included.
-  virtual Result<profile::Profile> profile() = 0;
-  virtual Result<profile::Profile> detailed_profile(Detail) { return profile(); }
+  // Returns a symbolized profile of everything up to now, ended images included. It may have more than is
+  // needed.
+  virtual Result<profile::Profile> profile(const ProfileNeeds& needs) = 0;
   // Null if no past is kept.
   virtual History* history() { return nullptr; }
   virtual Result<wire::Status> status() = 0;

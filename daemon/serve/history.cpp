@@ -57,7 +57,7 @@ void History::take_snapshot() {
   if (!status || (status->processes().empty() && status->ended_images() == saved_ends_)) return;
   SavedProfile name;
   auto turn = backend_.wait_for_export_turn();
-  const auto contents = backend_.detailed_profile({}).and_then([&](const profile::Profile& profile) {
+  const auto contents = backend_.profile({}).and_then([&](const profile::Profile& profile) {
     name.unix_nanos = profile.time_unix_nanos;
     return profile::encode_pprof(profile);
   });
@@ -72,7 +72,7 @@ void History::save_oom_kills() {
   const std::scoped_lock lock(kills_mutex_);
   eventfd_t kills = 0;
   if (eventfd_read(oom_kills_, &kills) != 0) return;
-  const auto profile = backend_.detailed_profile({.images = {.oom_killed = true}});
+  const auto profile = backend_.profile({.images = {.oom_killed = true}});
   if (!profile) return warn_("cannot save the profile of an OOM kill: " + profile.error().message);
   std::set<uint32_t> killed;
   for (const wire::Image& image : profile->images) {

@@ -11,30 +11,30 @@
 namespace allocprof::serve {
 namespace {
 
-Detail detail_for(const wire::Request& request) {
-  Detail detail{.peaks = false, .lifetimes = false, .pages = false, .images = {}};
-  const auto add = [&detail](const wire::Selection& selection) {
-    detail.images.add(selection);
-    detail.pages |= selection.profile() != wire::Selection::HEAP;
+ProfileNeeds needs_of(const wire::Request& request) {
+  ProfileNeeds needs{.peaks = false, .lifetimes = false, .pages = false, .images = {}};
+  const auto add = [&needs](const wire::Selection& selection) {
+    needs.images.add(selection);
+    needs.pages |= selection.profile() != wire::Selection::HEAP;
   };
   if (request.has_lineage()) add(request.lineage());
   if (request.has_file()) {
     add(request.file().selection());
     const profile::ExportFormat* format = profile::find_format(request.file().format());
-    if (format != nullptr && format->holds_everything) detail.peaks = detail.lifetimes = detail.pages = true;
+    if (format != nullptr && format->holds_everything) needs.peaks = needs.lifetimes = needs.pages = true;
   }
   for (const wire::Query& query : request.view().queries()) {
     add(query.selection());
-    detail.lifetimes |= query.question() != wire::Query::TOTALS;
+    needs.lifetimes |= query.question() != wire::Query::TOTALS;
   }
   // A baseline outlasts the selection that it was marked under, and follows ended images into their parents.
-  detail.images.all |= request.view().baseline() != 0;
+  needs.images.all |= request.view().baseline() != 0;
   if (request.at().kind() == wire::Moment::PEAK) {
-    detail.images.add(request.at().subject());
-    detail.peaks = true;
-    detail.lifetimes = false;
+    needs.images.add(request.at().subject());
+    needs.peaks = true;
+    needs.lifetimes = false;
   }
-  return detail;
+  return needs;
 }
 
 std::string only_own_note() {
@@ -69,7 +69,7 @@ Result<wire::Explanation> Session::explain(uint32_t pid) {
 
 Result<wire::Reply> Session::answer_from_present(const wire::Request& request) {
   const auto turn = request.has_file() ? backend_.wait_for_export_turn() : std::unique_lock<std::mutex>();
-  auto profile = backend_.detailed_profile(detail_for(request));
+  auto profile = backend_.profile(needs_of(request));
   if (!profile) return fail(profile.error());
   if (!caller_.sees_all)
     profile = own_part(std::make_shared<const profile::Profile>(std::move(*profile)), caller_.uid);

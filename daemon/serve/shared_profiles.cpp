@@ -30,11 +30,10 @@ SharedProfiles::Shared SharedProfiles::fresh(const wire::Selection& selection) {
   std::this_thread::sleep_until(rested_);
   close(batch);
   const auto begun = Clock::now();
-  const Shared built =
-      backend_.detailed_profile({.peaks = false, .lifetimes = false, .images = batch->images})
-          .map([](profile::Profile&& profile) {
-            return std::make_shared<const profile::Profile>(std::move(profile));
-          });
+  const Shared built = backend_.profile({.peaks = false, .lifetimes = false, .images = batch->images})
+                           .map([](profile::Profile&& profile) {
+                             return std::make_shared<const profile::Profile>(std::move(profile));
+                           });
   const auto done = Clock::now();
   rested_ = done + std::clamp(kRestFactor * (done - begun), kShortestRest, kLongestRest);
   return batch->profile.emplace(built);

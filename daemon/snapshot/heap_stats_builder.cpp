@@ -29,7 +29,10 @@ void describe_watch(const heap::ImageLifetimes& lifetimes, const wire::Image& im
   watch.set_nanos(lifetimes.last - lifetimes.start);
   watch.set_window_nanos(lifetimes.window_nanos);
   watch.set_late(image.before_attach_bytes() > 0);
-  const bool sees_all = !lifetimes.was_sampled && image.sample_bytes() == 0 && image.mode() != "gate";
+  // The gate passes on only the frees of blocks that it knows, and windows miss frees of every kind.
+  const bool was_filtered = image.observation() == wire::Image::GATE || image.gate_pause_seconds() > 0 ||
+                            image.unknown_live_allocators_size() > 0;
+  const bool sees_all = !lifetimes.was_sampled && image.sample_bytes() == 0 && !was_filtered;
   watch.set_sees_unmatched_frees(sees_all);
   watch.set_unmatched_frees(std::llround(lifetimes.inherited_frees) +
                             (sees_all && watch.late() ? lifetimes.unmatched_frees : 0));

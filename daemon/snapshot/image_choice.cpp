@@ -95,6 +95,11 @@ heap::Snapshot ImageChoice::take_blocks(const heap::Ledger& ledger) const {
   return is_partial_ ? ledger.snapshot(counted_) : ledger.snapshot();
 }
 
+heap::PageLedger ImageChoice::take_pages(const heap::PageLedger& ledger) const {
+  return is_partial_ ? heap::PageLedger{ledger.mapped.part(selected_), ledger.resident.part(selected_)}
+                     : ledger;
+}
+
 HeapStatsSnapshot ImageChoice::take_stats(const heap::Ledger& ledger, bool with_lifetimes,
                                           uint64_t time) const {
   HeapStatsSnapshot stats{.time = time};

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "daemon/heap/page_ledger.h"
 #include "daemon/snapshot/heap_stats_builder.h"
 #include "profile/model/image_filter.h"
 
@@ -31,6 +32,7 @@ class ImageChoice {
   const std::vector<heap::ImageId>& listed() const { return listed_; }
 
   heap::Snapshot take_blocks(const heap::Ledger& ledger) const;
+  heap::PageLedger take_pages(const heap::PageLedger& ledger) const;
   HeapStatsSnapshot take_stats(const heap::Ledger& ledger, bool with_lifetimes, uint64_t time) const;
 
  private:

@@ -26,6 +26,7 @@ class RecordedPages final : public profile::PageProfiles {
       return fail(fmt::format("the {} profile is not recorded: {}", name_of(kind), why_not));
     profile::Profile profile{.symbols = heap.symbols, .stacks = heap.stacks, .images = heap.images};
     profile.kind = kind;
+    profile.is_partial = heap.is_partial;
     profile.labels = {"", "fault", "brk", "mmap"};
     profile.health = heap.health;
     profile.health.clear_live_table_threshold_bytes();
@@ -78,14 +79,13 @@ class RecordedPages final : public profile::PageProfiles {
     for (const heap::Row& row : sums.totals.rows) {
       const bool is_listed = std::ranges::binary_search(profile.images, row.origin, {}, &wire::Image::id);
       const heap::Site& site = sums.sites[row.site];
-      profile.samples.push_back(
-          {.stack = site.stack,
-           .image = row.holders != 0 && !is_listed ? profile.holder_sets[row.holders][0] : row.origin,
-           .holders = row.holders,
-           .allocator = site.allocator - AP_FROM_FAULT + 1U,
-           .ended = row.folded,
-           .allocated = exported(row.allocated),
-           .live = exported(row.live)});
+      profile.samples.push_back({.stack = site.stack,
+                                 .image = row.holders != 0 && !is_listed ? 0 : row.origin,
+                                 .holders = row.holders,
+                                 .allocator = site.allocator - AP_FROM_FAULT + 1U,
+                                 .ended = row.folded,
+                                 .allocated = exported(row.allocated),
+                                 .live = exported(row.live)});
     }
   }
 

@@ -55,11 +55,12 @@ class ManyStacks {
   Daemon daemon_;
 };
 
-// One daemon with many processes, each of which has allocated from a thousand stacks.
+// One daemon with many processes, each of which has allocated from the same few hundred stacks.
 class ManyProcesses {
  public:
   explicit ManyProcesses(int count) {
-    constexpr int kStacks = 1000;
+    // Every hit pays for each process that has probes of its own on the file, so more would take minutes.
+    constexpr int kStacks = 200;
     std::string pids;
     for (int at = 0; at < count; at++) {
       Job& job = jobs_.emplace_back(Workload{{program("many_stacks")}, std::to_string(kStacks)});

@@ -17,7 +17,7 @@ namespace {
 
 class RecordedBackend : public test::FakeBackend {
  public:
-  Result<profile::Profile> profile() override {
+  Result<profile::Profile> profile(const serve::ProfileNeeds&) override {
     static const profile::Profile recorded = recorded_profile();
     return recorded;
   }

@@ -12,7 +12,7 @@ class FakeBackend : public serve::Backend {
  public:
   explicit FakeBackend(bool whole_machine = false) : whole_machine_(whole_machine) {}
 
-  Result<profile::Profile> profile() override { return profile_; }
+  Result<profile::Profile> profile(const serve::ProfileNeeds&) override { return profile_; }
 
   Result<wire::Status> status() override {
     wire::Status status;

@@ -18,7 +18,9 @@ using testing::StartsWith;
 
 // Serves `first` once, and `later` from then on.
 struct ChangingBackend : FakeBackend {
-  Result<profile::Profile> profile() override { return calls++ == 0 ? first : later; }
+  Result<profile::Profile> profile(const serve::ProfileNeeds&) override {
+    return calls++ == 0 ? first : later;
+  }
 
   profile::Profile first = shop_profile();
   profile::Profile later = shop_profile();
@@ -246,7 +248,9 @@ TEST_F(Http, TheServedPageDrawsTheTimelineAndRefreshesItself) {
 
 TEST(SharedProfiles, CallersWhoWaitTogetherShareOneButNeverAnOlderOne) {
   struct CountingBackend : FakeBackend {
-    Result<profile::Profile> profile() override { return profile::Profile{.time_unix_nanos = ++calls}; }
+    Result<profile::Profile> profile(const serve::ProfileNeeds&) override {
+      return profile::Profile{.time_unix_nanos = ++calls};
+    }
     std::atomic<int64_t> calls = 0;
   } backend;
   serve::SharedProfiles profiles(backend);

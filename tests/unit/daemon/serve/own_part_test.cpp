@@ -60,7 +60,7 @@ TEST(OwnPart, LossesStayButOthersFilesAndTheTimelineGo) {
 
 TEST(OwnPart, EachUserGetsTheLatestOomKillOfTheirOwn) {
   struct : test::FakeBackend {
-    Result<profile::Profile> profile() override {
+    Result<profile::Profile> profile(const serve::ProfileNeeds&) override {
       profile::Profile shop = test::shop_profile();
       for (wire::Image& image : shop.images) {
         image.set_oom_killed(image.id() <= 2);

@@ -13,7 +13,9 @@ TEST(WorkClock, ACallerIsChargedForItsJobOnTheEventThread) {
   constexpr uint64_t kWork = 50 * kMillisecond;
   Mailbox mailbox;
   const std::jthread events([&](const std::stop_token& stop) {
-    while (!stop.stop_requested()) mailbox.run_jobs();
+    while (!stop.stop_requested()) {
+      for (Mailbox::Job& job : mailbox.take()) job.run();
+    }
   });
   const uint64_t before = WorkClock::nanos();
   EXPECT_TRUE(mailbox.call([] {

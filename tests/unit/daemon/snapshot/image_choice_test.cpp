@@ -20,9 +20,8 @@ class SimulatedBackend : public serve::Backend {
  public:
   SimulatedBackend(Simulation& world, bool selects_first) : world_(world), selects_first_(selects_first) {}
 
-  Result<profile::Profile> profile() override { return world_.profile(); }
-  Result<profile::Profile> detailed_profile(serve::Detail detail) override {
-    profile::Profile built = selects_first_ ? world_.profile(detail.images, detail.peaks) : world_.profile();
+  Result<profile::Profile> profile(const serve::ProfileNeeds& needs) override {
+    profile::Profile built = selects_first_ ? world_.profile(needs.images, needs.peaks) : world_.profile();
     // The time of a peak is turned into Unix time anew for each profile, and so would differ a little.
     const auto stats = std::make_shared<wire::HeapStats>(*built.stats);
     for (auto& peak : *stats->mutable_peaks()) peak.set_unix_nanos(1);
@@ -44,23 +43,23 @@ class SimulatedBackend : public serve::Backend {
 // Two families of processes that fork, exec, exit, allocate and free at random. Returns their pids.
 std::set<uint32_t> run_random_processes(Simulation& world, uint32_t seed) {
   struct Running {
-    wire::Image* image = nullptr;
+    Image* image = nullptr;
     std::vector<uint64_t> blocks;
   };
   std::mt19937 random(seed);
-  std::vector<Running> running{{&world.start(wire::Image::ATTACH)}, {&world.start(wire::Image::ATTACH)}};
+  std::vector<Running> running{{&world.start(Image::Origin::kAttach)},
+                               {&world.start(Image::Origin::kAttach)}};
   std::set<uint32_t> pids;
   for (int step = 0; step < 400; ++step) {
     const size_t chosen = random() % running.size();
     Running& process = running[chosen];
-    pids.insert(process.image->pid());
-    if (process.image->owner() == 0) process.image->set_owner(1000 + random() % 2);
+    pids.insert(process.image->pid);
+    if (process.image->owner == 0) process.image->owner = 1000 + random() % 2;
     const auto action = random() % 100;
     if (action < 2) {
-      running.push_back({&world.start(wire::Image::FORK, process.image), process.blocks});
+      running.push_back({&world.start(Image::Origin::kFork, process.image), process.blocks});
     } else if (action < 3) {
-      wire::Image& former = *std::exchange(process.image, &world.start(wire::Image::EXEC, process.image));
-      world.end(former, wire::Image::EXECUTED);
+      process.image = &world.start(Image::Origin::kExec, process.image);
       process.blocks.clear();
     } else if (action < 4 && running.size() > 2) {
       world.end(*process.image);
@@ -136,19 +135,19 @@ TEST(ImageChoice, AnswersAreThoseOfTheWholeProfile) {
 
 TEST(ImageChoice, AProcessIsBuiltWithoutItsSiblingsOrItsParentsBlocks) {
   Simulation world;
-  wire::Image& parent = world.start(wire::Image::ATTACH);
+  Image& parent = world.start(Image::Origin::kAttach);
   world.allocate(parent, 1, 100);
-  wire::Image& chosen = world.start(wire::Image::FORK, &parent);
-  wire::Image& sibling = world.start(wire::Image::FORK, &parent);
+  Image& chosen = world.start(Image::Origin::kFork, &parent);
+  Image& sibling = world.start(Image::Origin::kFork, &parent);
   world.allocate(parent, 2, 20);
   world.allocate(sibling, 3, 3);
 
-  const profile::Profile part = world.profile({.pids = {chosen.pid()}}, false);
+  const profile::Profile part = world.profile({.pids = {chosen.pid}}, false);
   ASSERT_EQ(part.images.size(), 2U);
   ASSERT_EQ(part.samples.size(), 1U);
-  EXPECT_EQ(part.samples[0].image, parent.id());
+  EXPECT_EQ(part.samples[0].image, parent.id);
   EXPECT_EQ(part.samples[0].live.bytes, 100);
-  EXPECT_THAT(part.holder_sets[part.samples[0].holders], ElementsAre(chosen.id()));
+  EXPECT_THAT(part.holder_sets[part.samples[0].holders], ElementsAre(chosen.id));
 }
 
 TEST(ImageChoice, ATreeHasChildrenThatWereAttachedToBeforeTheirParent) {
