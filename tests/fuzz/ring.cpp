@@ -43,7 +43,7 @@ class Replay {
     images_.pages().mapped.add_up();
     images_.pages().resident.add_up();
     RecorderSnapshot snapshot{
-        ledger_.snapshot(), stacks_.nodes(), {}, registry_.names(), reader_.collectors().type_names()};
+        ledger_.snapshot(), stacks_.nodes(), {}, registry_.names(), reader_.collectors().types()};
     for (const auto& [id, image] : images_.all())
       snapshot.images.push_back(to_message(*image, images_.parent_of(*image)));
     // Seeds are made from this, so the clock must not show in it.

@@ -145,7 +145,9 @@ TEST_F(Windows, AFileOfVersion1ShowsThemThroughItsCoverage) {
 
 TEST_F(Windows, TheGatesPauseIsSaidOnceForAllProcesses) {
   builder_.image(1, 101, "worker", wire::Image::FORK).set_gate_pause_seconds(0.002);
-  builder_.image(1, 102, "worker", wire::Image::FORK).add_notes("Placing the gate paused it for 3.25 ms.");
+  wire::Image& of_version_1 = builder_.image(1, 102, "worker", wire::Image::FORK);
+  of_version_1.clear_observation();
+  of_version_1.add_notes("Placing the gate paused it for 3.25 ms.");
   EXPECT_THAT(top_json()["notes"].get<Args>(),
               testing::ElementsAre(HasSubstr("the gate paused 2 processes for at most 3.25 ms")));
 }
