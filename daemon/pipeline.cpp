@@ -56,6 +56,10 @@ void Pipeline::end(process::Image& image, process::Image::End how, uint64_t time
   images.end(image, how, time);
 }
 
+void Pipeline::thin_out(process::Image& image, const std::set<uint8_t>& allocators, size_t most) {
+  image.was_sampled |= ledger.thin_out(image.heap, allocators, most);
+}
+
 std::vector<uint64_t> Pipeline::live_blocks(const process::Image& image,
                                             const std::set<uint8_t>& allocators) {
   return ledger.live_addresses(image.heap, allocators);
@@ -173,6 +177,7 @@ void Pipeline::tick(uint64_t now) {
   extend_timeline(now);
   stacks.flush();
   observer.calibrate_once();
+  observer.pace_gates(now);
   if (++ticks_ % 4 != 0) return;
   for (const Pid pid : selection.tick()) {
     if (const process::ImagePointer& image = images.find(pid)) image->read_cgroup();

@@ -43,6 +43,7 @@ class Pipeline final : private observe::Accounts {
  private:
   process::ImagePointer adopt(Pid pid, Pid parent) override;
   void end(process::Image& image, process::Image::End how, uint64_t time) override;
+  void thin_out(process::Image& image, const std::set<uint8_t>& allocators, size_t most) override;
   std::vector<uint64_t> live_blocks(const process::Image& image,
                                     const std::set<uint8_t>& allocators) override;
 

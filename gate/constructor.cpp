@@ -200,7 +200,7 @@ Refusal stand_in_front(State& state, char** environment) {
   if (started_late) allocprof_gate_noticed(Notice::kStartedLate, 0);
   for (; bypasses != 0; bypasses &= bypasses - 1)
     allocprof_gate_noticed(Notice::kBypassed, __builtin_ctz(bypasses));
-  state.switches = {.sampling = 1, .interval = allocprof_gate_interval};
+  state.switches = {.sampling = 1, .interval = allocprof_gate_interval, .slowdown = 0};
   return Refusal::kNone;
 }
 

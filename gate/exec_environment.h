@@ -15,6 +15,7 @@
 
 #include "gate/memory_limits.h"
 #include "gate/system_call.h"
+#include "gate/translators.h"
 
 namespace allocprof::gate {
 
@@ -117,6 +118,8 @@ struct OpenProgram {
   if (!limits_leave_room()) return false;
   char line[kScriptLineBytes + 1] = {};
   for (int scripts = 0; scripts <= kMostScripts; ++scripts) {
+    // It would hand LD_PRELOAD on to the program that it runs, and copy the breakpoints on the gate.
+    if (is_translator(path)) return false;
     const auto [fd, is_ours] = open_program(folder, path);
     if (fd < 0) return false;
     const long size = system_call(SYS_pread64, fd, line, kScriptLineBytes, 0);

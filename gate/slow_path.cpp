@@ -128,7 +128,7 @@ Decision decide(State& state, const Call& call, uint64_t size) {
   const uint64_t interval = countdown.interval;
   const bool taken = countdown.takes(size);
   const bool sampled = taken && !is_nested(state.routes, call.return_address);
-  state.pace.observe(now, sampled);
+  state.pace.observe(now, sampled, state.switches.slowdown);
   if (const uint64_t wanted = wanted_interval(state); taken || wanted != interval) countdown.draw(wanted);
   // A short process may end without a sample, and must not pass for exact.
   if ((interval != 0 || countdown.interval != 0) && !countdown.was_announced) {

@@ -40,6 +40,7 @@ struct Routes {
 struct Switches {
   uint64_t sampling;  // While 0, every call passes.
   uint64_t interval;
+  uint64_t slowdown;  // See Pace::observe. The daemon changes it while the process runs.
 };
 
 // What the stubs touch. It is never unmapped: a signal handler may have interrupted a stub.

@@ -1,6 +1,7 @@
 #include "daemon/heap/ledger.h"
 
 #include <algorithm>
+#include <random>
 
 #include "daemon/heap/lifetimes.h"
 #include "daemon/heap/peaks.h"
@@ -264,6 +265,45 @@ void Ledger::close_window(ImageId image, uint8_t allocator, double scale, double
 void Ledger::close_windows(ImageId image) {
   for (auto open = windows_.lower_bound({image, 0}); open != windows_.end() && open->first.first == image;)
     close_window(image, (open++)->first.second, 1);
+}
+
+bool Ledger::thin_out(ImageId image, const std::set<uint8_t>& allocators, size_t most) {
+  Account* account = find(image);
+  if (account == nullptr || account->own_blocks <= most) return false;
+  const auto weight_of = [&](const Block& block) {
+    return std::max(live_amount(block, thinning_bytes_).bytes, 1.0);
+  };
+  std::vector<Block> blocks;
+  double total_weight = 0;
+  BlockTable::for_each(account->blocks.root(), [&](const Block& block) {
+    if (block.origin != image || block.born <= account->last_fork) return;
+    if (!allocators.contains(sites_[block.site].allocator)) return;
+    blocks.push_back(block);
+    total_weight += weight_of(block);
+  });
+  if (blocks.size() <= most) return false;
+
+  // All go before any comes back heavier, so that no peak is made up.
+  std::vector<Block> kept;
+  std::mt19937_64 random(now_);
+  for (Block& block : blocks) {
+    const Amount amount = live_amount(block, thinning_bytes_);
+    const double chance = weight_of(block) * static_cast<double>(most) / total_weight;
+    if (chance >= 1) continue;
+    account->blocks.erase(block.key, UINT64_MAX);
+    peaks_->release(image, block, amount);
+    block.chance = chance / amount.objects;
+    if (std::bernoulli_distribution(chance)(random)) {
+      kept.push_back(block);
+    } else {
+      drop(*account, image, block);
+    }
+  }
+  for (const Block& block : kept) {
+    account->blocks.insert(block);
+    peaks_->hold(image, block, live_amount(block, thinning_bytes_));
+  }
+  return true;
 }
 
 std::vector<uint64_t> Ledger::live_addresses(ImageId image, const std::set<uint8_t>& allocators) const {

@@ -128,6 +128,9 @@ class Ledger {
   // That allocator's frees are about to be missed: its blocks become unknown, and its window closes.
   void lose_track(ImageId image, uint8_t allocator, double scale = 1, double added_variance = 0);
 
+  // Leaves about `most` of these allocators' blocks in the image's table, chosen at random by their weight,
+  // and has them stand for the rest. Blocks that other images may hold are left alone. True if any went.
+  bool thin_out(ImageId image, const std::set<uint8_t>& allocators, size_t most);
   std::vector<uint64_t> live_addresses(ImageId image, const std::set<uint8_t>& allocators) const;
   bool holds(ImageId image, uint8_t allocator, uint64_t address) const;
   // 0 if the image does not hold such a block, or its type says that the size is an estimate.

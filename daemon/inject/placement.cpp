@@ -1,5 +1,7 @@
 #include "daemon/inject/placement.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cstring>
 #include <set>
@@ -12,6 +14,7 @@
 #include "daemon/inject/gate_memory.h"
 #include "daemon/inject/helper_process.h"
 #include "daemon/inject/saved_pointers.h"
+#include "daemon/process/procfs.h"
 
 namespace allocprof::inject {
 namespace {
@@ -237,8 +240,9 @@ Result<> PlacementAttempt::start_sampling(const StoppedProcess& process, GateMem
       .and_then([&] { return memory.store(&State::pace, {}); })
       .and_then([&] { return redirect_all(*target_, process, gate::Direction::kToGate); })
       .and_then([&] {
-        return memory.store(&State::switches,
-                            {.sampling = 1, .interval = options_.interval.value_or(gate::kAdaptive)});
+        return memory.store(&State::switches, {.sampling = 1,
+                                               .interval = options_.interval.value_or(gate::kAdaptive),
+                                               .slowdown = options_.is_busy ? 1U : 0U});
       });
 }
 
@@ -315,7 +319,8 @@ Result<PlacedGate> decode(const Message& message, Duration& pause) {
 // Runs the job in a new helper each time, for as long as it fails with EAGAIN.
 Result<PlacedGate> run_attempts(pid_t pid, const GateFile& file, const PauseOptions& options,
                                 const std::function<Result<PlacedGate>(const Attempt&)>& job,
-                                const std::function<Message()>& answer = {}) {
+                                const std::function<Message()>& answer = {},
+                                const std::function<void()>& on_retry = {}) {
   const Duration allowance = stretch_for_machine(options.allowance);
   std::chrono::microseconds longest{};
   for (int number = 1;; ++number) {
@@ -332,6 +337,7 @@ Result<PlacedGate> run_attempts(pid_t pid, const GateFile& file, const PauseOpti
     longest = std::max(longest, paused);
     if (result) result->pause = longest;
     if (result || result.error().code != EAGAIN || number == kAttempts) return result;
+    if (on_retry) on_retry();
     std::this_thread::sleep_for(kRetryDelay * number);
   }
 }
@@ -350,9 +356,25 @@ Result<PlacedGate> place_gate(pid_t pid, const GateFile& file, const PlacementOp
     return Message{.bytes = {bytes, bytes + count * sizeof(uint64_t)}};
   };
   const auto job = [&](const Attempt& attempt) { return PlacementAttempt(attempt, options).place(); };
-  auto placement = run_attempts(pid, file, options.pause, job, answer);
+  auto placement = run_attempts(pid, file, options.pause, job, answer, options.on_retry);
   if (placement) placement->untracked_blocks += left_out;
   return placement;
+}
+
+Result<> slow_gate(pid_t pid, const GateFile& file, uint64_t address, uint64_t slowdown,
+                   const std::function<bool()>& is_same_image) {
+  const auto memory = open_file(proc_path(process::live_thread(pid), "mem"), O_RDWR);
+  if (!memory) return fail(memory.error());
+  // An exec replaces the memory a moment before it is reported, so the switches must be recognised too.
+  const auto at = static_cast<off_t>(address + file.layout().state + offsetof(State, switches));
+  gate::Switches switches{};
+  if (!is_same_image() || pread(memory->get(), &switches, sizeof switches, at) != sizeof switches ||
+      switches.sampling != 1 || switches.interval != gate::kAdaptive || switches.slowdown == 0) {
+    return fail("the gate is not there", ESRCH);
+  }
+  constexpr off_t kField = offsetof(gate::Switches, slowdown);
+  if (pwrite(memory->get(), &slowdown, sizeof slowdown, at + kField) == sizeof slowdown) return {};
+  return fail_errno("cannot write to the gate");
 }
 
 Result<> remove_gate(pid_t pid, const GateFile& file, const PauseOptions& pause) {

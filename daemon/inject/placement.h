@@ -32,6 +32,9 @@ struct PlacementOptions {
   // Within the default allowance only the first 60,000 are taken, so the weightiest should come first.
   std::function<std::vector<uint64_t>()> while_stopped;
   PauseOptions pause;
+  // If set, called when an attempt has failed and another is to follow.
+  std::function<void()> on_retry;
+  bool is_busy = false;  // The process is past the point where its first calls are worth recording in full.
 };
 
 struct PlacedGate {
@@ -49,6 +52,11 @@ struct PlacedGate {
 // Attach the probes to the file first: sampling has begun on return. Children forked later inherit the gate.
 // Fails with EAGAIN if the process is still starting or will not stop, so that later may do.
 Result<PlacedGate> place_gate(pid_t pid, const GateFile& file, const PlacementOptions& options);
+
+// Has the gate at `address`, which was placed with `is_busy`, sample `slowdown` times less often than it
+// would by itself. `is_same_image` is asked once the process's memory is pinned. The process is not stopped.
+Result<> slow_gate(pid_t pid, const GateFile& file, uint64_t address, uint64_t slowdown,
+                   const std::function<bool()>& is_same_image);
 
 // Sends calls straight to the allocator again. The gate's code stays mapped, since a thread may be in it or
 // hold a pointer to it, and the next place_gate uses it. Its table and its pages are given back. Succeeds if

@@ -142,12 +142,15 @@ void Observer::review(Observed& observed) {
        machine_budget_.must_pause(spending.meter.recent_trap_share(monotonic_nanos())));
   if (!is_over_budget) return;
 
+  // The first few tries fit in a third of a second, which is worth waiting to keep the live heap.
+  constexpr uint32_t kQuickTries = 4;
+  const bool is_gate_retried_soon = observed.gate.retry_at != 0 && observed.gate.failures <= kQuickTries;
   bool has_costly_file = false;
   for (size_t at = 0; at < state.files.size(); at++) {
     FileState& file = state.files[at];
     if (!has_much_of_the_cost(observed, at)) continue;
     state.wants_gate |= file.is_gateable && state.gate == GatePhase::kAbsent;
-    file.is_costly |= can_pause(state, file);
+    file.is_costly |= can_pause(state, file) && !(file.is_gateable && is_gate_retried_soon);
     has_costly_file |= file.is_costly;
   }
   if (has_costly_file && state.window == WindowPhase::kContinuous) begin_gap(observed);

@@ -60,7 +60,13 @@ CostMeter::Costs CostMeter::add(const ap_usage& usage, double least_trap_nanos, 
   advance(usage_.trap_ticks, usage.trap_ticks);
   advance(usage_.gate_ticks, usage.gate_ticks);
   advance(usage_.lost, usage.lost);
-  if (now >= marks_[1].time + kRecentNanos) marks_ = {marks_[1], {now, total_, gate_total_}};
+  if (now < marks_[1].time + kRecentNanos) return costs;
+  // After a long silence, only the last part of it is recent. Its cost is taken to have been spread evenly.
+  const Mark last = marks_[1];
+  const double old_part = 1 - static_cast<double>(kRecentNanos) / static_cast<double>(now - last.time);
+  marks_[0] = {now - kRecentNanos, std::lerp(last.traps_cost, total_, old_part),
+               std::lerp(last.gate_cost, gate_total_, old_part)};
+  marks_[1] = {now, total_, gate_total_};
   return costs;
 }
 

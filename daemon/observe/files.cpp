@@ -70,8 +70,7 @@ void Observer::add_file(Observed& observed, const UnexaminedFile& file, const Ca
   const ModulePointer& module = file.mapping.module;
   Image& image = *observed.image;
   const bool is_gated = std::ranges::count(observed.gate.modules, module->id) != 0;
-  if (!is_gated && !(entry->is_gateable && observed.state.gate == GatePhase::kStarting))
-    add_remarks(image, *module, *entry);
+  if (!is_gated) add_remarks(image, *module, *entry);
   catalog_.introduce_interpreter(image.pid, image.generation, file.mapping, *entry);
   const auto is_same = [&](const ProbedFile& known) { return known.module->id == module->id; };
   if (!entry->set || std::ranges::any_of(observed.files, is_same)) return;

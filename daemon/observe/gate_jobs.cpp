@@ -12,7 +12,7 @@ namespace {
 struct Progress {
   std::mutex mutex;
   std::condition_variable changed;
-  int stops = 0;  // An attempt that fails late is followed by another.
+  int failed_attempts = 0;
   std::optional<Result<inject::PlacedGate>> outcome;
   bool is_reported = false;
 };
@@ -43,40 +43,50 @@ Result<std::string> GateJobs::prepare_preload(inject::GateInterval interval) {
   return preloaded_.emplace_back(std::move(*probed)).file->path();
 }
 
-void GateJobs::place(Pid pid, inject::GateInterval interval, PlaceCalls calls) {
+inject::PauseOptions GateJobs::begin_job() {
+  // The allowance bounds waiting, and the work that follows takes up to a few milliseconds more.
+  constexpr std::chrono::milliseconds kAllowance{15};
+  is_idle_ = false;
+  return {kAllowance, [this](std::chrono::nanoseconds pause) {
+            pause_nanos_ = std::max<uint64_t>(pause_nanos_, pause.count());
+          }};
+}
+
+void GateJobs::place(Pid pid, inject::PlacementOptions options, PlaceCalls calls) {
+  pause_nanos_ = 0;
   if (!placed_.file) {
     auto probed = probe(inject::GateFile::create_in_memory());
     if (!probed) return calls.on_done(fail(probed.error()));
     placed_ = std::move(*probed);
   }
-  is_idle_ = false;
+  options.pause = begin_job();
   const auto progress = std::make_shared<Progress>();
   const auto report = [this, progress, on_done = std::move(calls.on_done)] {
     if (std::exchange(progress->is_reported, true)) return;
     is_idle_ = true;
     on_done(*progress->outcome);
   };
-  const auto while_stopped = [this, progress, report, live_blocks = std::move(calls.live_blocks)] {
+  options.on_retry = [progress] {
+    const std::lock_guard lock(progress->mutex);
+    progress->failed_attempts++;
+    progress->changed.notify_all();
+  };
+  options.while_stopped = [this, progress, report, live_blocks = std::move(calls.live_blocks)] {
     const auto blocks = std::make_shared<std::promise<std::vector<uint64_t>>>();
     auto answer = blocks->get_future();
-    const int stop = [&] {
-      const std::lock_guard lock(progress->mutex);
-      progress->changed.notify_all();
-      return ++progress->stops;
-    }();
-    post_([progress, report, live_blocks, blocks, stop] {
+    post_([progress, report, live_blocks, blocks, attempt = progress->failed_attempts] {
       blocks->set_value(live_blocks());
-      // What is left of the job takes about a millisecond, and the ring must wait for its outcome.
+      // What is left of the attempt takes a few milliseconds, and the ring must wait for its outcome.
       std::unique_lock lock(progress->mutex);
-      progress->changed.wait(lock, [&] { return progress->outcome || progress->stops != stop; });
+      progress->changed.wait(lock, [&] { return progress->outcome || progress->failed_attempts != attempt; });
       const bool is_done = progress->outcome.has_value();
       lock.unlock();
       if (is_done) report();
     });
     return answer.get();
   };
-  worker_.run([this, pid, interval, progress, report, while_stopped] {
-    auto outcome = inject::place_gate(static_cast<pid_t>(pid), *placed_.file, {interval, while_stopped});
+  worker_.run([this, pid, progress, report, how = std::move(options)] {
+    auto outcome = inject::place_gate(static_cast<pid_t>(pid), *placed_.file, how);
     {
       const std::lock_guard lock(progress->mutex);
       progress->outcome = std::move(outcome);
@@ -87,9 +97,9 @@ void GateJobs::place(Pid pid, inject::GateInterval interval, PlaceCalls calls) {
 }
 
 void GateJobs::remove(Pid pid, std::function<void(const Result<>&)> on_done) {
-  is_idle_ = false;
-  worker_.run([this, pid, done = std::move(on_done)] {
-    post_([this, done, removed = inject::remove_gate(static_cast<pid_t>(pid), *placed_.file)] {
+  pause_nanos_ = 0;
+  worker_.run([this, pid, pause = begin_job(), done = std::move(on_done)] {
+    post_([this, done, removed = inject::remove_gate(static_cast<pid_t>(pid), *placed_.file, pause)] {
       is_idle_ = true;
       done(removed);
     });

@@ -31,10 +31,12 @@ class GateJobs {
   // Makes a file to preload into the command that `launcher` is about to become, and returns its path.
   Result<std::string> prepare_preload(inject::GateInterval interval);
 
-  uint64_t code_bytes() const { return placed_.file->layout().code_bytes; }  // Once it has been placed.
+  const inject::GateFile& placed_file() const { return *placed_.file; }  // Once it has been placed.
+  // The longest that the latest job stopped its process, in attempts that failed too.
+  uint64_t pause_nanos() const { return pause_nanos_; }
   bool is_idle() const { return is_idle_; }
   // Only while it is idle.
-  void place(Pid pid, inject::GateInterval interval, PlaceCalls calls);
+  void place(Pid pid, inject::PlacementOptions options, PlaceCalls calls);
   void remove(Pid pid, std::function<void(const Result<>&)> on_done);
 
  private:
@@ -42,6 +44,7 @@ class GateJobs {
     std::unique_ptr<inject::GateFile> file;
     std::shared_ptr<capture::ProbeHandles> probes;
   };
+  inject::PauseOptions begin_job();
   Result<ProbedFile> probe(Result<std::unique_ptr<inject::GateFile>> file);
 
   capture::Kernel& kernel_;
@@ -49,6 +52,7 @@ class GateJobs {
   ProbedFile placed_;
   std::vector<ProbedFile> preloaded_;
   bool is_idle_ = true;
+  std::atomic<uint64_t> pause_nanos_ = 0;
   capture::Background worker_{1};  // Last, so that its job ends first.
 };
 

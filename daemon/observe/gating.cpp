@@ -3,16 +3,36 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/binary/target_files.h"
 #include "daemon/observe/observer.h"
 #include "daemon/observe/report.h"
+#include "gate/sampler.h"
 
 namespace allocprof::observe {
+namespace {
 
 using process::Remark;
+
+// Listing these and writing them to the gate is part of the target's pause. So many give their total to 1%.
+constexpr size_t kMostCarriedBlocks = 30'000;
+
+std::set<uint8_t> gateable_allocators(const Observed& observed) {
+  std::set<uint8_t> allocators{observed.image->hand_over->gate_allocator};
+  for (const ProbedFile& file : observed.files) {
+    if (file.entry->is_gateable) allocators.insert(file.entry->allocators.front());
+  }
+  return allocators;
+}
+
+void note_pause(Image& image, uint64_t nanos) {
+  image.observation.gate_pause_nanos = std::max(image.observation.gate_pause_nanos, nanos);
+}
+
+}  // namespace
 
 Result<std::string> Observer::prepare_preload(Pid launcher) {
   Observed* observed = find(launcher);
@@ -54,15 +74,15 @@ void Observer::start_gate_job() {
     } else {
       gate_job_image_ = observed->image;
       observed->gate.interval = observed->policy->interval;
+      accounts_.thin_out(*observed->image, gateable_allocators(*observed), kMostCarriedBlocks);
       gate_jobs_.place(
-          pid, observed->gate.interval,
+          pid, {.interval = observed->gate.interval, .is_busy = observed->policy->gate == GateUse::kWhenBusy},
           {[this, pid] { return blocks_for_gate(pid); },
            [this, pid](const Result<inject::PlacedGate>& placed) { on_placement(pid, placed); }});
     }
   }
 }
 
-// Those of the libraries that the gate may cover.
 std::vector<uint64_t> Observer::blocks_for_gate(Pid pid) {
   Observed* observed = find(pid);
   if (observed == nullptr) return {};
@@ -71,11 +91,7 @@ std::vector<uint64_t> Observer::blocks_for_gate(Pid pid) {
     observed->state.gate = GatePhase::kPlacing;
     observed->gate.interval = observed->policy->interval;
   }
-  std::set<uint8_t> allocators{observed->image->hand_over->gate_allocator};
-  for (const ProbedFile& file : observed->files) {
-    if (file.entry->is_gateable) allocators.insert(file.entry->allocators.front());
-  }
-  return accounts_.live_blocks(*observed->image, allocators);
+  return accounts_.live_blocks(*observed->image, gateable_allocators(*observed));
 }
 
 void Observer::on_placement(Pid pid, const Result<inject::PlacedGate>& placement) {
@@ -83,12 +99,11 @@ void Observer::on_placement(Pid pid, const Result<inject::PlacedGate>& placement
   const ImagePointer placed_in = std::exchange(gate_job_image_, nullptr);
   Observed* observed = find(pid);
   if (observed == nullptr || observed->image != placed_in) return;
+  Image& image = *observed->image;
+  note_pause(image, gate_jobs_.pause_nanos());
   if (!placement) return refuse_gate(*observed, placement.error());
 
-  Image& image = *observed->image;
-  const auto pause = static_cast<uint64_t>(std::chrono::nanoseconds(placement->pause).count());
-  const double pause_millis = static_cast<double>(pause) / kMillisecond;
-  image.observation.gate_pause_nanos = std::max({image.observation.gate_pause_nanos, pause, uint64_t{1}});
+  const double pause_millis = static_cast<double>(image.observation.gate_pause_nanos) / kMillisecond;
   for (const Remark stale :
        {Remark::kGateRefused, Remark::kGatePlaced, Remark::kGateReused, Remark::kGateStays})
     image.remarks.remove(stale);
@@ -103,7 +118,10 @@ void Observer::on_placement(Pid pid, const Result<inject::PlacedGate>& placement
   if (observed->policy->gate == GateUse::kWhenBusy)
     options_.announce(observed->gate.announcement = observe::gate_announcement(image, pause_millis));
 
-  (void)kernel_.programs().set_gate(pid, placement->address, gate_jobs_.code_bytes());
+  (void)kernel_.programs().set_gate(pid, placement->address, gate_jobs_.placed_file().layout().code_bytes);
+  observed->gate.address =
+      observed->policy->gate == GateUse::kWhenBusy && !observed->gate.interval ? placement->address : 0;
+  observed->gate.slowdown = 1;
   *image.hand_over = {};
   observed->gate.modules.clear();
   for (const uint64_t allocator : placement->allocators) note_gated(*observed, allocator);
@@ -128,6 +146,8 @@ void Observer::note_gated(Observed& observed, uint64_t code_address) {
   }
   if (mapping == nullptr || observed.gate.modules.size() >= kMostModules) return;
   observed.gate.modules.push_back(mapping->module->id);
+  for (const std::string& sentence : entry->uncovered) image.remarks.remove(Remark::kUncoveredHeap, sentence);
+  if (!entry->why_not_probed.empty()) image.remarks.remove(Remark::kNotProbed, mapping->module->path);
   if (!is_known) return;
   for (const uint8_t allocator : entry->allocators) hand_over.gated_allocators.set(allocator);
   if (entry->has_pool || entry->collectors) {
@@ -190,11 +210,35 @@ void Observer::refuse_gate(Observed& observed, const Error& reason) {
   apply(observed);
 }
 
+// The gate takes so many samples a second, whatever else the process does. That is too many for each of a
+// server's workers, which have a small part of a core each, so they are given a rate by their CPU time.
+void Observer::pace_gates(uint64_t now) {
+  for (auto& [pid, observed] : observed_) {
+    GateRecord& gate = observed.gate;
+    if (gate.address == 0 || observed.state.gate != GatePhase::kActive || observed.image->shares_heap())
+      continue;
+    measure(observed);
+    const uint64_t cpu = observed.spending.meter.cpu_time();
+    const uint64_t used = cpu - std::min(cpu, std::exchange(gate.cpu_when_paced, cpu));
+    const uint64_t since = std::exchange(gate.paced_at, now);
+    if (since == 0) continue;
+    // In powers of two, so that it seldom changes.
+    const uint64_t slowdown =
+        std::bit_floor(std::clamp<uint64_t>((now - since) / (used + 1), 1, gate::Pace::kMostSlowdown));
+    if (slowdown != gate.slowdown &&
+        inject::slow_gate(static_cast<pid_t>(pid), gate_jobs_.placed_file(), gate.address, slowdown,
+                          [&, one = &observed] { return kernel_entry(*one).has_value(); })) {
+      gate.slowdown = slowdown;
+    }
+  }
+}
+
 void Observer::on_removal(Pid pid, const Result<>& removal) {
   options_.post([this] { start_gate_job(); });
   const ImagePointer removed_from = std::exchange(gate_job_image_, nullptr);
   Observed* observed = find(pid);
   if (observed == nullptr || observed->image != removed_from) return;
+  note_pause(*observed->image, gate_jobs_.pause_nanos());
   if (!removal) observed->image->remarks.add(Remark::kGateStays, removal.error().message);
   observed->gate.announcement.clear();
   on_gate_removed(observed->state);

@@ -8,9 +8,9 @@
 namespace allocprof::observe {
 
 std::string hazard_of_file(const process::Module& module) {
-  const std::string_view name = base_name(module.path);
-  if (!gate::is_translator(name)) return {};
-  return fmt::format("it runs under {}, which would copy a probe's breakpoint into translated code", name);
+  if (!gate::is_translator(module.path.c_str())) return {};
+  return fmt::format("it runs under {}, which would copy a probe's breakpoint into translated code",
+                     base_name(module.path));
 }
 
 // The dynamic linker turns a shadow stack on some time after the exec, and only when it is asked to.

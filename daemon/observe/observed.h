@@ -53,6 +53,10 @@ struct GateRecord {
   std::optional<uint64_t> interval;
   std::vector<uint32_t> modules;  // Those that it stands in front of.
   std::string refusal;
+  uint64_t address = 0;  // Of a gate whose rate the daemon sets; 0 for any other.
+  uint64_t slowdown = 0;
+  uint64_t paced_at = 0;
+  uint64_t cpu_when_paced = 0;
   uint64_t retry_at = 0;
   uint32_t failures = 0;
   std::string announcement;

@@ -102,6 +102,8 @@ void Observer::begin_image(Observed& observed, const ImagePointer& image, uint64
 void Observer::end_image(Observed& observed, const ap_usage& usage, uint64_t time) {
   charge(observed, usage, time);
   report(observed, time);
+  if (observed.state.gate == GatePhase::kPlacing && observed.image->allocators.empty())
+    observed.image->remarks.add(Remark::kEndedUnprobed);
   for (UnexaminedFile& file : std::exchange(observed.unexamined, {}))
     unexamined_of_ended_.emplace_back(observed.image, std::move(file));
 }
@@ -275,7 +277,7 @@ void Observer::on_fork(const ImagePointer& parent_image, const ImagePointer& ima
   child.files = parent->files;
   child.unexamined = parent->unexamined;
   if (parent->exempt_at != 0) wake_at(child, child.exempt_at = time);
-  child.gate = {parent->gate.interval, parent->gate.modules, parent->gate.refusal};
+  child.gate = {parent->gate.interval, parent->gate.modules, parent->gate.refusal, parent->gate.address};
   child.spending.meter = parent->spending.meter.for_child(time);
   image->awaits_launch = parent->state.is_leaving && !parent->is_started;
 

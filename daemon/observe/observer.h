@@ -28,6 +28,8 @@ class Accounts {
   // Opens a record for a process that is running already.
   virtual ImagePointer adopt(Pid pid, Pid parent) = 0;
   virtual void end(Image& image, Image::End how, uint64_t time) = 0;
+  // Has a random sample of about `most` of those blocks stand for them all, if there are more.
+  virtual void thin_out(Image& image, const std::set<uint8_t>& allocators, size_t most) = 0;
   virtual std::vector<uint64_t> live_blocks(const Image& image, const std::set<uint8_t>& allocators) = 0;
 };
 
@@ -99,6 +101,7 @@ class Observer {
   // Returns when to call again; UINT64_MAX if there is no need.
   uint64_t run_timers(uint64_t now);
   void calibrate_once();
+  void pace_gates(uint64_t now);
   void release_unused(uint64_t now);
   // New processes are starting unprobed, so the daemon need not wake for each of their mappings.
   bool is_limiting_starts() const { return kernel_.programs().globals().is_limiting_starts != 0; }

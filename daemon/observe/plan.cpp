@@ -112,7 +112,8 @@ Method decide(const State& state, const FileState& file) {
   if (file.probes == Probes::kFailed || file.cannot_disarm) return Method::kNothing;
   if (state.window == WindowPhase::kWaiting) return Method::kPaused;
   // A window stays open for a gate that is coming, so that the blocks allocated in it stay known.
-  const bool is_between_windows = state.window == WindowPhase::kBetweenWindows && file.is_costly;
+  const bool is_between_windows =
+      state.window == WindowPhase::kBetweenWindows && file.is_costly && !state.mutes_all;
   if (is_between_windows && !(awaits_gate && file.muted == Known::kNo)) return Method::kPaused;
   return Method::kUprobes;
 }

@@ -21,13 +21,12 @@ Mode mode_of(const Observed& observed) {
 std::string why_not_gated(const Observed& observed, size_t file) {
   constexpr std::string_view kWithoutBudget =
       "--max-overhead off would give the live heap, at the probes' full cost";
-  const std::string with_gate =
-      fmt::format("`allocprof attach --pid {} --fast` would give the live heap", observed.image->pid);
   if (!observed.state.files[file].is_gateable)
     return fmt::format("the gate serves only a malloc in a shared library; {}", kWithoutBudget);
-  if (observed.state.gate_use == GateUse::kForbidden) return "--no-fast forbids the gate; " + with_gate;
+  if (observed.state.gate_use == GateUse::kForbidden)
+    return "the gate is forbidden; --fast in place of --no-fast would give the live heap";
   if (observed.state.gate_use == GateUse::kUnasked)
-    return "only a process that was named gets the gate; " + with_gate;
+    return "only a process that was named gets the gate; its --pid, or --fast, would give the live heap";
   return fmt::format("it has no gate because {}; {}", observed.gate.refusal, kWithoutBudget);
 }
 

@@ -59,8 +59,8 @@ bool Cgroups::is_within(std::string_view path) const {
   constexpr std::string_view kV1Folders[] = {"unified", "systemd",     "memory", "cpu",
                                              "cpuacct", "cpu,cpuacct", "cpuset", "pids",
                                              "freezer", "devices",     "blkio"};
-  const bool has_mount_point = path.starts_with(kMountPoint);
-  auto wanted = parts_of(path.substr(has_mount_point ? kMountPoint.size() : 0));
+  const bool has_mount_point = (std::string(path) + '/').starts_with(kMountPoint);
+  auto wanted = parts_of(path.substr(has_mount_point ? kMountPoint.size() - 1 : 0));
   const auto contains_process = [&] {
     return std::ranges::any_of(paths, [&](const std::string& own) {
       const auto parts = parts_of(own);

@@ -78,6 +78,18 @@ SITE void site_churn(void) {
   say("%ld", nanoseconds() - start);
 }
 
+SITE void* pool_take(size_t bytes) {
+  static char arena[4096];
+  static size_t used;
+  used += bytes;
+  return arena + used % sizeof arena;
+}
+
+SITE void site_pool(void) {
+  for (long taken = 0; taken < count; taken++) REQUIRE(pool_take(size));
+  done();
+}
+
 static void free_newest(void) {
   while (count-- > 0) free(blocks[--block_count]);
   done();
@@ -239,6 +251,7 @@ static const struct {
     {"b", site_b},                     //
     {"c", site_c},                     //
     {"churn", site_churn},             // COUNT SIZE: allocates and frees; answers the nanoseconds taken.
+    {"pool", site_pool},               // COUNT SIZE: calls pool_take, which is there for --probe.
     {"free", free_newest},             // COUNT
     {"standby", start_standby},        // Starts a thread that waits for "wake".
     {"wake", wake_standby},            // COUNT SIZE: "a" on that thread.

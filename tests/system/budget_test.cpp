@@ -22,14 +22,17 @@ using HostBudget = Budget;
 
 TEST_F(Budget, AProcessOverItIsProbedInWindowsAndEveryViewSaysSo) {
   Puppet target;
-  Daemon daemon({"--pid", target.id(), "--max-overhead", "0.01"});
+  Daemon daemon({"--pid", target.id(), "--no-fast", "--max-overhead", "0.01"});
   target.tell("a 5 100");
   ASSERT_TRUE(overspend(daemon, target, target.id()));
 
   EXPECT_LT(daemon.status_of(target.id())["coverage"], 1);
   EXPECT_EQ(daemon.profile().at("site_a"), (Totals{5, 500, 0, 0})) << "their frees may be missed from now on";
   EXPECT_EQ(daemon.json({"top"})["exact"], false);
-  EXPECT_THAT(daemon.answer({"top", "--once"}), HasSubstr("--fast"));
+  const std::string top = daemon.answer({"top", "--once"});
+  EXPECT_THAT(top, HasSubstr("--fast"));
+  EXPECT_THAT(top, HasSubstr("unknown"));
+  EXPECT_THAT(top, Not(HasSubstr("live 0 B")));
   EXPECT_TRUE(eventually([&] { return target.ask("breakpoints") == "0"; }));
   EXPECT_EQ(daemon.stop(SIGKILL), -SIGKILL);
   target.tell("a 5 100");
@@ -37,7 +40,7 @@ TEST_F(Budget, AProcessOverItIsProbedInWindowsAndEveryViewSaysSo) {
 
 TEST_F(HostBudget, AProcessThatGoesQuietAndItsChildAreProbedInFullAgain) {
   Puppet target;
-  const Daemon daemon({"--pid", target.id()});
+  const Daemon daemon({"--pid", target.id(), "--no-fast"});
   ASSERT_TRUE(overspend(daemon, target, target.id()));
   const std::string child = target.ask("fork");
   ASSERT_TRUE(eventually([&] { return daemon.status_of(target.id())["mode"] == "uprobes"; }));
@@ -47,6 +50,30 @@ TEST_F(HostBudget, AProcessThatGoesQuietAndItsChildAreProbedInFullAgain) {
   target.tell("c 7 1000000");
   EXPECT_EQ(daemon.profile({"--pid", child}).at("site_b"), kept(5, 1'000'000));
   EXPECT_EQ(daemon.profile().at("site_c"), kept(7, 1'000'000));
+}
+
+// Whichever of the two it is given as, it must be true.
+void expect_estimate_or_lower_bound(const Daemon& daemon, const std::string& pid, double truth) {
+  const Json view = daemon.json({"top", "--pid", pid});
+  const double given = view.at("total").at("alloc_bytes"), error = view.at("total").at("alloc_bytes_error");
+  ASSERT_LT(view.at("coverage"), 1);
+  if (view.at("warnings").dump().find("lower bound") == std::string::npos) {
+    EXPECT_NEAR(given, truth, 2 * error);
+  } else {
+    EXPECT_LE(given, truth * 1.1) << "what was seen is itself sampled";
+  }
+}
+
+TEST_F(HostBudget, FiguresFromWindowsAreTrueForABurstAndForSteadyWork) {
+  for (const char* work : {"0 1000", "4000 4000"}) {
+    SCOPED_TRACE(work);
+    Child target({program("paced_churn")});
+    target.read_line();
+    const Daemon daemon({"--pid", target.id(), "--no-fast"});
+    target.write_line(work);
+    const std::string done = target.read_line();
+    expect_estimate_or_lower_bound(daemon, target.id(), std::stod(done.substr(done.rfind(' '))));
+  }
 }
 
 TEST_F(HostBudget, KillingTheDaemonUnderAllHarmsNeitherArmedNorDisarmedProcesses) {
@@ -86,12 +113,12 @@ TEST_F(HostBudget, ItBoundsTheSumOfProcessesThatAreEachWithinTheirBurst) {
   const PrivateLibc libc;
   Puppet service({program("puppet")}, libc.launch());
   std::deque<Puppet> crowd;
-  while (crowd.size() < size_t{30} * std::thread::hardware_concurrency())
+  while (crowd.size() < size_t{100} * std::thread::hardware_concurrency())
     crowd.emplace_back(Args{program("puppet")}, libc.launch());
   const Daemon daemon(libc.all());
   service.tell("a 5 100");
   EXPECT_TRUE(std::ranges::any_of(crowd, [&](Puppet& one) {
-    one.ask("churn 200000 64");
+    one.ask("churn 50000 64");
     return daemon.status_of(one.id())["mode"] == "windows";
   }));
   service.tell("a 5 100");

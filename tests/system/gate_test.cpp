@@ -56,7 +56,7 @@ TEST_F(Gate, TakesOverFromUprobesOnceANewProgramIsBusy) {
 
 TEST_F(HostGate, RescuesAProcessThatIsOverItsBudget) {
   Puppet target;
-  const Daemon daemon({"--pid", target.id(), "--max-overhead", "1"});
+  const Daemon daemon({"--pid", target.id(), "--no-fast", "--max-overhead", "1"});
   while (mode_of(daemon, target.id()) != "windows") target.ask("churn 100000 10");
   ASSERT_THAT(daemon.cli(Args{"attach"} + fast(target.id())), Succeeds());
   EXPECT_EQ(mode_of(daemon, target.id()), "gate");

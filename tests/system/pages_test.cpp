@@ -131,7 +131,7 @@ TEST_F(HostPages, ForkExecAndExitAreAsForTheHeap) {
 TEST_F(HostPages, PagesAreStillCountedOverBudget) {
   Child target({program("fragment")});
   target.read_line();
-  const Daemon daemon({"--pid", target.id(), "--max-overhead", "0.1"});
+  const Daemon daemon({"--pid", target.id(), "--no-fast", "--max-overhead", "0.1"});
   target.write_line("");
   target.read_line();
   // The rows and the entries are 25,000 times 8,080 bytes.

@@ -172,7 +172,8 @@ while True:
     for i in range(20): exec(compile("\n" * i + "mmap.mmap(-1, 3 << 20)", "made.py", "exec"))
 )py"));
   python.read_line();
-  const Daemon daemon({"--pid", python.id(), "--record", "mapped,resident", "--max-overhead", "0.01"});
+  const Daemon daemon(
+      {"--pid", python.id(), "--record", "mapped,resident", "--no-fast", "--max-overhead", "0.01"});
   const auto step = [&](const char* name) {
     python.write_line(name);
     python.read_line();

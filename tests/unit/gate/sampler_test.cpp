@@ -56,6 +56,8 @@ TEST(GateCountdown, TakesEachSizeWithItsOwnProbability) {
 // A program that allocates 80 bytes every `gap` nanoseconds, on a kernel that ticks 100 times a second.
 class PacedProgram {
  public:
+  uint64_t slowdown = 0;
+
   uint64_t samples_in(uint64_t calls, uint64_t gap) {
     uint64_t samples = 0;
     for (uint64_t call = 0; call < calls; ++call) {
@@ -65,7 +67,7 @@ class PacedProgram {
         continue;
       }
       const bool taken = countdown_.takes(80);
-      pace_.observe(now_ - now_ % 10'000'000, taken);
+      pace_.observe(now_ - now_ % 10'000'000, taken, slowdown);
       if (taken && countdown_.interval != 0)
         variance_ += std::pow(static_cast<double>(countdown_.interval), 2);
       if (taken || pace_.interval(0) != countdown_.interval) countdown_.draw(pace_.interval(0));
@@ -95,6 +97,15 @@ TEST(GatePace, HoldsABusyProgramToItsRateAndRecovers) {
   EXPECT_NEAR(static_cast<double>(program.samples_in(10'000'000, 400)), periods, periods / 5);
   program.samples_in(5000, 10 * Pace::kPeriodNanos);
   EXPECT_EQ(program.samples_in(1000, 10 * Pace::kPeriodNanos), 1000U);
+}
+
+TEST(GatePace, SlowsDownWhenItIsToldToAndThenTakesNoLongBurst) {
+  PacedProgram program;
+  program.slowdown = 8;
+  EXPECT_LT(program.samples_in(100'000, 50), Pace::kBurstSamples / 4);
+  program.samples_in(1'000'000, 4000);
+  const double periods = 3e6 * 8000 / Pace::kPeriodNanos / 8;
+  EXPECT_NEAR(static_cast<double>(program.samples_in(3'000'000, 8000)), periods, periods / 5);
 }
 
 TEST(GatePace, KnowsTheTotalOfAShortBusyProgramToAFifth) {

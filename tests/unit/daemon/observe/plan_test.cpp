@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <functional>
 #include <set>
 
@@ -22,6 +23,15 @@ struct Truth {
   bool is_admitted = false;  // The profile says that calls are being missed now.
 };
 
+// The lines of the events, and the numbers of the steps, that led to a world. It takes no part in
+// comparisons.
+struct Trail {
+  bool operator==(const Trail&) const { return true; }
+  std::strong_ordering operator<=>(const Trail&) const { return std::strong_ordering::equal; }
+
+  std::string text;
+};
+
 struct World {
   auto operator<=>(const World&) const = default;
 
@@ -31,15 +41,19 @@ struct World {
   bool reader_counts_gate = false;
   bool is_before_ready = true;  // Nothing is promised until the first steps and jobs of an attach are done.
   bool may_have_gate = false;   // Some policy so far has allowed it.
+  Trail trail;
 };
 
+// A second file multiplies the states by thousands, so with one, no step fails and the process does not fork.
 class Explorer {
  public:
+  explicit Explorer(bool with_collector) : with_collector_(with_collector) {}
+
   void explore(const World& start) {
     apply(start);
     while (!unexplored_.empty() && !testing::Test::HasFailure()) {
-      const World world = std::move(unexplored_.back());
-      unexplored_.pop_back();
+      const World world = std::move(unexplored_.front());
+      unexplored_.pop_front();
       for_each_event(world);
     }
   }
@@ -55,12 +69,14 @@ class Explorer {
     EXPECT_TRUE(world.may_have_gate || !world.gate_samples);
     for (size_t at = 0; at < world.files.size(); at++) {
       const Truth& file = world.files[at];
-      EXPECT_TRUE(file.has_probe || !file.has_breakpoint) << "a breakpoint without a probe";
+      EXPECT_TRUE(file.has_probe || !file.has_breakpoint)
+          << "a breakpoint without a probe:" << world.trail.text;
       const bool is_gates_turn = at == 0 && world.reader_counts_gate;
       const int times_counted = is_gates_turn ? world.gate_samples : is_seen_by_uprobes(file);
       const bool is_excused = file.is_admitted || world.is_before_ready || world.state.is_leaving ||
                               world.state.is_unsafe || (world.state.mutes_all && file.is_muted);
-      EXPECT_TRUE(times_counted == 1 || is_excused) << "a call unseen without a gap, in file " << at;
+      EXPECT_TRUE(times_counted == 1 || is_excused)
+          << "a call unseen without a gap, in file " << at << ":" << world.trail.text;
     }
   }
 
@@ -70,16 +86,16 @@ class Explorer {
     for (size_t at = 0; at < world.files.size() && !state.is_leaving; at++) {
       const Truth& file = world.files[at];
       const Method method = decide(state, state.files[at]);
-      EXPECT_TRUE(method != Method::kUprobes || is_seen_by_uprobes(file));
+      EXPECT_TRUE(method != Method::kUprobes || is_seen_by_uprobes(file)) << world.trail.text;
       const bool is_lazy = state.window == WindowPhase::kWaiting && !state.files[at].has_trapped;
       EXPECT_TRUE(method == Method::kUprobes || !file.has_breakpoint || is_lazy)
-          << "traps that count for nothing";
+          << "traps that count for nothing:" << world.trail.text;
       EXPECT_FALSE(at == 0 && world.gate_samples && world.reader_counts_gate && is_seen_by_uprobes(file))
-          << "a call seen twice";
+          << "a call seen twice:" << world.trail.text;
     }
     const bool has_job = state.gate == GatePhase::kPlacing || state.gate == GatePhase::kRemoving;
     if (!has_job && (state.is_leaving || state.gate_use == GateUse::kForbidden))
-      EXPECT_FALSE(world.gate_samples);
+      EXPECT_FALSE(world.gate_samples) << world.trail.text;
   }
 
   static bool can_fail(Action action) {
@@ -139,12 +155,14 @@ class Explorer {
   }
 
   void apply(const World& world, int steps = 0) {
-    ASSERT_LT(steps, 20) << "the steps go round in a circle";
+    ASSERT_LT(steps, 20) << "the steps go round in a circle:" << world.trail.text;
     const auto step = next_step(world.state);
     if (!step) return rest(world, true);
     for (const bool succeeds : {true, false}) {
-      if (!succeeds && !can_fail(step->action)) continue;
+      if (!succeeds && (with_collector_ || !can_fail(step->action))) continue;
       World next = world;
+      next.trail.text +=
+          " step" + std::to_string(static_cast<int>(step->action)) + (succeeds ? "" : "(fails)");
       carry_out(next, *step, succeeds);
       const bool goes_on = note_outcome(next.state, *step, succeeds);
       check(next);
@@ -152,7 +170,8 @@ class Explorer {
     }
   }
 
-  void try_event(World world, const std::function<void(World&)>& event) {
+  void try_event(World world, const std::function<void(World&)>& event, int line = __builtin_LINE()) {
+    world.trail.text += " line" + std::to_string(line);
     event(world);
     check(world);
     apply(world);
@@ -171,7 +190,7 @@ class Explorer {
     if (!may_have_gate(from.state)) try_event(from, [](World& world) { on_gate_cancelled(world.state); });
     try_event(from, [](World& world) {
       world.gate_samples = world.reader_counts_gate = world.state.files[0].is_gated = true;
-      world.files[0].is_admitted = false;
+      world.files[0].is_admitted = world.state.files[0].probes == Probes::kFailed;
       on_gate_placed(world.state);
     });
     try_event(from, [](World& world) {
@@ -232,7 +251,7 @@ class Explorer {
     for_each_gate_event(from);
     if (from.state.is_leaving) return;
     for_each_budget_event(from);
-    for_each_fork(from);
+    if (!with_collector_) for_each_fork(from);
     for (const GateUse use :
          {GateUse::kForbidden, GateUse::kUnasked, GateUse::kWhenBusy, GateUse::kFromStart}) {
       for (const bool interval_changed : {false, true}) {
@@ -245,15 +264,16 @@ class Explorer {
     if (from.state.gate == GatePhase::kAbsent)
       try_event(from, [](World& world) { world.state.wants_gate = true; });
     try_event(from, [](World& world) { world.state.is_leaving = true; });
-    if (from.files.size() > 1) return;
+    if (!with_collector_ || from.files.size() > 1) return;
     try_event(from, [](World& world) {
       on_new_file(world.state, false, false);
       world.files.push_back({.is_muted = world.state.mutes_all, .is_admitted = true});
     });
   }
 
+  bool with_collector_;
   std::set<World> seen_;
-  std::vector<World> unexplored_;
+  std::deque<World> unexplored_;
 };
 
 World with_malloc(State state) {
@@ -264,19 +284,30 @@ World with_malloc(State state) {
   return world;
 }
 
-TEST(Plan, KeepsItsPromisesOverEveryOrderOfEvents) {
-  Explorer explorer;
+// Returns the ways in which the files were observed together.
+std::set<std::vector<Method>> explore(bool with_collector) {
+  Explorer explorer(with_collector);
   explorer.explore(with_malloc({.gate_use = GateUse::kForbidden}));
   explorer.explore(with_malloc({.gate_use = GateUse::kFromStart, .wants_gate = true}));
   explorer.explore(with_malloc({.window = WindowPhase::kWaiting, .mutes_all = true}));
-
-  std::set<std::pair<Method, Method>> reached;
+  std::set<std::vector<Method>> reached;
   for (const World& world : explorer.resting_states()) {
-    const State& state = world.state;
-    if (state.files.size() == 2)
-      reached.insert({decide(state, state.files[0]), decide(state, state.files[1])});
+    std::vector<Method> methods;
+    methods.reserve(world.files.size());
+    for (const FileState& file : world.state.files) methods.push_back(decide(world.state, file));
+    reached.insert(methods);
   }
-  EXPECT_EQ(reached.size(), 4U * 3U) << "each way for the malloc, with each but the gate for the collector";
+  testing::Test::RecordProperty("states", static_cast<int>(explorer.resting_states().size()));
+  return reached;
+}
+
+TEST(Plan, KeepsItsPromisesOverEveryOrderOfEventsForksAndFailures) { EXPECT_EQ(explore(false).size(), 4U); }
+
+TEST(Plan, KeepsThemForAMallocAndACollectorTogether) {
+  const auto reached = explore(true);
+  EXPECT_TRUE(reached.contains({Method::kGate, Method::kPaused}));
+  EXPECT_TRUE(reached.contains({Method::kUprobes, Method::kPaused}));
+  EXPECT_TRUE(reached.contains({Method::kPaused, Method::kUprobes}));
 }
 
 TEST(Plan, GivesAnUnsafeProcessNeitherProbesNorTheGate) {

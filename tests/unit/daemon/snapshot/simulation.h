@@ -42,7 +42,8 @@ class Simulation {
 
   profile::Profile profile(const profile::ImageFilter& filter = {.all = true}, bool with_peaks = true) {
     std::vector<wire::Image> listed;
-    for (const auto& [id, image] : images.all()) listed.push_back(to_message(*image, images.parent_of(*image)));
+    for (const auto& [id, image] : images.all())
+      listed.push_back(to_message(*image, images.parent_of(*image)));
     std::vector<ImageLink> links;
     links.reserve(listed.size());
     for (const wire::Image& image : listed) links.push_back({image.id(), image.parent(), image.pid()});
