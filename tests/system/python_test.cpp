@@ -59,6 +59,7 @@ TEST_F(Python, ItsProgramsPassTheVerifier) {
   output_of({cli_path(), "run", "--exact", "-o", file, "--", kPython, "-V"});
   const Json image = cli_json({"tree", file}).at("images").back();
   EXPECT_EQ(image.at("collections").at(0).at("allocator"), "python") << image.dump();
+  EXPECT_THAT(image.dump(), Not(HasSubstr("frame walker")));
 }
 
 TEST_F(HostPython, LinesRankAsTracemallocHasThem) {
