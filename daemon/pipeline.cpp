@@ -176,8 +176,7 @@ void Pipeline::extend_timeline(uint64_t now) {
 void Pipeline::tick(uint64_t now) {
   extend_timeline(now);
   stacks.flush();
-  observer.calibrate_once();
-  observer.pace_gates(now);
+  observer.tick(now);
   if (++ticks_ % 4 != 0) return;
   for (const Pid pid : selection.tick()) {
     if (const process::ImagePointer& image = images.find(pid)) image->read_cgroup();

@@ -84,8 +84,11 @@ RecorderSnapshot take_snapshot(Pipeline& pipeline, const ImageChoice& choice, in
 wire::Status take_status(Pipeline& pipeline, int64_t started_at) {
   wire::Status status;
   for (const auto& [id, image] : pipeline.images.all()) {
-    if (image->end == process::Image::End::kRunning && is_shown(*image))
-      *status.add_processes() = describe(pipeline, *image);
+    if (image->end != process::Image::End::kRunning || !is_shown(*image)) continue;
+    wire::Image& process = *status.add_processes() = describe(pipeline, *image);
+    // A profile's views have one note for the pauses of all its processes.
+    if (const double pause = process.gate_pause_seconds(); pause > 0)
+      process.add_notes(fmt::format("Placing the gate paused it for {:.2f} ms.", pause * 1e3));
   }
   std::set<std::string_view> mechanisms;
   for (const Mechanism mechanism : pipeline.observer.mechanisms()) mechanisms.insert(name_of(mechanism));

@@ -81,7 +81,9 @@ void Observer::charge(Observed& observed, const ap_usage& usage, uint64_t time) 
 
   const double cost = std::accumulate(costs.begin(), costs.end(), 0.0);
   spending.budget.charge(cost, time);
-  spending.until_busy.charge(sum_of_gateable(observed, costs), time);
+  const double gateable_cost = sum_of_gateable(observed, costs);
+  spending.gateable_cost += gateable_cost;
+  spending.until_busy.charge(gateable_cost, time);
   if (observed.policy->budget > 0) machine_budget_.charge(cost, time);
   if (time >= spending.new_until) return;
   machine_budget_.charge_start(spending.start_cost, spending.start_cost + cost, time);
@@ -104,6 +106,38 @@ void Observer::describe(const Image& image) {
   if (observed == nullptr) return;
   measure(*observed);
   report(*observed, monotonic_nanos());
+}
+
+// Each of a server's many workers may cost less than its share of a core, and still be much slowed.
+void Observer::look_for_slowed(Observed& observed, uint64_t now) {
+  // The gate would cost about half of this. It must hold for a second, so that one request does not count.
+  constexpr double kSlowdown = 0.015;
+  constexpr int kLooksInARow = 3;
+  constexpr double kFewestTraps = 50;  // In one look. Fewer are a timer's, in a process that is idle.
+  Spending& spending = observed.spending;
+  if (!observed.policy->heeds_slowdown || observed.state.gate != GatePhase::kAbsent ||
+      !spending.meter.has_cost_lately(now)) {
+    return;
+  }
+  const Spending::Look before = spending.last_look;
+  measure(observed);
+  const Spending::Look look{sum_of_gateable(observed, spending.meter.usage().traps), spending.gateable_cost,
+                            spending.meter.cpu_time()};
+  const bool is_slowed = look.traps - before.traps >= kFewestTraps &&
+                         look.cost - before.cost > kSlowdown * nanos_between(before.cpu_time, look.cpu_time);
+  spending.last_look = look;
+  spending.slowed_looks = is_slowed ? spending.slowed_looks + 1 : 0;
+  if (spending.slowed_looks < kLooksInARow) return;
+  observed.state.wants_gate = true;
+  apply(observed);
+}
+
+void Observer::tick(uint64_t now) {
+  calibrate_once();
+  for (auto& [pid, observed] : observed_) {
+    look_for_slowed(observed, now);
+    pace_gate(observed, now);
+  }
 }
 
 void Observer::on_usage(const Image& image, const ap_report& report) {

@@ -55,6 +55,7 @@ CostMeter::Costs CostMeter::add(const ap_usage& usage, double least_trap_nanos, 
     costs[slot] = traps * each;
     recent_[slot] = recent_[slot] * kept + costs[slot];
     total_ += costs[slot];
+    if (traps > 0) trapped_at_ = added_at_;
   }
   advance(usage_.ticks, usage.ticks);
   advance(usage_.trap_ticks, usage.trap_ticks);
@@ -110,6 +111,8 @@ double CostMeter::recent_gate_share(uint64_t now) const {
              : 0;
 }
 
-bool CostMeter::has_cost_lately(uint64_t now) const { return total_ > 0 && now < added_at_ + kRecentNanos; }
+bool CostMeter::has_cost_lately(uint64_t now) const {
+  return trapped_at_ != 0 && now < trapped_at_ + kRecentNanos;
+}
 
 }  // namespace allocprof::observe

@@ -52,6 +52,7 @@ class CostMeter {
   double gate_total_ = 0;
   Costs recent_{};
   uint64_t added_at_ = 0;
+  uint64_t trapped_at_ = 0;
   std::array<Mark, 2> marks_{};
 
   ap_usage at_last_clock_{};

@@ -104,11 +104,8 @@ void Observer::on_placement(Pid pid, const Result<inject::PlacedGate>& placement
   if (!placement) return refuse_gate(*observed, placement.error());
 
   const double pause_millis = static_cast<double>(image.observation.gate_pause_nanos) / kMillisecond;
-  for (const Remark stale :
-       {Remark::kGateRefused, Remark::kGatePlaced, Remark::kGateReused, Remark::kGateStays})
-    image.remarks.remove(stale);
-  image.remarks.add(placement->reused ? Remark::kGateReused : Remark::kGatePlaced,
-                    fmt::format("{:.2f}", pause_millis));
+  image.remarks.remove(Remark::kGateRefused);
+  image.remarks.remove(Remark::kGateStays);
   if (!placement->bypasses.empty())
     image.remarks.add(Remark::kGateBypassed, fmt::format("{}", fmt::join(placement->bypasses, ", ")));
   for (const gate::Bypass bypass : placement->other_bypasses)
@@ -212,25 +209,22 @@ void Observer::refuse_gate(Observed& observed, const Error& reason) {
 
 // The gate takes so many samples a second, whatever else the process does. That is too many for each of a
 // server's workers, which have a small part of a core each, so they are given a rate by their CPU time.
-void Observer::pace_gates(uint64_t now) {
-  for (auto& [pid, observed] : observed_) {
-    GateRecord& gate = observed.gate;
-    if (gate.address == 0 || observed.state.gate != GatePhase::kActive || observed.image->shares_heap())
-      continue;
-    measure(observed);
-    const uint64_t cpu = observed.spending.meter.cpu_time();
-    const uint64_t used = cpu - std::min(cpu, std::exchange(gate.cpu_when_paced, cpu));
-    const uint64_t since = std::exchange(gate.paced_at, now);
-    if (since == 0) continue;
-    // In powers of two, so that it seldom changes.
-    const uint64_t slowdown =
-        std::bit_floor(std::clamp<uint64_t>((now - since) / (used + 1), 1, gate::Pace::kMostSlowdown));
-    if (slowdown != gate.slowdown &&
-        inject::slow_gate(static_cast<pid_t>(pid), gate_jobs_.placed_file(), gate.address, slowdown,
-                          [&, one = &observed] { return kernel_entry(*one).has_value(); })) {
-      gate.slowdown = slowdown;
-    }
-  }
+void Observer::pace_gate(Observed& observed, uint64_t now) {
+  GateRecord& gate = observed.gate;
+  if (gate.address == 0 || observed.state.gate != GatePhase::kActive || observed.image->shares_heap()) return;
+  measure(observed);
+  const uint64_t cpu = observed.spending.meter.cpu_time();
+  const uint64_t used = cpu - std::min(cpu, std::exchange(gate.cpu_when_paced, cpu));
+  const uint64_t since = std::exchange(gate.paced_at, now);
+  if (since == 0) return;
+  // In powers of two, so that it seldom changes.
+  const uint64_t slowdown =
+      std::bit_floor(std::clamp<uint64_t>((now - since) / (used + 1), 1, gate::Pace::kMostSlowdown));
+  if (slowdown == gate.slowdown) return;
+  const auto is_same_image = [&] { return kernel_entry(observed).has_value(); };
+  const auto pid = static_cast<pid_t>(observed.image->pid);
+  if (inject::slow_gate(pid, gate_jobs_.placed_file(), gate.address, slowdown, is_same_image))
+    gate.slowdown = slowdown;
 }
 
 void Observer::on_removal(Pid pid, const Result<>& removal) {

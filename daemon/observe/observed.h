@@ -32,6 +32,13 @@ struct Spending {
   CostMeter meter;
   Budget budget;
   Budget until_busy;  // Charged only with what the gate would save.
+  double gateable_cost = 0;
+  struct Look {
+    double traps = 0;
+    double cost = 0;
+    uint64_t cpu_time = 0;
+  } last_look;
+  int slowed_looks = 0;  // In a row.
   uint64_t began = 0;
   uint64_t measured_at = 0;
 

@@ -100,8 +100,8 @@ class Observer {
 
   // Returns when to call again; UINT64_MAX if there is no need.
   uint64_t run_timers(uint64_t now);
-  void calibrate_once();
-  void pace_gates(uint64_t now);
+  // Four times a second.
+  void tick(uint64_t now);
   void release_unused(uint64_t now);
   // New processes are starting unprobed, so the daemon need not wake for each of their mappings.
   bool is_limiting_starts() const { return kernel_.programs().globals().is_limiting_starts != 0; }
@@ -151,6 +151,8 @@ class Observer {
   void charge(Observed& observed, const ap_usage& usage, uint64_t time);
   void measure(Observed& observed);
   void review(Observed& observed);
+  void calibrate_once();
+  void look_for_slowed(Observed& observed, uint64_t now);
   void begin_trial(Observed& observed);
   void end_trial(Observed& observed, uint64_t now);
   void begin_phase(Observed& observed, WindowPhase phase, uint64_t ends);
@@ -168,6 +170,7 @@ class Observer {
   std::vector<uint64_t> blocks_for_gate(Pid pid);
   void on_placement(Pid pid, const Result<inject::PlacedGate>& placement);
   void on_removal(Pid pid, const Result<>& removal);
+  void pace_gate(Observed& observed, uint64_t now);
   void note_gated(Observed& observed, uint64_t code_address);
   void begin_gate(Observed& observed);
   void refuse_gate(Observed& observed, const Error& reason);

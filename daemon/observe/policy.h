@@ -40,7 +40,8 @@ struct Policy {
   double budget = 0;      // The share of one core that traps may take; 0 is no limit.
   // The share past which it counts as busy. With 0, it does after a few thousand calls.
   double busy_share = 0;
-  uint64_t ends_at = 0;  // On the monotonic clock; 0 is never.
+  bool heeds_slowdown = false;  // It also counts as busy when traps take much of its own CPU time.
+  uint64_t ends_at = 0;         // On the monotonic clock; 0 is never.
 };
 
 using PolicyPointer = std::shared_ptr<const Policy>;

@@ -67,10 +67,6 @@ std::string_view wording_of(Remark code) {
       return "Some calls were missed while it went back from the gate to uprobes.";
     case Remark::kInheritedForgotten:
       return "The blocks that it inherited are no longer listed.";
-    case Remark::kGatePlaced:
-      return "Placing the gate paused it for {0} ms.";
-    case Remark::kGateReused:
-      return "Reusing the gate paused it for {0} ms.";
     case Remark::kGateNotYet:
       return "It is under uprobes, since the gate was not preloaded into it; the gate is tried once it is "
              "busy.";

@@ -39,8 +39,6 @@ enum class Remark : uint8_t {
   // Notes.
   kRuntimeNote,
   kInheritedForgotten,
-  kGatePlaced,
-  kGateReused,
   kGateNotYet,
   kGateRefused,
   kGateStays,

@@ -10,7 +10,7 @@ namespace {
 using observe::GateUse;
 
 void choose_gate(const wire::AttachRequest& request, bool is_named, observe::Policy& policy) {
-  // A share of one core. Past it the gate is cheaper, and a server that is a quarter busy is slowed by 2%.
+  // A share of one core. It is about what the gate itself takes.
   constexpr double kUsualBusyShare = 0.005;
   const wire::CaptureSettings& capture = request.capture();
   if (capture.has_fast() ? capture.fast() : request.launch() && !capture.exact()) {
@@ -23,6 +23,7 @@ void choose_gate(const wire::AttachRequest& request, bool is_named, observe::Pol
   } else if (is_named && policy.budget > 0) {
     policy.gate = GateUse::kWhenBusy;
     policy.busy_share = capture.has_max_overhead_percent() ? policy.budget : kUsualBusyShare;
+    policy.heeds_slowdown = !capture.has_max_overhead_percent();
   }
 }
 

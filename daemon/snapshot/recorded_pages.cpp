@@ -49,7 +49,7 @@ class RecordedPages final : public profile::PageProfiles {
   static void describe(wire::Image& image, const profile::Profile& profile) {
     const bool is_resident = profile.kind == profile::Kind::kResident;
     // Room for a placed gate is mapped before it can be known as the gate's.
-    const bool has_placed_gate = image.gate_pause_seconds() > 0 && image.observation() == wire::Image::GATE;
+    const bool has_placed_gate = image.gate_pause_seconds() > 0;
     image.clear_allocators();
     image.add_allocators(is_resident ? "faults" : "mmap");
     image.set_mode(is_resident ? "perf" : "tracepoints");

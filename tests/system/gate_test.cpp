@@ -166,22 +166,26 @@ TEST_F(Gate, CoexistsWithAnotherTracersProbeOnMalloc) {
   }
 }
 
-// ALLOCPROF_TEST_CYCLES asks for a longer run.
-TEST_F(HostGate, CyclesOfAttachingAndKillingLeaveABusyProcessUnharmed) {
+// With no flags, so it is under uprobes for a moment first. ALLOCPROF_TEST_CYCLES asks for a longer run.
+TEST_F(Gate, CyclesOfAttachingAndKillingLeaveABusyProcessUnharmed) {
   const char* wanted = std::getenv("ALLOCPROF_TEST_CYCLES");
   Puppet target({program("gate_target"), "busy"});
   std::mt19937 random(1);
   auto daemon = std::make_unique<Daemon>(Args{});
-  for (int cycle = 0; cycle < (wanted ? std::atoi(wanted) : 20); ++cycle) {
+  std::chrono::nanoseconds attach_time{};
+  for (int cycle = 0; cycle < (wanted ? std::atoi(wanted) : guest_kernel().empty() ? 20 : 4); ++cycle) {
     if (cycle % 4 == 3) {
       // Somewhere in the attach, or soon after.
-      const Child client(Args{cli_path(), "attach", "--socket", daemon->socket()} + fast(target.id()));
-      std::this_thread::sleep_for(std::chrono::microseconds(random() % 40000));
+      const Child client(Args{cli_path(), "attach", "--socket", daemon->socket(), "--pid", target.id()});
+      std::this_thread::sleep_for(attach_time * (random() % 1000) / 800);
       daemon->stop(SIGKILL);
       daemon = std::make_unique<Daemon>(Args{});
     } else {
-      ASSERT_THAT(daemon->cli(Args{"attach"} + fast(target.id())), Succeeds());
-      ASSERT_EQ(mode_of(*daemon, target.id()), "gate") << daemon->status_of(target.id());
+      const auto start = std::chrono::steady_clock::now();
+      ASSERT_THAT(daemon->cli({"attach", "--pid", target.id()}), Succeeds());
+      ASSERT_TRUE(eventually([&] { return mode_of(*daemon, target.id()) == "gate"; }))
+          << daemon->status_of(target.id());
+      attach_time = std::chrono::steady_clock::now() - start;
       target.tell("check");
       ASSERT_THAT(daemon->cli({"detach", "--pid", target.id()}), Succeeds());
     }

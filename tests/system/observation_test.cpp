@@ -1,4 +1,6 @@
 // What happens with no flags: uprobes while they are cheap, then the gate.
+#include <thread>
+
 #include "tests/system/support/private_libc.h"
 #include "tests/system/support/system_test.h"
 #include "tests/system/support/usage.h"
@@ -51,6 +53,19 @@ TEST_F(HostObservation, AProcessThatIsBusyAlreadyHasTheGateWhenTheDaemonIsReady)
   const Daemon daemon({"--pid", churning.id() + "," + target.id()});
   EXPECT_EQ(mode(daemon, churning.id()), "gate");
   EXPECT_FALSE(has_gate_mapped(target.id())) << "it uses the processor, but not the allocator";
+}
+
+TEST_F(HostObservation, AWorkerWithLittleOfACoreGetsItOnceTrapsAreMuchOfItsWork) {
+  Puppet target;
+  const Daemon daemon({"--pid", target.id()});
+  // Some 1,500 traps a second: far from any share of a core that would count.
+  const auto start = std::chrono::steady_clock::now();
+  for (int round = 0; round % 20 != 0 || mode(daemon, target.id()) != "gate"; round++) {
+    ASSERT_LT(std::chrono::steady_clock::now() - start, patience());
+    target.ask("churn 4 64");
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_EQ(daemon.status_of(target.id()).at("coverage"), 1);
 }
 
 TEST_F(Observation, AChildAndANewProgramGetItInTheirTurn) {
