@@ -201,6 +201,8 @@ static __always_inline bool enter(struct pt_regs* regs, void* walkers, bool may_
     return false;
   }
   if (probe->role == AP_ROLE_RETURN || probe->role == AP_ROLE_HAND_OVER) {
+    // The kernel steps over the `ret`, and takes its second trap at the caller.
+    if (probe->role == AP_ROLE_RETURN) caller.process->costly.last_return = read_user_word(regs->sp);
     leave_by_instruction(regs, &caller, probe->role == AP_ROLE_RETURN);
     return false;
   }

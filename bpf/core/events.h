@@ -216,7 +216,7 @@ struct ap_interpreter {
   __u32 layout;       // The number of that file's entry in the runtime's table of layouts.
 };
 
-enum { AP_RECENT_PROBES = 8 };
+enum { AP_RECENT_PROBES = 16 };
 
 // Where a timer interrupt would find a thread that is paying for being observed.
 struct ap_costly_code {

@@ -173,7 +173,7 @@ static __always_inline bool count_entry(struct caller* caller, __u8 allocator, _
   caller->allocator = allocator;
   count_traps(caller, traps);
   if (is_paused(caller)) return false;
-  __u64 place = (__u32)ip * 0x9e3779b1U >> 29;
+  __u64 place = (__u32)ip * 0x9e3779b1U >> 28;
   barrier_var(place);
   caller->process->costly.probes[place & (AP_RECENT_PROBES - 1)] = ip;
   return true;

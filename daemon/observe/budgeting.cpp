@@ -176,8 +176,12 @@ void Observer::review(Observed& observed) {
        machine_budget_.must_pause(spending.meter.recent_trap_share(monotonic_nanos())));
   if (!is_over_budget) return;
 
-  // The first few tries fit in a third of a second, which is worth waiting to keep the live heap.
+  // A third of a second is worth waiting for the gate, to keep the live heap. The first few tries fit in it.
+  constexpr uint64_t kLongestWaitForGate = 300 * kMillisecond;
   constexpr uint32_t kQuickTries = 4;
+  state.is_gate_late = state.gate == GatePhase::kPlacing &&
+                       (observed.gate.failures > kQuickTries ||
+                        monotonic_nanos() > observed.gate.queued_at + kLongestWaitForGate);
   const bool is_gate_retried_soon = observed.gate.retry_at != 0 && observed.gate.failures <= kQuickTries;
   bool has_costly_file = false;
   for (size_t at = 0; at < state.files.size(); at++) {

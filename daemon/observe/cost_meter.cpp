@@ -38,7 +38,9 @@ CostMeter CostMeter::for_child(uint64_t now) const {
 double CostMeter::trap_nanos(double least) const {
   // Until a few interrupts have fallen in traps, one is taken to cost what it does in common servers.
   constexpr double kUsualTimesLeast = 2.5, kUsualWeightInTraps = 10'000;
-  const double measured = ticks_ > 0 ? trap_ticks_ * cpu_nanos_ / ticks_ : 0;
+  // A trap also evicts the program's own code and data. Servers were slowed by about this much more.
+  constexpr double kWithEvictions = 1.15;
+  const double measured = ticks_ > 0 ? kWithEvictions * trap_ticks_ * cpu_nanos_ / ticks_ : 0;
   const double weight = ticks_ > 0 ? traps_ : 0;
   return std::max(
       least, (kUsualTimesLeast * least * kUsualWeightInTraps + measured) / (kUsualWeightInTraps + weight));

@@ -80,13 +80,14 @@ void Observer::add_file(Observed& observed, const UnexaminedFile& file, const Ca
   // Probes that reach it already have put their breakpoints in, whether or not they are wanted.
   const bool is_reached =
       observed.probes.mechanism == capture::Mechanism::kEverywhere || observed.probes.find(*entry->set);
-  if (!is_reached || observed.state.is_unsafe) return;
+  if (!is_reached || observed.state.is_unsafe || observed.state.is_leaving) return;
   const Step step{Step::Action::kOpen, observed.files.size() - 1};
   note_outcome(observed.state, step, take(observed, step));
 }
 
 void Observer::on_examined() {
-  files_taken_in_ = catalog_.examined();
+  const uint64_t examined = catalog_.examined();
+  if (std::exchange(files_taken_in_, examined) == examined) return;
   for (const Pid pid : std::exchange(awaiting_files_, {})) {
     Observed* observed = find(pid);
     if (observed == nullptr) continue;

@@ -45,7 +45,8 @@ Result<std::string> Observer::prepare_preload(Pid launcher) {
 }
 
 // A job starts once the ring has been read, so that little is left to read while the process is stopped.
-void Observer::queue_gate_job(const Observed& observed) {
+void Observer::queue_gate_job(Observed& observed) {
+  observed.gate.queued_at = monotonic_nanos();
   gate_queue_.push_back(observed.image->pid);
   options_.post([this] { start_gate_job(); });
 }
@@ -162,7 +163,8 @@ void Observer::begin_gate(Observed& observed) {
     ProbedFile& file = observed.files[at];
     state.files[at].is_gated = std::ranges::count(observed.gate.modules, file.module->id) != 0;
     if (state.files[at].is_gated) {
-      file.mapped_at = 0;
+      if (std::exchange(file.mapped_at, 0) != 0 && !state.is_preloaded)
+        image.remarks.add(Remark::kProbedLate, file.module->path);
       for (const std::string& name : file.entry->set->allocators) std::erase(unknown, name);
     } else if (image.hand_over->gated_allocators[file.entry->allocators.front()]) {
       image.remarks.add(Remark::kNotProbed, file.module->path,
@@ -192,7 +194,7 @@ void Observer::refuse_gate(Observed& observed, const Error& reason) {
   // Placing it again begins by stopping the gate that is there.
   if (!observed.gate.modules.empty() && observed.state.gate == GatePhase::kPlacing) {
     image.remarks.add(Remark::kGateHandOverFailed);
-    image.hand_over->ends_at = monotonic_nanos();
+    image.hand_over->end_at(monotonic_nanos());
   }
   observed.gate.modules.clear();
   observed.gate.refusal = reason.message;

@@ -67,7 +67,7 @@ void MachineProbes::release_unused(uint64_t now) {
   // Long enough that a program which runs now and then is covered from its first allocation.
   constexpr uint64_t kKeptFor = 600 * kSecond;
   constexpr size_t kMaxFiles = 256;
-  const uint64_t kept_for = by_file_.size() > kMaxFiles ? 0 : kKeptFor;
+  const uint64_t kept_for = by_file_.size() > kMaxFiles || !is_enabled() ? 0 : kKeptFor;
   for (auto& [identity, probes] : by_file_) {
     if (probes.attachment.use_count() > 1) probes.used_at = now;
   }

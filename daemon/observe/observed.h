@@ -64,6 +64,7 @@ struct GateRecord {
   uint64_t slowdown = 0;
   uint64_t paced_at = 0;
   uint64_t cpu_when_paced = 0;
+  uint64_t queued_at = 0;
   uint64_t retry_at = 0;
   uint32_t failures = 0;
   std::string announcement;

@@ -66,7 +66,8 @@ bool Observer::is_settled(Pid pid) const {
   if (found == observed_.end()) return true;
   const Observed& observed = found->second;
   const GatePhase gate = observed.state.gate;
-  return !observed.state.is_leaving && !observed.needs_settings && observed.spending.trial_ends == 0 &&
+  return !observed.state.is_leaving && !observed.needs_settings && observed.unexamined.empty() &&
+         observed.spending.trial_ends == 0 &&
          (observed.image->shares_heap() || (gate != GatePhase::kPlacing && gate != GatePhase::kRemoving));
 }
 
@@ -102,7 +103,8 @@ void Observer::begin_image(Observed& observed, const ImagePointer& image, uint64
 void Observer::end_image(Observed& observed, const ap_usage& usage, uint64_t time) {
   charge(observed, usage, time);
   report(observed, time);
-  if (observed.state.gate == GatePhase::kPlacing && observed.image->allocators.empty())
+  if (observed.state.gate == GatePhase::kPlacing &&
+      std::ranges::any_of(observed.files, [](const ProbedFile& file) { return file.mapped_at != 0; }))
     observed.image->remarks.add(Remark::kEndedUnprobed);
   for (UnexaminedFile& file : std::exchange(observed.unexamined, {}))
     unexamined_of_ended_.emplace_back(observed.image, std::move(file));
@@ -198,6 +200,8 @@ void Observer::finish_leaving() {
                          observed.state.gate == GatePhase::kPlacing || observed.state.may_hold_gate;
     return observed.image->shares_heap() || !has_job;
   };
+  // One that has just come to own its parent's memory owns the gate in it too.
+  for (const Pid pid : leaving_) apply(observed_.at(pid));
   if (leaving_.empty() || is_ending_leavers_ || !std::ranges::all_of(leaving_, is_free)) return;
   std::vector<ImagePointer> images;
   for (const Pid pid : leaving_) {
@@ -220,6 +224,8 @@ void Observer::end_leavers(const std::vector<ImagePointer>& images) {
     Observed* observed = find(*image);
     if (observed == nullptr) continue;
     leavers.push_back(observed);
+    // Its old probes may still be closing when it is attached to again, and the kernel then puts none back.
+    for (const ProbedFile& file : observed->files) has_disarmed_leaver_ |= !file.disarmed.empty();
     for (const AttachmentPointer& attachment : observed->probes.attachments) departures[attachment.get()]++;
   }
   const auto stays = [&](const AttachmentPointer& attachment) {
@@ -250,7 +256,16 @@ Result<> Observer::set_machine_policy(PolicyPointer policy) {
       machine_policy_ ? std::optional(machine_policy_->kernel_settings(AP_VIA_EVERYWHERE)) : std::nullopt);
   const auto cores = static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN));
   machine_budget_ = {machine_policy_ ? machine_policy_->budget : 0, cores, monotonic_nanos()};
-  if (!machine_policy_) return {};
+  if (!machine_policy_) {
+    // Those that stay need probes of their own, or the machine's would go on costing everyone.
+    for (const Pid pid : pids()) {
+      const PolicyPointer own = policy_of(pid);
+      if (find(pid)->probes.mechanism != Mechanism::kEverywhere) continue;
+      remove(pid);
+      find(pid)->next_policy = own;
+    }
+    return {};
+  }
   // So that the first process to map one of them is covered from its first call.
   for (const std::string& path : options_.only_files) {
     auto file = open_file(path, O_RDONLY);
@@ -289,7 +304,7 @@ void Observer::on_fork(const ImagePointer& parent_image, const ImagePointer& ima
   child.probes_changed_at = raced ? monotonic_nanos() : 0;
   for (size_t at = 0; at < child.files.size(); at++) {
     const FileState& file = child.state.files[at];
-    if (!inherits_probes && parent->state.files[at].is_held() && !file.is_gated && !child.needs_settings)
+    if (file.probes == Probes::kClosed && !file.is_gated && !child.needs_settings)
       child.files[at].mapped_at = time;
     const bool was_paused = !child.files[at].disarmed.empty() || file.muted == Known::kYes;
     if (was_paused && file.muted != Known::kNo && decide(child.state, file) == Method::kUprobes)
@@ -374,14 +389,19 @@ void Observer::recover(Pid pid, uint32_t generation, uint64_t time) {
   if (!tracked || tracked->generation != generation) return;
   const Observed* relative =
       known != nullptr ? known : find(process::read_status(pid).value_or(process::ProcessStatus{}).parent);
-  const PolicyPointer policy = relative != nullptr ? relative->policy
-                               : machine_policy_   ? machine_policy_
-                                                   : latest_policy_;
+  PolicyPointer policy = relative != nullptr ? relative->policy : machine_policy_;
+  if (!policy && latest_policy_) {
+    // Its own rule is unknown, and may have forbidden the gate.
+    auto guess = std::make_shared<Policy>(*latest_policy_);
+    guess->gate = std::min(guess->gate, GateUse::kUnasked);
+    policy = guess;
+  }
   if (!policy) return;
+  const bool is_leaving = relative != nullptr && relative->state.is_leaving;
+  const bool may_hold_gate = relative != nullptr && relative->state.may_hold_gate;
+  has_disarmed_leaver_ |= relative != nullptr && relative->probes_changed_at != 0;
   const auto inherited =
       relative != nullptr ? relative->probes.attachments : std::vector<AttachmentPointer>();
-  // If it has a gate, that is its parent's, and only placing it again tells which blocks it tracks.
-  const bool may_have_gate = relative != nullptr && relative->state.gate == GatePhase::kActive;
   const auto adopted = adopt(pid, generation, policy, false);
   if (!adopted) return;
   Observed& observed = **adopted;
@@ -389,7 +409,10 @@ void Observer::recover(Pid pid, uint32_t generation, uint64_t time) {
   observed.state.mutes_all = std::ranges::any_of(tracked->paused, std::identity());
   observed.image->remarks.add(Remark::kStartLost);
   set_policy(pid, policy);
-  observed.state.wants_gate |= may_have_gate && !policy->preloads;
+  // A gate that it has is its parent's, and only placing it again tells which blocks it tracks.
+  observed.state.may_hold_gate = may_hold_gate;
+  observed.state.wants_gate |= may_hold_gate;
+  if (is_leaving) remove(pid);
   apply(observed);
   // Its own children may have inherited these.
   observed.probes.attachments.insert(observed.probes.attachments.end(), inherited.begin(), inherited.end());

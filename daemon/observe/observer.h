@@ -165,7 +165,7 @@ class Observer {
   void count_spenders(uint64_t now);
 
   // gating.cpp
-  void queue_gate_job(const Observed& observed);
+  void queue_gate_job(Observed& observed);
   void start_gate_job();
   std::vector<uint64_t> blocks_for_gate(Pid pid);
   void on_placement(Pid pid, const Result<inject::PlacedGate>& placement);

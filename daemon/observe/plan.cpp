@@ -101,7 +101,7 @@ bool may_have_gate(const State& state) {
 
 bool can_pause(const State& state, const FileState& file) {
   return !state.shares_heap && file.is_held() && !file.is_gated &&
-         !(file.is_gateable && is_gate_coming(state));
+         !(file.is_gateable && is_gate_coming(state) && !state.is_gate_late);
 }
 
 Method decide(const State& state, const FileState& file) {
@@ -114,7 +114,8 @@ Method decide(const State& state, const FileState& file) {
   // A window stays open for a gate that is coming, so that the blocks allocated in it stay known.
   const bool is_between_windows =
       state.window == WindowPhase::kBetweenWindows && file.is_costly && !state.mutes_all;
-  if (is_between_windows && !(awaits_gate && file.muted == Known::kNo)) return Method::kPaused;
+  if (is_between_windows && !(awaits_gate && !state.is_gate_late && file.muted == Known::kNo))
+    return Method::kPaused;
   return Method::kUprobes;
 }
 
@@ -152,7 +153,7 @@ bool note_outcome(State& state, const Step& step, bool succeeded) {
       return true;
     case Action::kPlaceGate:
       state.gate = GatePhase::kPlacing;
-      state.wants_gate = false;
+      state.wants_gate = state.is_gate_late = false;
       return true;
     case Action::kRemoveGate:
       state.gate = GatePhase::kRemoving;

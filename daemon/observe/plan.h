@@ -90,7 +90,8 @@ struct State {
 
   GateUse gate_use = GateUse::kUnasked;
   GatePhase gate = GatePhase::kAbsent;
-  bool wants_gate = false;  // It is busy, or the user asked; also when the gate's interval has changed.
+  bool wants_gate = false;    // It is busy, or the user asked; also when the gate's interval has changed.
+  bool is_gate_late = false;  // It has been waited for so long that the budget comes first.
   bool is_preloaded = false;
   bool may_hold_gate = false;  // Its slots may lead to a placed gate, whatever the phase.
 

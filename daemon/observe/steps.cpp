@@ -11,19 +11,24 @@ using process::Remark;
 
 void Observer::apply(Observed& observed) {
   // A step fails while the ring is full, or the thread that it went through is ending.
-  constexpr uint64_t kRetryAfter = 5 * kMillisecond;
+  constexpr uint64_t kRetryAfter = 20 * kMillisecond;
   if (!observed.is_started) return;
   State& state = observed.state;
   state.shares_heap = observed.image->shares_heap();
+  // Its probes go in together once every file is known. Its events start to flow only after that, when every
+  // thread has every probe, or a free could be missed. The machine's probes are in already.
+  const bool is_first = observed.configured_at == 0 && observed.image->origin == Image::Origin::kAttach;
+  if (is_first && !observed.unexamined.empty() && !state.is_leaving && !state.is_unsafe &&
+      observed.probes.mechanism != capture::Mechanism::kEverywhere) {
+    return;
+  }
   while (const auto step = next_step(state)) {
     if (note_outcome(state, *step, take(observed, *step))) continue;
     // Otherwise its end is on its way through the ring.
     if (kernel_entry(observed)) wake_at(observed, monotonic_nanos() + kRetryAfter);
     break;
   }
-  // Its events start to flow only once every thread has every probe, or a free could be missed.
-  const bool is_first = observed.configured_at == 0 && observed.image->origin == Image::Origin::kAttach;
-  if (!observed.needs_settings || state.is_leaving || (is_first && !observed.unexamined.empty())) return;
+  if (!observed.needs_settings || state.is_leaving) return;
   (void)kernel_.programs().configure(
       observed.image->pid,
       observed.policy->kernel_settings(static_cast<uint32_t>(observed.probes.mechanism)));
@@ -60,7 +65,7 @@ bool Observer::take(Observed& observed, const Step& step) {
       return set_paused(observed, 0, false, 0);
     case Step::Action::kRemoveGate:
       // The uprobes are in, so they count from now on. A process that is leaving has none.
-      if (!observed.state.is_leaving) observed.image->hand_over->ends_at = monotonic_nanos();
+      if (!observed.state.is_leaving) observed.image->hand_over->end_at(monotonic_nanos());
       observed.gate.modules.clear();
       [[fallthrough]];
     case Step::Action::kPlaceGate:
@@ -86,7 +91,7 @@ bool Observer::open(Observed& observed, ProbedFile& file) {
       image.remarks.add(Remark::kNotProbed, file.module->path, attachment.error().message);
     return false;
   }
-  if (has_disarmed_leaver_ && observed.configured_at == 0 && image.origin == Image::Origin::kAttach)
+  if (has_disarmed_leaver_ && image.origin == Image::Origin::kAttach)
     uprobes_.restore_breakpoints(observed.probes, (*attachment)->set);
   for (const std::string& name : set->allocators) image.add_allocator(name);
   if (mapped_at != 0 && (*attachment)->since > mapped_at)
@@ -128,9 +133,11 @@ std::vector<capture::BreakpointSite> Observer::sites_of(const Observed& observed
 bool Observer::arm(Observed& observed, const ProbedFile& file) {
   if (file.disarmed.empty()) return true;
   observed.probes_changed_at = monotonic_nanos();
-  return capture::arm(process::live_thread(observed.image->pid), sites_of(observed, file), file.disarmed,
-                      [&] { return kernel_entry(observed).has_value(); })
-      .has_value();
+  const auto armed = capture::arm(process::live_thread(observed.image->pid), sites_of(observed, file),
+                                  file.disarmed, [&] { return kernel_entry(observed).has_value(); });
+  if (!armed && armed.error().code != ESRCH && armed.error().code != ENOENT)
+    observed.image->remarks.add(Remark::kNotProbed, file.module->path, armed.error().message);
+  return armed.has_value();
 }
 
 bool Observer::disarm(Observed& observed, size_t index) {

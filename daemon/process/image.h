@@ -5,6 +5,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <algorithm>
 #include <bitset>
 #include <map>
 #include <memory>
@@ -31,6 +32,8 @@ struct Collections {
 // Which of the gate and the uprobes counts, while a process is on its way from one to the other and both
 // report. No call is counted twice, since each is decided by its place in the ring or by its time.
 struct HandOver {
+  void end_at(uint64_t time) { ends_at = std::min(ends_at, time); }
+
   uint8_t gate_allocator = 0;         // The number that the gate's samples count under; 0 if none do.
   std::bitset<256> gated_allocators;  // Their uprobes' allocations are ignored.
   uint64_t ends_at = UINT64_MAX;      // From this time on, the uprobes count again.

@@ -301,6 +301,11 @@ void Selection::match(const std::set<Pid>& pids) {
     bool has_added = false;
     for (const Claim& claim : claims_of(selectors, 0, machine)) {
       if (named.contains(claim.pid) || !is_due(claim, false, {})) continue;
+      // A later --no-fast holds for the descendants that it covered, whatever they come to match.
+      const observe::PolicyPointer present = observer_.policy_of(claim.pid);
+      if (present && present->gate == observe::GateUse::kForbidden &&
+          rule_of(*present) > rule_of(*claim.policy))
+        continue;
       const auto is_added = observer_.add(claim.pid, claim.policy, false);
       failed_attaches_ += !is_added && is_added.error().code != ESRCH && round == 0;
       has_added |= is_added.value_or(false);

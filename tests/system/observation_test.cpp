@@ -103,6 +103,30 @@ TEST_F(Observation, NoFastTakesTheGateOutAndEachCallStillCountsOnce) {
   EXPECT_EQ(daemon.profile().at("site_a"), (Totals{120, 12'000, 60, 6000}));
 }
 
+TEST_F(HostObservation, ADisarmedChildIsSeenAgainWhenItsTreeGetsNewProbes) {
+  Puppet target;
+  const Daemon daemon({"--pid", target.id()});
+  const std::string child = target.ask("fork");
+  ASSERT_TRUE(churn_until("gate", daemon, target, child));
+  daemon.answer(
+      {"attach", "--pid", target.id(), "--probe", "pool=" + program("puppet") + ": pool_take(size)"});
+  target.tell("a 5 100");
+  EXPECT_EQ(daemon.profile().at("site_a"), kept(5, 100));
+}
+
+TEST_F(HostObservation, AProcessThatOutlastsAllLeavesNoProbeInTheOthers) {
+  const PrivateLibc libc;
+  Puppet named({program("puppet")}, libc.launch()), other({program("puppet")}, libc.launch());
+  const Daemon daemon(libc.all() + Args{"--duration", "2s"});
+  daemon.answer({"attach", "--pid", named.id(), "--duration", "1h"});
+  ASSERT_TRUE(eventually([&] { return daemon.json({"status"}).at("mechanism") == "inherit"; }));
+  EXPECT_TRUE(
+      eventually([&] { return Puppet({program("puppet")}, libc.launch()).ask("breakpoints") == "0"; }));
+  EXPECT_EQ(other.ask("breakpoints"), "0");
+  named.tell("a 5 100");
+  EXPECT_EQ(daemon.profile().at("site_a"), kept(5, 100));
+}
+
 TEST_F(HostObservation, AGateThatCannotBePlacedAgainGivesWayToUprobes) {
   Puppet target;
   const Daemon daemon({"--pid", target.id()});

@@ -121,7 +121,7 @@ TEST(CostMeter, LearnsATrapsTimeFromWhereTheTimerFindsTheProcess) {
     meter.add(usage, 400, now);
     meter.add_cpu_time(now);
   }
-  EXPECT_NEAR(meter.recent_trap_share(now), 0.6, 0.04);
+  EXPECT_NEAR(meter.recent_trap_share(now), 0.6 * 1.15, 0.04);
   EXPECT_NEAR(meter.recent_gate_share(now), 0.02, 0.002);
   EXPECT_TRUE(meter.is_costly(ap_usage_slot(1)));
   EXPECT_FALSE(meter.is_costly(ap_usage_slot(2)));

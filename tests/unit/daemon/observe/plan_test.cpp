@@ -263,6 +263,8 @@ class Explorer {
     }
     if (from.state.gate == GatePhase::kAbsent)
       try_event(from, [](World& world) { world.state.wants_gate = true; });
+    if (from.state.gate == GatePhase::kPlacing && with_collector_)
+      try_event(from, [](World& world) { world.state.is_gate_late = true; });
     try_event(from, [](World& world) { world.state.is_leaving = true; });
     if (!with_collector_ || from.files.size() > 1) return;
     try_event(from, [](World& world) {
