@@ -47,6 +47,18 @@ bool is_busy(const Observed& observed) {
   return std::accumulate(std::begin(traps), std::end(traps), uint64_t{0}) >= kTrapsBeforeGate;
 }
 
+// Whether traps that the gate would save have taken much of the process's CPU time since the last look.
+bool look_again(Observed& observed) {
+  constexpr double kSlowdown = 0.015;  // The gate would cost about half of this.
+  constexpr double kFewestTraps = 50;  // Fewer may be a timer's, or one request to an idle server.
+  Spending& spending = observed.spending;
+  const Spending::Look look{sum_of_gateable(observed, spending.meter.usage().traps), spending.gateable_cost,
+                            spending.meter.cpu_time()};
+  const Spending::Look before = std::exchange(spending.last_look, look);
+  return look.traps - before.traps >= kFewestTraps &&
+         look.cost - before.cost > kSlowdown * nanos_between(before.cpu_time, look.cpu_time);
+}
+
 bool has_much_of_the_cost(const Observed& observed, size_t file) {
   return std::ranges::any_of(observed.files[file].entry->allocators, [&](uint8_t allocator) {
     return observed.spending.meter.is_costly(ap_usage_slot(allocator));
@@ -110,23 +122,15 @@ void Observer::describe(const Image& image) {
 
 // Each of a server's many workers may cost less than its share of a core, and still be much slowed.
 void Observer::look_for_slowed(Observed& observed, uint64_t now) {
-  // The gate would cost about half of this. It must hold for a second, so that one request does not count.
-  constexpr double kSlowdown = 0.015;
+  // Most of a second, so that one request does not count.
   constexpr int kLooksInARow = 3;
-  constexpr double kFewestTraps = 50;  // In one look. Fewer are a timer's, in a process that is idle.
   Spending& spending = observed.spending;
   if (!observed.policy->heeds_slowdown || observed.state.gate != GatePhase::kAbsent ||
-      !spending.meter.has_cost_lately(now)) {
+      spending.trial_ends != 0 || !spending.meter.has_cost_lately(now)) {
     return;
   }
-  const Spending::Look before = spending.last_look;
   measure(observed);
-  const Spending::Look look{sum_of_gateable(observed, spending.meter.usage().traps), spending.gateable_cost,
-                            spending.meter.cpu_time()};
-  const bool is_slowed = look.traps - before.traps >= kFewestTraps &&
-                         look.cost - before.cost > kSlowdown * nanos_between(before.cpu_time, look.cpu_time);
-  spending.last_look = look;
-  spending.slowed_looks = is_slowed ? spending.slowed_looks + 1 : 0;
+  spending.slowed_looks = look_again(observed) ? spending.slowed_looks + 1 : 0;
   if (spending.slowed_looks < kLooksInARow) return;
   observed.state.wants_gate = true;
   apply(observed);
@@ -203,19 +207,19 @@ void Observer::begin_trial(Observed& observed) {
   measure(observed);
   // A process that slept through the attach is not busy, and the attach need not wait to find that out.
   if (spending.meter.cpu_time() == cpu_before && spending.measured_at > since + kTrialNanos) return;
+  look_again(observed);
   spending.trial_began = spending.measured_at;
   wake_at(observed, spending.trial_ends = spending.trial_began + kTrialNanos);
 }
 
 void Observer::end_trial(Observed& observed, uint64_t now) {
-  // Fewer may be one request to an otherwise idle server.
-  constexpr double kFewestTraps = 100;
   Spending& spending = observed.spending;
   spending.trial_ends = 0;
   measure(observed);
   const double share = spending.meter.total() / nanos_between(spending.trial_began, now);
-  if (observed.state.gate == GatePhase::kAbsent && share > observed.policy->busy_share &&
-      sum_of_gateable(observed, spending.meter.usage().traps) >= kFewestTraps) {
+  const bool is_slowed = look_again(observed);
+  if (observed.state.gate == GatePhase::kAbsent && is_slowed &&
+      (observed.policy->heeds_slowdown || share > observed.policy->busy_share)) {
     observed.state.wants_gate = true;
   }
   // A collector's probes may be costly only until its runtime has begun to sample.
