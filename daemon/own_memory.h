@@ -1,4 +1,5 @@
-// How the daemon gives back the memory that queries and ended processes leave free.
+// Has the daemon's malloc give back the memory that queries and ended processes leave free. Otherwise one
+// large export would set the daemon's size for good.
 #pragma once
 
 #include <malloc.h>

@@ -102,8 +102,8 @@ class Pace {
   // The interval doubles as tracked blocks pile up, so that the address table never fills.
   uint64_t interval(int64_t tracked_blocks) const {
     const uint64_t wanted = __atomic_load_n(&interval_, __ATOMIC_RELAXED);
-    if (tracked_blocks < kCrowdedBlocks) return wanted;
-    const int64_t doublings = std::min<int64_t>((tracked_blocks - kCrowdedBlocks) / kBlocksPerDoubling, 24);
+    if (tracked_blocks < kManyBlocks) return wanted;
+    const int64_t doublings = std::min<int64_t>((tracked_blocks - kManyBlocks) / kBlocksPerDoubling, 24);
     return std::max(wanted, kLeastInterval << doublings);
   }
 
@@ -119,7 +119,7 @@ class Pace {
   // No sample stands for more than this part of the bytes so far, or a short program would get too few.
   static constexpr uint64_t kLeastParts = 64;
   // The 24 doublings from kLeastInterval to kMostInterval end at 114,688 blocks, which the table holds.
-  static constexpr int64_t kCrowdedBlocks = 64 << 10;
+  static constexpr int64_t kManyBlocks = 64 << 10;
   static constexpr int64_t kBlocksPerDoubling = 2 << 10;
 
   void adapt(uint64_t now, bool sampled, uint64_t slowdown) {

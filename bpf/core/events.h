@@ -1,4 +1,5 @@
-// Everything that the kernel programs and the daemon both read: ring records, map values and commands.
+// The contract between the kernel programs and the daemon: the records in the ring, the values in the maps,
+// and the commands that the daemon sends. It is C, since both sides compile it.
 #pragma once
 
 #include <linux/types.h>

@@ -1,4 +1,5 @@
-// The probes in the gate, which has already chosen what to report; see gate/symbols.h for their arguments.
+// The program behind the gate's four probe points. The gate has already chosen which calls to report, so this
+// only turns them into ring records. gate/symbols.h gives their arguments.
 #pragma once
 
 #include "bpf/core/allocators.bpf.h"

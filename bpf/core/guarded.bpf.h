@@ -1,5 +1,6 @@
-// Whether the kernel would keep the current process's own user from debugging it. The daemon then keeps that
-// user from seeing it, and only here can that be learned of a process that ends at once.
+// Tells whether the kernel would keep the current process's own user from debugging it. If so, the daemon
+// hides its profile from that user. It is asked here because a short process is gone before the daemon could
+// look.
 #pragma once
 
 #include "bpf/core/shared.bpf.h"

@@ -1,4 +1,5 @@
-// Fork, exec and exit. A child is tracked before it first runs.
+// Follows forks, execs and exits. The table of processes is kept here, in the kernel, so that a child is
+// tracked before it first runs and none of its calls is missed.
 #pragma once
 
 #include "bpf/core/allocators.bpf.h"

@@ -1,4 +1,5 @@
-// USDT probes through which a program reports the allocations that it has sampled itself.
+// Reads the USDT probes through which a program reports allocations that it has sampled itself. Their
+// arguments may be in any register or in memory, so each probe comes with a description of them.
 #pragma once
 
 #include "bpf/core/stack.bpf.h"

@@ -1,4 +1,5 @@
-// Sampling in the kernel, for every kind of allocator.
+// Decides whether a probed allocation is recorded. Copying a stack costs several times a trap, so a busy
+// process records only a sample. The arithmetic is in sampling.h.
 #pragma once
 
 #include "bpf/core/sampling.h"

@@ -1,4 +1,5 @@
-// The maps that all programs share, and writing to the ring.
+// What every kernel program needs: the ring, the table of tracked processes, and the counting of traps and
+// losses. Programs that are loaded later share these maps with the core.
 #pragma once
 
 #include <linux/bpf.h>

@@ -1,4 +1,5 @@
-// What a probe or the gate knows of a block's real size. It travels in the top bits of the alignment.
+// Flags by which a probe or the gate says what it knows of a block's real size. They travel in the top bits
+// of the block's alignment, because the gate's probe has no argument register to spare.
 #pragma once
 
 #define AP_SIZE_IS_GIVEN (1ULL << 63)  // The other bits are the real size, and no alignment.

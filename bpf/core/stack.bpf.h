@@ -7,7 +7,7 @@
 
 enum {
   CHUNK_BYTES = 256,           // Divides a page, so a chunk is readable whole or not at all.
-  CROWDED_STACK_BYTES = 768,   // What is kept while the ring is nearly full: enough for the site, as a rule.
+  SHORT_STACK_BYTES = 768,     // What is kept while the ring is nearly full: enough for the site, as a rule.
   RED_ZONE_BYTES = 128,        // What the ABI lets a function use below its stack pointer.
   SIGNAL_STACK_BYTES = 24576,  // Has room for a handler's frames and for the largest saved register state.
 };
@@ -190,9 +190,9 @@ __noinline int emit_native_stack(struct pt_regs* regs, const struct ap_block* bl
   bool has_room = true;
   if (!ring_is_below(caller.globals, FULL_STACKS_BELOW)) {
     has_room = ring_is_below(caller.globals, ALLOCATIONS_BELOW);
-    if (has_room && plan.length[0] > CROWDED_STACK_BYTES) {
+    if (has_room && plan.length[0] > SHORT_STACK_BYTES) {
       __sync_fetch_and_add(&caller.globals->shortened_stacks, 1);
-      plan.length[0] = CROWDED_STACK_BYTES;
+      plan.length[0] = SHORT_STACK_BYTES;
       plan.length[1] = 0;
     }
   }

@@ -1,4 +1,5 @@
-// The daemon's settings: its command line, over its configuration file.
+// Works out the daemon's settings from its command line and its configuration file. It runs again at each
+// SIGHUP, so it changes nothing itself.
 #pragma once
 
 #include <set>

@@ -1,4 +1,5 @@
-// The daemon's life: start, serve until told to stop, write the profile.
+// Runs the daemon from start to end: it starts the recorder and the servers, says that it is ready, handles
+// signals, and writes the profile that -o asked for.
 #pragma once
 
 #include <string>

@@ -1,4 +1,5 @@
-// What this kernel and one process support, found by trying.
+// The checks behind `allocprof doctor`. They try each thing that profiling needs, on this kernel and on one
+// process, so that a user learns what is missing and what to do about it.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// For --check: what the daemon would refuse at its start, as far as looking can tell.
+// The checks behind --check. They find what the daemon would refuse at its start, without loading or creating
+// anything, so that a configuration can be tried before a restart.
 #pragma once
 
 #include "daemon/app/config.h"

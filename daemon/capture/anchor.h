@@ -1,5 +1,6 @@
-// An idle child process. Perf events that must outlive any one target are opened on it: on the daemon they
-// would put breakpoints in the daemon, and on no process in every one. It also times a probed call.
+// An idle child process, on which perf events are opened that must outlive any one target. Opened on the
+// daemon, they would put breakpoints in the daemon; opened on no process, in every one. It also runs the loop
+// that times a trap.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// What this kernel allows, found by trying it.
+// Finds out what this kernel allows by trying it, since distributions backport features and version numbers
+// mislead.
 #pragma once
 
 #include "base/result.h"

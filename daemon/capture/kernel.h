@@ -1,4 +1,4 @@
-// Everything that one recorder holds in the kernel.
+// Owns everything that the daemon holds in the kernel, so that it is set up and released in the right order.
 #pragma once
 
 #include <memory>

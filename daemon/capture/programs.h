@@ -1,4 +1,5 @@
-// The kernel programs, loaded and attached to the lineage tracepoints, and their maps.
+// Loads the core kernel programs, attaches them to their tracepoints, and is the daemon's only way to their
+// maps. Changes to a process's entry go through a kernel program, so that they cannot race with its probes.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// Executable mappings and renames as they happen, from perf records on the ring's clock.
+// Tells the daemon of executable mappings and renames as they happen. They come as perf records, on the same
+// clock as the ring, since /proc is too late for a process that ends quickly.
 #pragma once
 
 #include <cstdint>

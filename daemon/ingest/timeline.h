@@ -1,4 +1,5 @@
-// Live bytes and RSS over the whole capture, in bounded space: when it fills, points merge in pairs.
+// Live bytes and RSS over the whole capture, for the graph in the HTML report. It takes bounded space however
+// long the daemon runs: when it fills, its points merge in pairs.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,5 @@
-// The overhead budget: a share of time that probes may cost, with a burst allowed in advance.
-// Pure; all times are in nanoseconds.
+// A token bucket for the overhead budget: probes may cost a share of the time that passes, with a burst
+// allowed in advance. It does no I/O, and all times are in nanoseconds.
 #pragma once
 
 #include <cstdint>

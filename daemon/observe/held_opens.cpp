@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/files.h"
 #include "daemon/capture/attach_calls.h"
 #include "daemon/observe/observer.h"
 
 namespace allocprof::observe {
 
 Result<> Observer::hold_opens(Pid launcher) {
+  // Debug files are looked for through the command's root, often after its end. Its mounts would go with it.
+  if (auto mounts = open_file(proc_path(launcher, "ns/mnt"), O_RDONLY)) launch_mounts_ = std::move(*mounts);
   auto hold = inject::ExecHold::start(launcher, [this] { options_.post([this] { serve_held_opens(); }); });
   if (!hold) return fail(hold.error());
   holds_.push_back(std::move(*hold));

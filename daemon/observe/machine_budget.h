@@ -1,4 +1,5 @@
-// What probes may cost all processes together, under --all. Pure; all times are in nanoseconds.
+// What probes may cost all processes together, under --all. A budget for each process would not do, since a
+// thousand of them could each stay within it. It does no I/O, and all times are in nanoseconds.
 #pragma once
 
 #include <cstddef>

@@ -1,7 +1,7 @@
 // The one owner of how each process is observed, and the only part of the daemon that writes to targets.
 // Each event changes a process's State, and apply() then takes the steps that plan.h asks for.
 //
-// Its methods are in a file for each kind of event, as the list of private ones shows.
+// Its methods are divided among files by the kind of event; the list of private ones says which is where.
 #pragma once
 
 #include <absl/container/node_hash_map.h>
@@ -206,6 +206,7 @@ class Observer {
   std::atomic<double> least_trap_nanos_ = 500;  // That of recent processors, until it is measured.
 
   std::vector<std::unique_ptr<inject::ExecHold>> holds_;
+  Fd launch_mounts_;
   std::vector<HeldOpen> held_opens_;
   std::deque<Pid> gate_queue_;
   ImagePointer gate_job_image_;

@@ -1,4 +1,4 @@
-// Tells the user how a process is observed, and why.
+// Words how a process is observed, and why, for its image's record and for the daemon's log.
 #pragma once
 
 #include <string>

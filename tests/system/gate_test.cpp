@@ -167,13 +167,13 @@ TEST_F(Gate, CoexistsWithAnotherTracersProbeOnMalloc) {
 }
 
 // With no flags, so it is under uprobes for a moment first. ALLOCPROF_TEST_CYCLES asks for a longer run.
-TEST_F(Gate, CyclesOfAttachingAndKillingLeaveABusyProcessUnharmed) {
+TEST_F(HostGate, CyclesOfAttachingAndKillingLeaveABusyProcessUnharmed) {
   const char* wanted = std::getenv("ALLOCPROF_TEST_CYCLES");
   Puppet target({program("gate_target"), "busy"});
   std::mt19937 random(1);
   auto daemon = std::make_unique<Daemon>(Args{});
   std::chrono::nanoseconds attach_time{};
-  for (int cycle = 0; cycle < (wanted ? std::atoi(wanted) : guest_kernel().empty() ? 20 : 4); ++cycle) {
+  for (int cycle = 0; cycle < (wanted ? std::atoi(wanted) : 20); ++cycle) {
     if (cycle % 4 == 3) {
       // Somewhere in the attach, or soon after.
       const Child client(Args{cli_path(), "attach", "--socket", daemon->socket(), "--pid", target.id()});

@@ -91,5 +91,18 @@ TEST_F(HostNames, ControlCharactersAndBrokenUtf8NeverComeOutRaw) {
   EXPECT_THAT(daemon.log(), is_harmless);
 }
 
+// The command's mounts are in a namespace of its own, which would end with it.
+TEST_F(HostNames, ADebugFileOnAnotherMountIsFoundAfterRunsCommandHasEnded) {
+  const std::string mount = folder_ / "mount";
+  const std::string setup = "mkdir " + mount + "; mount -t tmpfs tmpfs " + mount + "; cd " + mount +
+                            "; objcopy --only-keep-debug " + program("puppet") + " puppet.debug" +
+                            "; objcopy --strip-all --add-gnu-debuglink=puppet.debug " + program("puppet") +
+                            " puppet";
+  Child command(with_private_mounts(setup, {cli_path(), "run", "-o", folder_ / "out", "--", "./puppet"}));
+  command.write_line("a 5 100\nexit 0");
+  EXPECT_THAT(command.finish(), Succeeds());
+  EXPECT_EQ(read_pprof(folder_ / "out").at("site_a"), kept(5, 100));
+}
+
 }  // namespace
 }  // namespace allocprof::test

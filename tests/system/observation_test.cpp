@@ -21,7 +21,8 @@ class Observation : public SystemTest {
                                         const std::string& pid) {
     return eventually([&] {
       puppet.ask(guest_kernel().empty() ? "churn 20000 64" : "churn 2000 64");
-      return mode(daemon, pid) == wanted;
+      // Windows end as soon as the process is quiet, which may be before the answer comes.
+      return wanted == "windows" ? daemon.status_of(pid).at("coverage") < 1 : mode(daemon, pid) == wanted;
     });
   }
 };
@@ -164,7 +165,7 @@ TEST_F(HostObservation, APoolOverTheBudgetIsPausedAndTheGateKeepsItsLiveHeap) {
   target.tell("a 20 100");
   ASSERT_TRUE(eventually([&] {
     target.tell("pool 50000 64");
-    return mode(daemon, target.id()) == "windows";
+    return daemon.status_of(target.id()).at("coverage") < 1;
   }));
   target.tell("b 7 100");
   target.tell("free 2");
