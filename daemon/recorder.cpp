@@ -211,9 +211,9 @@ Result<wire::AttachReply> Recorder::set_rules(const std::vector<wire::AttachRequ
 
 Result<wire::DetachReply> Recorder::detach(const wire::DetachRequest& request) {
   Pipeline& pipeline = loop_->pipeline();
-  const auto reply = loop_->mailbox().call([&] { return pipeline.selection.detach(request); });
-  auto finished =
-      loop_->mailbox().call([&] { return reply; }, [&] { return !pipeline.observer.has_leavers(); });
+  auto reply = loop_->mailbox().call([&] { return pipeline.selection.detach(request); });
+  auto finished = loop_->mailbox().call([&] { return std::move(reply); },
+                                        [&] { return !pipeline.observer.has_leavers(); });
   pipeline.kernel->background().wait_for_earlier_jobs();
   return finished;
 }

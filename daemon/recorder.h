@@ -33,7 +33,7 @@ class Recorder final : public serve::Backend {
   Result<profile::Profile> profile(const serve::ProfileNeeds& needs) override;
   serve::History* history() override { return history_; }
   Result<wire::Status> status() override;
-  Result<wire::Explanation> explain(uint32_t pid) override;
+  Result<wire::Explanation> explain(uint32_t named) override;
   Result<wire::AttachReply> attach(const wire::AttachRequest& request) override;
   Result<wire::DetachReply> detach(const wire::DetachRequest& request) override;
 

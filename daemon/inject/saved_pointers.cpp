@@ -115,7 +115,8 @@ void PointerSearch::search_heap() {
       };
       if (!(*resident)[page] || std::ranges::any_of(skipped, overlaps)) continue;
       search_heap_page(address);
-      if ((left -= gate::kPageBytes) == 0) return;
+      left -= gate::kPageBytes;
+      if (left == 0) return;
     }
   }
 }

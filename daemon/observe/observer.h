@@ -76,7 +76,7 @@ class Observer {
 
   // ---- What the ring's reader has found: see ingest/facts.h
 
-  void on_fork(const ImagePointer& parent, const ImagePointer& child, const ap_fork& event);
+  void on_fork(const ImagePointer& parent_image, const ImagePointer& image, const ap_fork& event);
   void on_exec(const ImagePointer& former, const ImagePointer& image, const ap_header& header,
                const ap_usage& former_usage, bool has_mappings);
   void on_exit(const Image& image, const ap_usage& usage, uint64_t time);
@@ -139,9 +139,9 @@ class Observer {
   bool open(Observed& observed, ProbedFile& file);
   void withdraw(Observed& observed, const capture::ProbeSet* set);
   bool arm(Observed& observed, const ProbedFile& file);
-  bool disarm(Observed& observed, size_t file);
-  bool mute(Observed& observed, size_t file);
-  bool unmute(Observed& observed, size_t file);
+  bool disarm(Observed& observed, size_t index);
+  bool mute(Observed& observed, size_t index);
+  bool unmute(Observed& observed, size_t index);
   bool set_paused(const Observed& observed, uint8_t allocator, bool paused, uint16_t flags);
   std::optional<ap_process> kernel_entry(const Observed& observed) const;
   static std::vector<capture::BreakpointSite> sites_of(const Observed& observed, const ProbedFile& file);

@@ -17,7 +17,7 @@ target_compile_definitions(system_support PRIVATE
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(system_test ${sources})
 allocprof_compile_quickly(system_test)
-target_link_libraries(system_test PRIVATE system_support)
+target_link_libraries(system_test PRIVATE system_support allocprof_proto)
 # The list of tests is read again when the program changes, so a new case must relink it.
 file(GLOB cases CONFIGURE_DEPENDS ../cases/[a-z]*.*)
 set_target_properties(system_test PROPERTIES LINK_DEPENDS "${cases}")

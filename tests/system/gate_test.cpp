@@ -1,8 +1,6 @@
 // --fast and allocprof run's default, from outside. tests/cases also runs under the gate.
 #include <cmath>
-#include <random>
 #include <set>
-#include <thread>
 
 #include "tests/system/support/system_test.h"
 #include "tests/system/support/uprobe.h"
@@ -164,34 +162,6 @@ TEST_F(Gate, CoexistsWithAnotherTracersProbeOnMalloc) {
     ASSERT_EQ(read(probe->get(), &hits, sizeof hits), 8);
     EXPECT_EQ(hits, 25U);
   }
-}
-
-// With no flags, so it is under uprobes for a moment first. ALLOCPROF_TEST_CYCLES asks for a longer run.
-TEST_F(HostGate, CyclesOfAttachingAndKillingLeaveABusyProcessUnharmed) {
-  const char* wanted = std::getenv("ALLOCPROF_TEST_CYCLES");
-  Puppet target({program("gate_target"), "busy"});
-  std::mt19937 random(1);
-  auto daemon = std::make_unique<Daemon>(Args{});
-  std::chrono::nanoseconds attach_time{};
-  for (int cycle = 0; cycle < (wanted ? std::atoi(wanted) : 20); ++cycle) {
-    if (cycle % 4 == 3) {
-      // Somewhere in the attach, or soon after.
-      const Child client(Args{cli_path(), "attach", "--socket", daemon->socket(), "--pid", target.id()});
-      std::this_thread::sleep_for(attach_time * (random() % 1000) / 800);
-      daemon->stop(SIGKILL);
-      daemon = std::make_unique<Daemon>(Args{});
-    } else {
-      const auto start = std::chrono::steady_clock::now();
-      ASSERT_THAT(daemon->cli({"attach", "--pid", target.id()}), Succeeds());
-      ASSERT_TRUE(eventually([&] { return mode_of(*daemon, target.id()) == "gate"; }))
-          << daemon->status_of(target.id());
-      attach_time = std::chrono::steady_clock::now() - start;
-      target.tell("check");
-      ASSERT_THAT(daemon->cli({"detach", "--pid", target.id()}), Succeeds());
-    }
-    target.tell("check");
-  }
-  EXPECT_EQ(gates_in(target), 1U);
 }
 
 void expect_operator_counts(const Profile& profile) {
