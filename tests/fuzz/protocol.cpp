@@ -37,13 +37,14 @@ struct Connection {
 };
 
 std::vector<wire::Request> example_requests() {
+  const profile::Profile recorded = recorded_profile();
   std::vector<wire::Request> requests(7);
   requests[0].mutable_status();
   requests[1].mutable_attach()->mutable_targets()->add_pids(1);
-  requests[2].mutable_lineage()->add_trees(1);
+  requests[2].mutable_lineage()->add_trees(recorded.images.front().pid());
   requests[3].mutable_file()->set_format(wire::ExportRequest::FOLDED);
   requests[3].mutable_file()->set_measure(wire::ALLOC);
-  requests[4].mutable_file()->mutable_selection()->add_pids(2);
+  requests[4].mutable_file()->mutable_selection()->add_pids(recorded.images.back().pid());
   requests[4].mutable_at()->set_kind(wire::Moment::PEAK);
   requests[5].mutable_view()->add_queries()->set_question(wire::Query::LEAKS);
   requests[6].mutable_view()->set_baseline(1);
@@ -54,7 +55,7 @@ std::vector<wire::Request> example_requests() {
   query.set_filter("a");
   query.mutable_within()->set_by(wire::BY_PROCESS);
   query.mutable_within()->set_key(1);
-  query.mutable_selection()->add_images(recorded_profile().images.back().id());
+  query.mutable_selection()->add_images(recorded.images.back().id());
   return requests;
 }
 
@@ -111,7 +112,10 @@ constexpr std::string_view kFuzzToken = "0123456789abcdef";
 
 Seeds http_seeds() {
   Seeds seeds;
-  for (const char* path : {"/metrics?tree=1", "/targets", "/page.json", "/debug/pprof/allocs?pid=2&gc=1"}) {
+  const profile::Profile recorded = recorded_profile();
+  for (const std::string& path :
+       Seeds{fmt::format("/metrics?tree={}", recorded.images.front().pid()), "/targets", "/page.json",
+             fmt::format("/debug/pprof/allocs?pid={}&gc=1", recorded.images.back().pid())}) {
     seeds.push_back(fmt::format("GET {} HTTP/1.1\r\nHost: localhost:1\r\nAuthorization: Bearer {}\r\n\r\n",
                                 path, kFuzzToken));
   }

@@ -24,16 +24,18 @@ static void on_small_stack(int (*function)(void*), size_t bytes) {
   REQUIRE(waitpid(clone(function, pages + 16 * kPage + bytes, SIGCHLD, NULL), &status, 0) > 0 && status == 0);
 }
 
-static int exec_found(void* unused) { return execvp("true", (char*[]){"true", NULL}); }
+static int exec_found(void* unused __attribute__((unused))) {
+  return execvp("true", (char*[]){"true", NULL});
+}
 
-static int exec_with_many_variables(void* unused) {
+static int exec_with_many_variables(void* unused __attribute__((unused))) {
   static char* variables[401];
   for (int i = 0; i < 400; i++) variables[i] = "NAME=value";
   return execve("/bin/true", (char*[]){"true", NULL}, variables);
 }
 
 // Enough to go from recording every call to sampling.
-SITE int site_churn(void* unused) {
+SITE int site_churn(void* unused __attribute__((unused))) {
   for (int i = 0; i < 20000; i++) free(realloc(malloc(100), 200));
   return 0;
 }

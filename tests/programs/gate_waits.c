@@ -109,7 +109,7 @@ static void* read_without_rest(void* unused) {
 }
 
 // The parent of a vfork waits uninterruptibly until the child ends.
-static int hold_parent(void* unused) { return read(ends[0], received, 1) != 1; }
+static int hold_parent(void* unused __attribute__((unused))) { return read(ends[0], received, 1) != 1; }
 static void* wait_for_vfork(void* unused) {
   static char stack[1 << 16];
   REQUIRE(waitpid(clone(hold_parent, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, NULL), NULL, 0) >

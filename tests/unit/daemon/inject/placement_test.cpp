@@ -130,12 +130,12 @@ TEST_F(Placing, GoesOnSamplingIfASecondPlacementFails) {
 }
 
 TEST_F(Placing, WorksOnSeveralThreadsAtOnce) {
-  std::vector<std::future<bool>> results;
-  for (int i = 0; i < 4; ++i) {
-    results.push_back(std::async(std::launch::async, [&] {
+  std::vector<std::future<bool>> results(4);
+  for (auto& result : results) {
+    result = std::async(std::launch::async, [&] {
       Puppet process({target()});
       return patiently([&] { return place_gate(process.pid(), *file_, {}); }) && remove(process);
-    }));
+    });
   }
   for (auto& result : results) EXPECT_TRUE(result.get());
 }
