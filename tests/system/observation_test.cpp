@@ -20,7 +20,8 @@ class Observation : public SystemTest {
   [[nodiscard]] static bool churn_until(const std::string& wanted, const Daemon& daemon, Puppet& puppet,
                                         const std::string& pid) {
     return eventually([&] {
-      puppet.ask(guest_kernel().empty() ? "churn 20000 64" : "churn 2000 64");
+      // The budget is passed only by a burst that outweighs the seconds that a guest takes over a status.
+      puppet.ask(guest_kernel().empty() || wanted == "windows" ? "churn 20000 64" : "churn 2000 64");
       // Windows end as soon as the process is quiet, which may be before the answer comes.
       return wanted == "windows" ? daemon.status_of(pid).at("coverage") < 1 : mode(daemon, pid) == wanted;
     });
