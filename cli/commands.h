@@ -31,6 +31,8 @@ struct Options {
   std::vector<std::string> compared;  // For diff: each a file or a moment.
   std::optional<uint64_t> fail_over_bytes;
 
+  std::vector<std::string> symbols;  // For symbolize: programs, debug files and folders of them.
+
   wire::Targets targets;
   wire::CaptureSettings capture;
   std::vector<std::string> command;

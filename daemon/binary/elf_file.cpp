@@ -150,6 +150,29 @@ AddressRange ElfFile::code_range() const {
   return range.start < range.end ? range : AddressRange{};
 }
 
+// objcopy keeps a segment's address and size in a debug file, but not its offset. Linkers put each segment at
+// the first offset, past the one before, that agrees with its address within its alignment.
+std::vector<CodeSegment> ElfFile::code_segments() const {
+  std::vector<CodeSegment> code;
+  const bool has_lost_code = std::ranges::any_of(segments_, [](const Segment& s) {
+    return is_code(s) && !(s.flags & PF_W) && s.file_size < s.memory_size;
+  });
+  uint64_t end = 0;
+  for (const Segment& segment : segments_) {
+    if (segment.type != PT_LOAD) continue;
+    if (!has_lost_code) {
+      if (is_code(segment)) code.push_back({segment.offset, segment.address, segment.file_size});
+      continue;
+    }
+    // How much of a writable segment was in the file cannot be told, nor so where the next one was.
+    if (segment.flags & PF_W) break;
+    const uint64_t offset = end + (segment.address - end) % std::max<uint64_t>(segment.alignment, 1);
+    if (is_code(segment)) code.push_back({offset, segment.address, segment.memory_size});
+    end = offset + segment.memory_size;
+  }
+  return code;
+}
+
 Result<std::vector<uint8_t>> ElfFile::read(uint64_t address, size_t size) const {
   const auto offset = offset_of_address(address);
   if (!offset || (size > 0 && offset_of_address(address + size - 1) != *offset + size - 1)) {

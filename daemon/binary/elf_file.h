@@ -15,6 +15,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/code_segment.h"
 #include "base/fd.h"
 #include "base/result.h"
 
@@ -112,6 +113,8 @@ class ElfFile {
   std::optional<uint64_t> address_of_code_offset(uint64_t file_offset) const;
   std::optional<uint64_t> offset_of_address(uint64_t address) const;
   AddressRange code_range() const;  // Spans the executable segments.
+  // For a separate debug file these are worked out, as those that its program is likely to have.
+  std::vector<CodeSegment> code_segments() const;
   Result<std::vector<uint8_t>> read(uint64_t address, size_t size) const;
   Result<std::vector<uint8_t>> read_at_offset(uint64_t offset, size_t size) const;
   bool read_into(uint64_t offset, std::span<std::byte> bytes) const;

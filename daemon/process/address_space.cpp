@@ -3,6 +3,18 @@
 #include <algorithm>
 
 namespace allocprof::process {
+namespace {
+
+bool overlap(const Mapping& one, const Mapping& other) {
+  return one.start < other.end && other.start < one.end;
+}
+
+}  // namespace
+
+Mapping part_of(const Mapping& mapping, uint64_t start, uint64_t end) {
+  start = std::max(start, mapping.start);
+  return {start, std::min(end, mapping.end), mapping.file_offset + (start - mapping.start), mapping.module};
+}
 
 bool AddressSpace::map(Mapping mapping) {
   if (mapping.start >= mapping.end) return false;
@@ -10,6 +22,16 @@ bool AddressSpace::map(Mapping mapping) {
   const bool is_new = old == nullptr || old->module->id != mapping.module->id;
   const auto first = std::ranges::upper_bound(mappings_, mapping.start, {}, &Mapping::end);
   const auto last = std::ranges::lower_bound(mappings_, mapping.end, {}, &Mapping::start);
+
+  if (mapping.module->file) {
+    std::erase_if(moved_code_, [&](const Mapping& moved) { return overlap(moved, mapping); });
+  } else {
+    // Unmapping is not reported, but a program, unlike a library, is never unloaded.
+    for (auto replaced = first; replaced != last; ++replaced) {
+      if (replaced->module->is_program) add_moved_code(part_of(*replaced, mapping.start, mapping.end));
+      has_displaced_library_ |= replaced->module->file && !replaced->module->is_program;
+    }
+  }
 
   std::vector<Mapping> pieces;
   if (first != last && first->start < mapping.start) {
@@ -28,6 +50,21 @@ bool AddressSpace::map(Mapping mapping) {
 const Mapping* AddressSpace::find(uint64_t address) const {
   const auto found = std::ranges::upper_bound(mappings_, address, {}, &Mapping::end);
   return found != mappings_.end() && found->start <= address ? &*found : nullptr;
+}
+
+const Mapping* AddressSpace::find_code(uint64_t address) const {
+  const Mapping* mapping = find(address);
+  if (mapping == nullptr || mapping->module->file) return mapping;
+  const auto moved = std::ranges::find_if(
+      moved_code_, [address](const Mapping& one) { return one.start <= address && address < one.end; });
+  return moved == moved_code_.end() ? mapping : &*moved;
+}
+
+void AddressSpace::add_moved_code(Mapping origin) {
+  // This is a gigabyte of code moved one huge page at a time, and it bounds each search of the list.
+  constexpr size_t kMaxMovedRanges = 512;
+  std::erase_if(moved_code_, [&](const Mapping& moved) { return overlap(moved, origin); });
+  if (moved_code_.size() < kMaxMovedRanges) moved_code_.push_back(std::move(origin));
 }
 
 }  // namespace allocprof::process

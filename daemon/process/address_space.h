@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/fd.h"
@@ -34,6 +35,9 @@ struct Mapping {
   std::shared_ptr<const Module> module;
 };
 
+// Returns what lies of `mapping` between the two addresses.
+Mapping part_of(const Mapping& mapping, uint64_t start, uint64_t end);
+
 class AddressSpace {
  public:
   // Replaces whatever the range held. False if it began with the same file already.
@@ -41,8 +45,19 @@ class AddressSpace {
   const Mapping* find(uint64_t address) const;
   const std::vector<Mapping>& mappings() const { return mappings_; }
 
+  // A program may copy its code onto huge pages, and map those where its file was. Such code is the file's to
+  // the unwinder, but has no uprobes, so mappings() and find() still give the pages as they are.
+  const Mapping* find_code(uint64_t address) const;
+  const std::vector<Mapping>& moved_code() const { return moved_code_; }
+  void add_moved_code(Mapping origin);
+  // Whether pages without a file have taken a library's place since the last call. Only /proc can tell if
+  // that is its code moved, or other code where an unloaded library was.
+  bool take_displaced_library() { return std::exchange(has_displaced_library_, false); }
+
  private:
   std::vector<Mapping> mappings_;  // Sorted and disjoint.
+  std::vector<Mapping> moved_code_;
+  bool has_displaced_library_ = false;
 };
 
 }  // namespace allocprof::process

@@ -190,6 +190,10 @@ static std::string read_maps(Pid pid) {
 
 std::vector<MappedRange> read_executable_maps(Pid pid) { return parse_executable_maps(read_maps(pid)); }
 
+std::vector<MappedRange> read_all_maps(Pid pid) {
+  return parse_maps(read_maps(pid), [](std::string_view) { return true; });
+}
+
 std::vector<MappedRange> read_read_only_file_maps(Pid pid) {
   auto ranges = parse_maps(read_maps(pid), [](std::string_view permissions) {
     return permissions[1] != 'w' && permissions[3] == 'p';

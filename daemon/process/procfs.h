@@ -52,6 +52,7 @@ std::optional<ProcessStatus> read_status(Pid pid);
 // has ended.
 std::optional<uint32_t> read_owner(Pid pid);
 std::vector<MappedRange> read_executable_maps(Pid pid);
+std::vector<MappedRange> read_all_maps(Pid pid);
 // Returns the mappings in which the kernel would put a uprobe's breakpoint, executable or not.
 std::vector<MappedRange> read_read_only_file_maps(Pid pid);
 // Returns when the process was forked, to within a clock tick.

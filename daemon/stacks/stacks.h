@@ -60,6 +60,7 @@ struct ModuleName {
   std::string path;
   std::string build_id;
   bool is_program = false;
+  std::vector<CodeSegment> code;
 };
 
 // Text is as the target's files give it: not yet fit for a terminal.

@@ -6,9 +6,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/code_segment.h"
 #include "base/stack_tree.h"
 #include "proto/control.pb.h"
 
@@ -29,6 +31,9 @@ struct Mapping {
   uint64_t start = 0;
   uint64_t limit = 0;
   bool is_program = false;
+  std::vector<CodeSegment> code;  // Empty if the file could not be read, or another tool wrote the profile.
+  // The file offset at which another tool saw it mapped, if that tool left its frames for pprof to name.
+  std::optional<uint64_t> mapped_offset;
 };
 
 struct Function {
@@ -107,6 +112,14 @@ constexpr size_t kMaxTimelinePoints = 1024;  // About one for each pixel of a ch
 enum class Kind : uint8_t { kHeap, kMapped, kResident };
 class PageProfiles;
 
+// The figures that another tool's file does not have. They are 0 in every sample.
+struct AbsentFigures {
+  bool alloc_objects = false;
+  bool alloc_bytes = false;
+  bool live_objects = false;
+  bool live_bytes = false;
+};
+
 struct Profile {
   std::shared_ptr<const Symbols> symbols = std::make_shared<Symbols>();
   StackTree stacks{StackNode{}};  // It may hold stacks that no sample uses.
@@ -124,6 +137,8 @@ struct Profile {
   bool is_partial = false;       // It was built for one selection, so it lacks other images or their samples.
   Kind kind = Kind::kHeap;
   std::shared_ptr<const PageProfiles> pages;  // The other kinds, beside a heap; may be null.
+  AbsentFigures absent;
+  bool lacks_errors = false;  // Its file does not say how it was sampled, so no figure has an error bar.
 };
 
 }  // namespace allocprof::profile
