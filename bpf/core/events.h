@@ -59,7 +59,9 @@ struct ap_stack {
 struct ap_block {
   __u64 address;
   __u64 size;
-  __u64 interval;       // The mean sampling interval that chose it; 0 if every call is taken.
+  __u32 interval;       // The mean sampling interval that chose it; 0 if every call is taken.
+  __u16 stratum;        // See strata.h; 0 if one interval applies to all calls.
+  __u16 level;          // That of the stratum, once this sample has been counted.
   __u64 weighted_size;  // If not 0, the bytes that it stands for, as a program that samples itself says.
   __u64 old_address;    // The block that a resize released, or 0.
   __u64 started;        // When that resize began.

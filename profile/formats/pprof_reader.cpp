@@ -309,6 +309,8 @@ class PprofReader {
     sample.ended = extras.ended(index);
     sample.allocated.variance = sane(extras.allocated_variance(index));
     sample.live.variance = sane(extras.live_variance(index));
+    if (index < extras.interval_size())
+      sample.allocated.interval = sample.live.interval = static_cast<float>(sane(extras.interval(index)));
     if (index < extras.allocated_waste_size()) sample.allocated.waste = sane(extras.allocated_waste(index));
     if (index < extras.live_waste_size()) sample.live.waste = sane(extras.live_waste(index));
     for (Amount* amount : {&sample.allocated, &sample.live}) {

@@ -154,6 +154,7 @@ class PprofWriter {
     extras_.add_ended(with_held && sample.ended);
     extras_.add_allocated_variance(narrow_variance(allocated.variance));
     extras_.add_live_variance(narrow_variance(live.variance));
+    extras_.add_interval(std::max(sample.allocated.interval, sample.live.interval));
     if (profile_.knows_waste) {
       extras_.add_allocated_waste(allocated.waste);
       extras_.add_live_waste(live.waste);

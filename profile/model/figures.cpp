@@ -6,7 +6,7 @@
 namespace allocprof::profile {
 namespace {
 
-double error_bar(const Amount& amount) {
+double spread(const Amount& amount) {
   return kDeviationsIn95Percent * std::sqrt(std::max(amount.variance, 0.0));
 }
 
@@ -19,8 +19,17 @@ wire::Figure lower_bound_figure(const Amount& amount) {
 
 }  // namespace
 
+// If the truth lay E bytes above the estimate, the samples that were missed would have added E * interval to
+// the variance. The bar is the E that is then 1.96 deviations, as in a score interval for a Poisson count.
+// With many samples that is the usual bar, and with none it is 3.84 intervals.
+double error_bar(const Amount& amount) {
+  const double half = kDeviationsIn95Percent * kDeviationsIn95Percent / 2 * amount.interval;
+  const double block_bytes = std::abs(amount.bytes) / std::max(std::abs(amount.objects), 1.0);
+  return half + std::hypot(half, spread(amount)) + amount.lost * std::max(block_bytes + amount.interval, 1.0);
+}
+
 Amount at_least(const Amount& amount) {
-  const double share = amount.bytes > 0 ? std::max(1 - error_bar(amount) / amount.bytes, 0.0) : 1;
+  const double share = amount.bytes > 0 ? std::max(1 - spread(amount) / amount.bytes, 0.0) : 1;
   return {amount.objects * share, amount.bytes * share, 0, amount.waste * share};
 }
 

@@ -27,6 +27,8 @@ struct WindowEffects {
   }
 };
 
+// Half the width of the 95% interval of `bytes`. It allows for what sampling or lost events may have missed.
+double error_bar(const Amount& amount);
 // The low end of the 95% interval. A lower bound must hold even if sampling overstated what was seen.
 Amount at_least(const Amount& amount);
 

@@ -4,6 +4,7 @@
 // text in it is printable UTF-8.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -68,19 +69,28 @@ struct Amount {
   double bytes = 0;
   double variance = 0;
   double waste = 0;  // What the allocator gave beyond `bytes`: the two add up to the real size.
+  // The variance knows only of the samples that were taken. These two say what may have been missed besides,
+  // and a sum has the largest of its parts'.
+  float interval = 0;  // The mean bytes between samples, where such calls may have been passed over.
+  float lost = 0;      // Events that were lost, any of which may have belonged here.
 
   bool empty() const { return objects == 0 && bytes == 0; }
   // Returns the amount with `bytes` raised by `extra`, and its error raised in proportion.
   Amount plus_bytes(double extra) const {
     const double scale = bytes > 0 ? (bytes + extra) / bytes : 1;
-    return {objects, bytes + extra, variance * scale * scale, waste};
+    return {objects, bytes + extra, variance * scale * scale, waste, interval, lost};
   }
   Amount& operator+=(const Amount& other) {
     objects += other.objects;
     bytes += other.bytes;
     variance += other.variance;
     waste += other.waste;
+    allow_for(other);
     return *this;
+  }
+  void allow_for(const Amount& other) {
+    interval = std::max(interval, other.interval);
+    lost = std::max(lost, other.lost);
   }
 };
 
