@@ -18,6 +18,8 @@ struct Options {
   std::string base;  // The file that an exported page compares with.
   bool json = false;
   bool once = false;
+  bool contents = false;     // For inspect: show some bytes of each group.
+  bool unreachable = false;  // For leaks: scan the processes for what nothing points to.
 
   wire::Selection selection;
   std::optional<wire::Grouping> by;
@@ -49,6 +51,7 @@ Result<int> diff_command(const Options& options);
 Result<int> export_command(const Options& options);
 Result<int> tree_command(const Options& options);
 Result<int> explain_command(const Options& options);
+Result<int> inspect_command(const Options& options);
 Result<int> status_command(const Options& options);
 Result<int> attach_command(const Options& options);
 Result<int> detach_command(const Options& options);

@@ -22,7 +22,11 @@ constexpr std::array<std::string_view, wire::Explanation::Part::Kind_ARRAYSIZE> 
     "stacks",
     "static data",
     "files",
-    "unexplained"};
+    "unexplained",
+    "shared memory",
+    "free pages that the allocator keeps",
+    "pages given up with MADV_FREE",
+    "the allocator's own tables"};
 
 TextLines explanation_report(const wire::Explanation& explanation, int width);
 // The largest parts and the advice, in at most `height` lines.

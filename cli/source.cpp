@@ -168,6 +168,12 @@ Result<wire::Explanation> Source::explain(uint32_t pid) {
   return ask_for(request, &wire::Reply::mutable_explain);
 }
 
+Result<wire::LiveBlocks> Source::live_blocks(const wire::LiveBlocksRequest& blocks) {
+  wire::Request request;
+  *request.mutable_live_blocks() = blocks;
+  return ask_for(request, &wire::Reply::mutable_live_blocks);
+}
+
 Result<wire::Lineage> Source::lineage(const wire::Selection& selection) {
   wire::Request request;
   *request.mutable_lineage() = selection;

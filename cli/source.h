@@ -36,6 +36,7 @@ class Source {
   Result<wire::ViewReply> views(const wire::ViewRequest& queries);
   Result<wire::View> view(const wire::Query& query);
   Result<wire::Explanation> explain(uint32_t pid);
+  Result<wire::LiveBlocks> live_blocks(const wire::LiveBlocksRequest& blocks);
   Result<wire::Lineage> lineage(const wire::Selection& selection);
   Result<wire::ExportReply> export_file(const wire::ExportRequest& file);
 

@@ -151,13 +151,13 @@ Result<profile::Profile> Recorder::profile(const serve::ProfileNeeds& needs) {
   profile::Profile profile = builder_->build(std::move(*snapshot), pipeline.stacks.names());
   profile.stats = built;
   profile.timeline = std::move(timeline);
-  explain::note_other_growth(profile);
+  inspect::note_other_growth(profile);
   return profile;
 }
 
 Result<wire::Explanation> Recorder::explain(uint32_t named) {
   Pipeline& pipeline = loop_->pipeline();
-  explain::Records records;
+  inspect::Records records;
   const auto pid = process::check_target(named);
   if (!pid) return fail(pid.error());
   auto snapshot = loop_->query([&]() -> Result<RecorderSnapshot> {
@@ -172,7 +172,7 @@ Result<wire::Explanation> Recorder::explain(uint32_t named) {
   if (!snapshot) return fail(snapshot.error());
   snapshot->ledger = {};
   const profile::Profile names = builder_->build(std::move(*snapshot), pipeline.stacks.names());
-  auto explanation = explain::explain(*pid, names, records);
+  auto explanation = inspect::explain(*pid, names, records);
   const auto image = std::ranges::find(names.images, records.image, &wire::Image::id);
   if (explanation && image != names.images.end())
     explanation->set_unknown_live_warning(profile::unknown_live_warning(*image));

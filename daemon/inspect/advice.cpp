@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "profile/model/wrappers.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 
 std::string advice_for(const wire::Explanation& explanation, bool heap_is_glibcs) {
   using Part = wire::Explanation::Part;
@@ -63,4 +63,4 @@ std::string advice_for(const wire::Explanation& explanation, bool heap_is_glibcs
   }
 }
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

@@ -6,8 +6,8 @@
 
 #include "proto/explain.pb.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 
 std::string advice_for(const wire::Explanation& explanation, bool heap_is_glibcs);
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

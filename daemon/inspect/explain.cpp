@@ -10,7 +10,7 @@
 #include "daemon/inspect/heap_use.h"
 #include "profile/model/wrappers.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 namespace {
 
 using Part = wire::Explanation::Part;
@@ -272,4 +272,4 @@ Result<wire::Explanation> explain(uint32_t pid, const profile::Profile& names, c
   return answer;
 }
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

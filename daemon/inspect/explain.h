@@ -8,7 +8,7 @@
 #include "profile/model/profile.h"
 #include "proto/explain.pb.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 
 // What the daemon has recorded of the process. It is empty if the process is not being profiled.
 struct Records {
@@ -24,4 +24,4 @@ Result<wire::Explanation> explain(uint32_t pid, const profile::Profile& names, c
 // `explain`.
 void note_other_growth(profile::Profile& profile);
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

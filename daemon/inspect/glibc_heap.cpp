@@ -1,6 +1,6 @@
 #include "daemon/inspect/glibc_heap.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 namespace {
 
 // The comments give the names in glibc's malloc/malloc.c and arena.c.
@@ -84,4 +84,4 @@ std::optional<GlibcHeapReader::Heap> GlibcHeapReader::heap_at(uint64_t start, ui
   return Heap{start + (fits(largest_size) ? largest_size : size), walk(start, start + size)};
 }
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

@@ -8,7 +8,7 @@
 #include "daemon/inspect/range_set.h"
 #include "daemon/process/page_map.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 
 // The size field that precedes each block.
 constexpr uint64_t kChunkHeaderBytes = 8;
@@ -39,4 +39,4 @@ class GlibcHeapReader {
   std::array<uint64_t, process::kPageSize / 8> page_{};
 };
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

@@ -5,7 +5,7 @@
 #include "daemon/inspect/explain.h"
 #include "daemon/process/procfs.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 
 void note_other_growth(profile::Profile& profile) {
   // Stacks and allocator caches commonly add a few megabytes, and fragmentation up to as much as is live.
@@ -43,4 +43,4 @@ void note_other_growth(profile::Profile& profile) {
   }
 }
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

@@ -2,7 +2,7 @@
 
 #include "daemon/inspect/glibc_heap.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 namespace {
 
 uint64_t page_of(uint64_t address) { return address - address % process::kPageSize; }
@@ -52,4 +52,4 @@ void HeapUse::add(const Region& region, std::span<const LiveBlock> blocks, const
   }
 }
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

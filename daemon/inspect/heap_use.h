@@ -5,7 +5,7 @@
 
 #include "daemon/inspect/regions.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 
 using BytesByStack = absl::flat_hash_map<uint32_t, double>;
 
@@ -26,4 +26,4 @@ struct HeapUse {
   bool is_sampled = false;
 };
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 
 class RangeSet {
  public:
@@ -56,4 +56,4 @@ class RangeSet {
   std::vector<Run> runs_;
 };
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

@@ -5,7 +5,7 @@
 #include "daemon/inspect/glibc_heap.h"
 #include "profile/model/wrappers.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 namespace {
 
 using process::Area;
@@ -157,4 +157,4 @@ std::vector<Region> find_regions(const ProcessMemory& input, profile::SiteFinder
   return RegionFinder(input, sites).find();
 }
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

@@ -11,7 +11,7 @@
 #include "daemon/process/page_map.h"
 #include "profile/model/sites.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 
 enum class Use { kHeap, kCollector, kMapping, kStack, kStaticData, kUnknown };
 
@@ -47,4 +47,4 @@ struct ProcessMemory {
 
 std::vector<Region> find_regions(const ProcessMemory& input, profile::SiteFinder& sites);
 
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect

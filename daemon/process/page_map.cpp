@@ -3,6 +3,7 @@
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <charconv>
@@ -41,6 +42,18 @@ uint64_t leading_number(std::string_view text, int base) {
   return number;
 }
 
+void read_field(const std::vector<std::string_view>& words, Area& area) {
+  const uint64_t bytes = leading_number(words[1], 10) * 1024;
+  if (words[0] == "Rss:") area.resident_bytes = bytes;
+  if (words[0] == "Anonymous:") area.anonymous_bytes = bytes;
+  if (words[0] == "LazyFree:") area.lazily_freed_bytes = bytes;
+  if (words[0] == "Swap:") area.swapped_bytes = bytes;
+  if (words[0] != "VmFlags:") return;
+  const auto has = [&](std::string_view flag) { return std::ranges::count(words, flag) != 0; };
+  area.is_device = has("io") || has("pf");
+  area.has_guard_pages = has("gu");
+}
+
 }  // namespace
 
 std::vector<Area> parse_areas(std::string_view smaps) {
@@ -54,10 +67,17 @@ std::vector<Area> parse_areas(std::string_view smaps) {
                        .end = leading_number(words[0].substr(words[0].find('-') + 1), 16),
                        .is_accessible = !words[1].starts_with("---"),
                        .is_file = words[4] != "0" || words[1].ends_with('s'),
-                       .name = words.size() > 5 ? std::string(words[5].begin(), line.end()) : ""});
+                       .name = words.size() > 5 ? std::string(words[5].begin(), line.end()) : "",
+                       .is_writable = words[1].find('w') != std::string_view::npos,
+                       .is_executable = words[1].find('x') != std::string_view::npos,
+                       .is_shared = words[1].ends_with('s'),
+                       .file_offset = leading_number(words[2], 16),
+                       .device = makedev(static_cast<unsigned>(leading_number(words[3], 16)),
+                                         static_cast<unsigned>(
+                                             leading_number(words[3].substr(words[3].find(':') + 1), 16))),
+                       .inode = leading_number(words[4], 10)});
     } else if (words.size() >= 2 && !areas.empty()) {
-      if (words[0] == "Rss:") areas.back().resident_bytes = leading_number(words[1], 10) * 1024;
-      if (words[0] == "Anonymous:") areas.back().anonymous_bytes = leading_number(words[1], 10) * 1024;
+      read_field(words, areas.back());
     }
   }
   return areas;
@@ -78,17 +98,18 @@ Result<PageMap> PageMap::open(Pid pid) {
   return map;
 }
 
-Result<std::vector<bool>> PageMap::resident(uint64_t start, uint64_t end) const {
+Result<std::vector<bool>> PageMap::resident(uint64_t start, uint64_t end, Backing backing) const {
   // One read covers 16 MiB of the process, so its memory map is never locked for long.
   constexpr uint64_t kPagesAtOnce = 4096;
   static const uint64_t kZeroFrame = find_zero_frame();
+  const uint64_t tested_bits = backing == Backing::kAny ? kPresentBit : kPresentBit | kFileBit;
   std::vector<bool> pages;
   std::vector<uint64_t> entries;
   for (uint64_t at = start; at < end; at += entries.size() * kPageSize) {
     entries.resize(std::min((end - at + kPageSize - 1) / kPageSize, kPagesAtOnce));
     if (!read_entries(entries_, at, entries)) return fail("the process has ended", ESRCH);
     for (const uint64_t entry : entries) {
-      pages.push_back((entry & (kPresentBit | kFileBit)) == kPresentBit &&
+      pages.push_back((entry & tested_bits) == kPresentBit &&
                       (kZeroFrame == 0 || (entry & kFrameBits) != kZeroFrame));
     }
   }

@@ -7,7 +7,7 @@
 #include "base/result.h"
 #include "profile/model/image_filter.h"
 #include "profile/model/profile.h"
-#include "proto/explain.pb.h"
+#include "proto/requests.pb.h"
 
 namespace allocprof::serve {
 
@@ -32,6 +32,9 @@ class Backend {
   virtual History* history() { return nullptr; }
   virtual Result<wire::Status> status() = 0;
   virtual Result<wire::Explanation> explain(uint32_t /*pid*/) {
+    return fail("this server sees no processes");
+  }
+  virtual Result<wire::LiveBlocks> live_blocks(const wire::LiveBlocksRequest& /*request*/) {
     return fail("this server sees no processes");
   }
   virtual Result<wire::AttachReply> attach(const wire::AttachRequest& request) = 0;

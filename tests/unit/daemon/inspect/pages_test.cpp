@@ -6,7 +6,7 @@
 #include "daemon/heap/page_ledger.h"
 #include "daemon/inspect/glibc_heap.h"
 
-namespace allocprof::explain {
+namespace allocprof::inspect {
 namespace {
 
 // Against a model that keeps each address by itself.
@@ -95,4 +95,4 @@ TEST(GlibcHeapReader, ReadsChunksAndRefusesDamagedOnes) {
 }
 
 }  // namespace
-}  // namespace allocprof::explain
+}  // namespace allocprof::inspect
