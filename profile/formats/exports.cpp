@@ -76,7 +76,7 @@ Result<wire::ExportReply> export_profile(const Profile& profile, const wire::Exp
   if (!scope) return fail(scope.error());
   const auto measure = measure_of(request.measure());
   if (!measure) return fail(measure.error());
-  auto contents = format->encode({*scope, *measure, request.has_measure(), base});
+  auto contents = format->encode({*scope, *measure, request.has_measure(), base, &request});
   if (!contents) return fail(contents.error());
   wire::ExportReply reply;
   reply.set_contents(std::move(*contents));

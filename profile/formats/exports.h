@@ -23,6 +23,7 @@ struct ExportJob {
   Measure measure{"inuse_space", &Group::live, &Amount::bytes};
   bool is_measure_chosen = false;
   const Scope* base = nullptr;  // The profile to show changes against, for a format that can.
+  const wire::ExportRequest* request = nullptr;  // Null if the job came from HTTP.
 };
 
 struct ExportFormat {
@@ -31,6 +32,7 @@ struct ExportFormat {
   std::vector<std::string_view> suffixes;  // Of the file names that choose it, in lowercase.
   std::string_view media_type;
   bool holds_everything = false;  // It stores peaks, lifetimes and page profiles too, so they must be built.
+  bool shows_peak = false;
   Result<std::string> (*encode)(const ExportJob&) = nullptr;
 };
 
