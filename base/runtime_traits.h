@@ -24,6 +24,9 @@ struct RuntimeTraits {
   // An interpreted frame is preferred as a site, unless the interpreter itself is written in its file.
   List internal_files;  // Prefixes of such files' names.
   List ordinary_files;  // Longer prefixes that are exceptions to those.
+  // The user's own line goes before an installed package's, and that before the standard library's.
+  List package_sources;  // Parts of paths. They are tried first.
+  List standard_sources;
 
   // `explain` tells a collector's memory from a malloc's by these.
   List collected_heaps;      // Values of the `allocator` label.
@@ -45,6 +48,8 @@ inline constexpr auto kTraitLists =
         {"libraries", &RuntimeTraits::libraries},
         {"internal_files", &RuntimeTraits::internal_files},
         {"ordinary_files", &RuntimeTraits::ordinary_files},
+        {"package_sources", &RuntimeTraits::package_sources},
+        {"standard_sources", &RuntimeTraits::standard_sources},
         {"collected_heaps", &RuntimeTraits::collected_heaps},
         {"uncovered_heaps", &RuntimeTraits::uncovered_heaps},
         {"collector_functions", &RuntimeTraits::collector_functions},

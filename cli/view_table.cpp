@@ -128,6 +128,15 @@ TextLine row_title(const wire::Row& row, wire::Grouping by, int width) {
   return by == wire::BY_STACK ? stack_name(row, true, width) : row_name(row, by, width);
 }
 
+int title_width(const wire::View& view, int first, int end, int width) {
+  // This leaves 30 of 80 columns, which hold two sizes and an error bar.
+  const int most = width * 5 / 8;
+  int widest = 0;
+  for (int row = first; row < end && widest < most; ++row)
+    widest = std::max(widest, row_title(view.rows(row), view.by(), width).width());
+  return std::min(widest, most);
+}
+
 std::vector<Column> capture_columns(const std::function<const wire::Image&(int row)>& image) {
   const auto allocator = [image](int row) {
     return TextLine(allocators_text(image(row)),

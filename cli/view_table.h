@@ -21,6 +21,9 @@ struct ViewTable {
 
 // What a row is of: its site, stack, process and so on.
 TextLine row_title(const wire::Row& row, wire::Grouping by, int width);
+// The room that the titles of these rows should get, in a table of `width`, before any figure that it can
+// spare.
+int title_width(const wire::View& view, int first, int end, int width);
 
 // The columns that say how a process is observed: allocator, mode, interval, overhead and coverage.
 std::vector<Column> capture_columns(const std::function<const wire::Image&(int row)>& image);

@@ -9,29 +9,11 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "profile/model/short_names.h"
 #include "profile/model/wrappers.h"
 
 namespace allocprof::cli {
 namespace {
-
-std::string without_template_arguments(std::string_view name) {
-  if (name.starts_with('<') || name.find("operator") != std::string_view::npos) return std::string(name);
-  std::string plain;
-  int depth = 0;
-  for (const char c : name) {
-    if (c == '>' && depth > 0) --depth;
-    if (depth == 0) plain += c;
-    if (c == '<') ++depth;
-  }
-  return plain;
-}
-
-std::string shortened(const std::string& function, int width) {
-  if (text_width(function) <= width) return function;
-  const std::string name(profile::qualified_name(function));
-  // The end of a qualified name says the most.
-  return text_width(name) <= width ? name : keep_end(brief_name(function), width);
-}
 
 std::string interval_text(uint64_t sample_bytes) {
   return "1/" + format_size(static_cast<double>(sample_bytes));
@@ -119,7 +101,15 @@ std::string keep_end(std::string_view text, int width) {
 }
 
 std::string brief_name(std::string_view function) {
-  return without_template_arguments(profile::qualified_name(function));
+  return profile::without_template_arguments(profile::qualified_name(function));
+}
+
+std::string short_name(std::string_view function, int width) {
+  if (text_width(function) <= width) return std::string(function);
+  const std::string_view name = profile::qualified_name(function);
+  if (text_width(name) <= width) return std::string(name);
+  // The end of a qualified name says the most.
+  return keep_end(brief_name(function), width);
 }
 
 TextLine frame_line(const wire::Frame& frame, int width) {
@@ -127,7 +117,7 @@ TextLine frame_line(const wire::Frame& frame, int width) {
   if (!place.empty() && frame.line() != 0) place += fmt::format(":{}", frame.line());
   if (place.empty() && !frame.function().starts_with(frame.module() + "+")) place = frame.module();
   const int room = std::max(width - (place.empty() ? 0 : text_width(place) + 2), std::max(width * 3 / 5, 8));
-  TextLine line(shortened(frame.function(), room), frame.wrapper() ? Style::kDim : Style::kPlain);
+  TextLine line(short_name(frame.function(), room), frame.wrapper() ? Style::kDim : Style::kPlain);
   if (!place.empty()) line.add("  " + place, Style::kDim);
   return line;
 }

@@ -32,6 +32,8 @@ TextLines legend_lines(const wire::View& view);
 std::string keep_end(std::string_view text, int width);
 // Without arguments or template arguments.
 std::string brief_name(std::string_view function);
+// The function's name in at most `width` columns. It loses its template arguments first, then its scopes.
+std::string short_name(std::string_view function, int width);
 // "name  file.c:12". If that is wider than `width`, the name loses its arguments, then its middle.
 TextLine frame_line(const wire::Frame& frame, int width);
 

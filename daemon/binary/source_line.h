@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/call_flow.h"
+
 namespace allocprof::binary {
 
 // Longer names and paths are cut. This is PATH_MAX, and more of a template's name than anybody reads.
@@ -16,6 +18,8 @@ struct SourceLine {
   std::string system_name;
   std::string file;
   uint32_t line = 0;
+  bool has_allocator_type = false;  // The function takes a size_t and returns a pointer to plain bytes.
+  CallFlow flow;  // Only in an address's last line, which is of the function that has the code.
 };
 
 }  // namespace allocprof::binary

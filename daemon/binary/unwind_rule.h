@@ -56,6 +56,7 @@ struct UnwindRule {
   std::array<RegisterRule, kRegisterCount> registers;
   bool is_signal_frame = false;  // The caller was interrupted, so its address is not a return address.
   uint64_t function_start = 0;
+  uint64_t function_size = 0;
 
   bool is_outermost() const { return registers[kRip].kind == RegisterRule::Kind::kUndefined; }
 };

@@ -222,6 +222,7 @@ std::optional<UnwindRule> UnwindTable::find(uint64_t address) const {
   if (rule) {
     rule->is_signal_frame = common->is_signal_frame;
     rule->function_start = function->start;
+    rule->function_size = function->size;
   }
   return rule;
 }

@@ -26,6 +26,7 @@ struct Module {
   bool is_program = false;
   bool is_profiler_code = false;  // This is the gate, whose frames are left out of stacks.
   std::string problem;            // Why there is no `file`, if there should have been one.
+  uint32_t first_pid = 0;         // The first process that mapped it.
 };
 
 struct Mapping {

@@ -112,7 +112,8 @@ std::shared_ptr<const Module> Modules::add(Pid pid, Fd fd, std::string path, uin
                                              .file = *file,
                                              .root = root_of(pid),
                                              .is_program = is_program,
-                                             .is_profiler_code = (*file)->has_section(kProfilerCodeSection)});
+                                             .is_profiler_code = (*file)->has_section(kProfilerCodeSection),
+                                             .first_pid = pid});
     if (device != stats.st_dev) by_inode_[stats.st_ino].push_back({module, stats.st_dev, monotonic_nanos()});
   }
   by_inode_[stats.st_ino].push_back({module, device, monotonic_nanos()});

@@ -40,9 +40,10 @@ profile::Location ProfileBuilder::locate(const stacks::NamedFrame& frame, size_t
     const auto [function, is_new] = function_of_key_.try_emplace(
         line.function + '\0' + line.system_name + '\0' + line.file, symbols.functions.size());
     if (is_new)
-      symbols.functions.push_back(
-          {printable(line.function), printable(line.system_name), printable(line.file)});
+      symbols.functions.push_back({printable(line.function), printable(line.system_name),
+                                   printable(line.file), line.has_allocator_type});
     location.lines.push_back({function->second, line.line});
+    location.flow = line.flow;
   }
   return location;
 }

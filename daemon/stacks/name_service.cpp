@@ -17,11 +17,13 @@ Message encode_answer(const NameAnswer& answer) {
   message.put(answer.problem);
   for (const auto& lines : answer.lines) {
     message.put(static_cast<uint32_t>(lines.size()));
-    for (const auto& [function, system_name, file, line] : lines) {
-      message.put(function);
-      message.put(system_name);
-      message.put(file);
-      message.put(line);
+    for (const binary::SourceLine& line : lines) {
+      message.put(line.function);
+      message.put(line.system_name);
+      message.put(line.file);
+      message.put(line.line);
+      message.put<uint8_t>(line.has_allocator_type);
+      for (const char byte : line.flow.to_bytes()) message.put(static_cast<uint8_t>(byte));
     }
   }
   return message;
@@ -54,6 +56,9 @@ Result<NameAnswer> decode_answer(const Message& answer, size_t offset_count) {
     if (count == 0 || count > binary::DwarfLines::kMaxInlineDepth) break;
     for (binary::SourceLine& line : decoded.lines.emplace_back(count)) {
       line = {take_text(reader), take_text(reader), take_text(reader), reader.read<uint32_t>()};
+      line.has_allocator_type = reader.read<uint8_t>() != 0;
+      const auto flow = reader.read<std::array<char, sizeof(CallFlow)>>();
+      line.flow = CallFlow::from_bytes({flow.data(), flow.size()});
     }
   }
   if (!reader.ok() || decoded.lines.size() != offset_count)

@@ -194,11 +194,12 @@ class PprofReader {
       functions[function.id()] = static_cast<uint32_t>(symbols_.functions.size());
       symbols_.functions.push_back(
           {copy_text(function.name() != 0 ? function.name() : function.system_name()),
-           copy_text(function.system_name()), copy_text(function.filename())});
+           copy_text(function.system_name()), copy_text(function.filename()), function.has_allocator_type()});
     }
     for (const pprof::Location& written : file_.location()) {
       locations_[written.id()] = static_cast<uint32_t>(symbols_.locations.size());
       Location& location = symbols_.locations.emplace_back(Location{.address = written.address()});
+      location.flow = CallFlow::from_bytes(written.call_flow());
       if (written.mapping_id() != 0) location.mapping = find(mappings, written.mapping_id());
       for (const pprof::Line& line : written.line()) {
         location.lines.push_back({find(functions, line.function_id()),

@@ -207,6 +207,7 @@ class PprofWriter {
     written.set_name(intern(function.name));
     written.set_system_name(intern(function.system_name.empty() ? function.name : function.system_name));
     written.set_filename(intern(function.file));
+    written.set_has_allocator_type(function.has_allocator_type);
     return file_.function_size();
   }
 
@@ -218,6 +219,7 @@ class PprofWriter {
       pprof::Location& written = *file_.add_location();
       written.set_id(file_.location_size());
       written.set_address(location.address);
+      if (location.flow.has(CallFlow::kIsKnown)) written.set_call_flow(location.flow.to_bytes());
       if (location.mapping != Location::kNoMapping) written.set_mapping_id(mapping_ids[location.mapping]);
       for (const Line& line : location.lines) {
         uint32_t& id = function_ids[line.function];

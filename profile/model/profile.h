@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/call_flow.h"
 #include "base/code_segment.h"
 #include "base/stack_tree.h"
 #include "proto/control.pb.h"
@@ -41,6 +42,7 @@ struct Function {
   std::string name;
   std::string system_name;
   std::string file;
+  bool has_allocator_type = false;  // It takes a size_t and returns a pointer to plain bytes.
 };
 
 struct Line {
@@ -53,6 +55,7 @@ struct Location {
   uint32_t mapping = kNoMapping;
   uint64_t address = 0;
   std::vector<Line> lines;  // Innermost inlined function first; never empty.
+  CallFlow flow;
 };
 
 // The names behind a profile's stacks. It may hold entries that no sample uses.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "profile/model/focus.h"
 #include "profile/model/page_profiles.h"
 
 namespace allocprof::profile {
@@ -62,6 +63,7 @@ Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selec
   Scope scope;
   scope.selection_ = selection;
   scope.profile_ = &profile;
+  if (!selection.focus().empty()) scope.in_focus_ = stacks_through(profile, selection.focus());
   const bool whole = selection.pids().empty() && selection.trees().empty() && selection.images().empty();
   scope.with_ended_ = selection.with_ended();
   scope.real_sizes_ = selection.real_sizes();
@@ -166,6 +168,7 @@ Amount Scope::sized(const Sample& sample, const Amount& amount) const {
 }
 
 Scope::Share Scope::share(const Sample& sample) const {
+  if (!is_in_focus(sample.stack)) return {};
   const Member& own = member(sample.image);
   Share share{.allocator = own.selected ? &own : nullptr};
   if (sample.ended && !with_ended_) return share;

@@ -37,6 +37,8 @@ class Scope {
   static Result<Scope> create(const Profile& profile, const wire::Selection& selection);
 
   Share share(const Sample& sample) const;
+  // False for a stack that the selection's focus leaves out. Its samples have no share.
+  bool is_in_focus(uint32_t stack) const { return in_focus_.empty() || in_focus_[stack]; }
   // What windows did to this sample of `member`. One allocator may be in windows while another is not.
   WindowEffects window_effects(const Member& member, const Sample& sample) const;
   // Returns the amount in requested or real bytes, as the selection asks.
@@ -69,6 +71,7 @@ class Scope {
   Member unlisted_;
   std::vector<const wire::Image*> images_;
   std::vector<uint32_t> first_holders_;  // For each holder set, the image to show it under; 0 for none.
+  std::vector<bool> in_focus_;           // By stack; empty without a focus.
   bool with_ended_ = false;
   bool real_sizes_ = false;
 };

@@ -15,7 +15,7 @@ uint64_t combine_keys(uint64_t first, uint64_t second) {
 
 uint64_t text_key(std::string_view text) { return std::hash<std::string_view>()(text); }
 
-SiteFinder::SiteFinder(const Profile& profile)
+SiteFinder::SiteFinder(const Profile& profile, const wire::Selection& /*selection*/)
     : profile_(profile),
       symbols_(*profile.symbols),
       traits_(traits_of(symbols_)),
@@ -114,6 +114,15 @@ uint64_t SiteFinder::key(uint32_t stack, wire::Grouping by) {
   if (by == wire::BY_STACK) return stack_key(stack);
   const LocationFacts& facts = location_facts(site_location(stack));
   return by == wire::BY_FILE ? facts.file_key : by == wire::BY_FUNCTION ? facts.function_key : facts.site_key;
+}
+
+std::span<const uint64_t> SiteFinder::keys(uint32_t stack, wire::Grouping by) {
+  keys_.assign(1, key(stack, by));
+  return keys_;
+}
+
+wire::Frame SiteFinder::row_frame(uint32_t stack, wire::Grouping /*by*/, uint64_t /*row_key*/) {
+  return site(stack);
 }
 
 std::string_view SiteFinder::module_of(const Location& location) const {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -18,7 +19,7 @@ uint64_t text_key(std::string_view text);
 // Works lazily, and remembers. `profile` must outlive it.
 class SiteFinder {
  public:
-  explicit SiteFinder(const Profile& profile);
+  explicit SiteFinder(const Profile& profile, const wire::Selection& selection = {});
 
   // The innermost interpreted frame, or else the innermost that is no wrapper, or else the leaf.
   wire::Frame site(uint32_t stack);
@@ -30,6 +31,10 @@ class SiteFinder {
 
   // For the groupings that depend on the stack alone.
   uint64_t key(uint32_t stack, wire::Grouping by);
+  // The rows that the stack counts in: one, unless the selection is cumulative. It lasts until the next call.
+  std::span<const uint64_t> keys(uint32_t stack, wire::Grouping by);
+  // The frame of the stack that the row with one of those keys is named by.
+  wire::Frame row_frame(uint32_t stack, wire::Grouping by, uint64_t row_key);
   const RuntimeTraits& traits() const { return traits_; }
 
  private:
@@ -73,6 +78,7 @@ class SiteFinder {
   std::vector<LocationFacts> locations_;
   bool has_interpreted_frames_;
   std::vector<uint64_t> stack_keys_;
+  std::vector<uint64_t> keys_;
   // Two for each location: where its lines are in the table as they are, and as wrappers.
   struct TableEntry {
     uint32_t first = 0;

@@ -204,6 +204,8 @@ wire::Summary summarize(const Scope& scope) {
   const bool complete = add_images(scope, summary);
   add_gate_pauses(scope, summary);
   add_health(profile.health, summary);
+  if (const std::string& focus = scope.selection().focus(); !focus.empty())
+    summary.add_notes(fmt::format("only the stacks that pass through '{:.200}' are counted", focus));
 
   bool sampled = summary.sample_bytes() > 0;
   bool has_estimated_sizes = false;

@@ -40,12 +40,19 @@ LifetimeAnalysis::LifetimeAnalysis(const Scope& scope, const wire::Query& query,
     if (scope.member(watch.image()).holds) image_stats_[watch.image()] = &watch;
   }
   for (const auto& record : stats->stack_stats()) {
-    const auto key = [&](wire::Grouping by) {
-      return by == wire::BY_PROCESS ? record.image() : sites.key(record.stack(), by);
+    const uint64_t image_key = record.image();
+    const auto keys = [&](wire::Grouping by) {
+      return by == wire::BY_PROCESS ? std::span<const uint64_t>(&image_key, 1)
+                                    : sites.keys(record.stack(), by);
     };
-    if (!image_stats_.contains(record.image())) continue;
-    if (query.has_within() && key(query.within().by()) != query.within().key()) continue;
-    entries_.push_back({question_ == wire::Query::SHAPE ? 0 : key(query.by()), record.image(), &record});
+    if (!image_stats_.contains(record.image()) || !scope.is_in_focus(record.stack())) continue;
+    if (query.has_within() && std::ranges::count(keys(query.within().by()), query.within().key()) == 0)
+      continue;
+    if (question_ == wire::Query::SHAPE) {
+      entries_.push_back({0, record.image(), &record});
+      continue;
+    }
+    for (const uint64_t key : keys(query.by())) entries_.push_back({key, record.image(), &record});
   }
   if (question_ != wire::Query::SHAPE) judge_parts();
 }
@@ -79,7 +86,14 @@ void LifetimeAnalysis::judge_parts() {
     by_image[entry.image].push_back(&part.judgement);
     part_ranges_.try_emplace(entry.key, number, number).first->second.second++;
   }
-  for (const auto& [image, judgements] : by_image) weigh_together(judgements, *image_stats_[image]);
+  for (const auto& [image, judgements] : by_image) {
+    if (!scope_.selection().cumulative()) {
+      weigh_together(judgements, *image_stats_[image]);
+      continue;
+    }
+    // Cumulative rows hold the same blocks, so together they would explain one free many times.
+    for (Judgement* judgement : judgements) weigh_together({judgement}, *image_stats_[image]);
+  }
   for (const auto& [key, range] : part_ranges_) {
     std::ranges::sort(
         parts_.begin() + range.first, parts_.begin() + range.second, {}, [](const RowInProcess& one) {

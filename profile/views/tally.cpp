@@ -1,5 +1,7 @@
 #include "profile/views/tally.h"
 
+#include <algorithm>
+
 namespace allocprof::profile {
 
 Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
@@ -14,23 +16,34 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
     const auto [position, added] = positions.try_emplace(key, result.groups.size());
     return added ? result.groups.emplace_back(Group{.key = key}) : result.groups[position->second];
   };
-  const auto key_of = [&](const Sample& sample, const Scope::Member& member, wire::Grouping by) -> uint64_t {
-    if (by == wire::BY_PROCESS) return member.image ? member.image->id() : 0;
-    if (by == wire::BY_TYPE) return text_key(profile.labels[sample.type]);
-    return sites.key(sample.stack, by);
+  uint64_t only_key = 0;
+  const auto keys_of = [&](const Sample& sample, const Scope::Member& member,
+                           wire::Grouping by) -> std::span<const uint64_t> {
+    if (by != wire::BY_PROCESS && by != wire::BY_TYPE) return sites.keys(sample.stack, by);
+    only_key = by == wire::BY_TYPE ? text_key(profile.labels[sample.type])
+               : member.image      ? member.image->id()
+                                   : 0;
+    return {&only_key, 1};
+  };
+  const auto size_of = [](const Sample& sample) {
+    return std::pair(sample.live.bytes, sample.allocated.bytes);
   };
   const auto count = [&](const Sample& sample, const Scope::Member& member, bool allocated, bool held) {
     if (!allocated && !held) return;
-    if (query.has_within() && key_of(sample, member, query.within().by()) != query.within().key()) return;
+    if (query.has_within() &&
+        std::ranges::count(keys_of(sample, member, query.within().by()), query.within().key()) == 0)
+      return;
     const WindowEffects effects = scope.window_effects(member, sample);
     if (held && !effects.has_unknown_live) result.known_live += scope.sized(sample, sample.live);
-    for (Group* group : {&group_at(key_of(sample, member, query.by())), &result.total}) {
-      group->sample = &sample;
+    const auto add_to = [&](Group* group) {
+      if (!group->sample || size_of(sample) >= size_of(*group->sample)) group->sample = &sample;
       group->windows |= effects;
       if (allocated) group->allocated += scope.sized(sample, sample.allocated);
       if (held) group->live += scope.sized(sample, sample.live);
       if (held) group->unknown += sample.unknown;
-    }
+    };
+    for (const uint64_t key : keys_of(sample, member, query.by())) add_to(&group_at(key));
+    add_to(&result.total);
   };
 
   // A process with no sample still has its row, and may still have allocated between windows.

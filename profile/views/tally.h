@@ -12,8 +12,9 @@
 namespace allocprof::profile {
 
 struct Group {
-  uint64_t key = 0;                // By process, the image's id.
-  const Sample* sample = nullptr;  // One of those counted, to name the group by; null for an idle process.
+  uint64_t key = 0;  // By process, the image's id.
+  const Sample* sample =
+      nullptr;  // The largest of those counted, to name the group by; null for an idle process.
   Amount allocated;
   Amount live;
   Amount unknown;
@@ -26,7 +27,8 @@ struct Tally {
   Amount known_live;  // The part of the total's live figure that windows did not touch.
 };
 
-// Groups by the query's `by`, and keeps to its `within`. Each block is in one group.
+// Groups by the query's `by`, and keeps to its `within`. Each block is in one group, unless `sites` is
+// cumulative.
 Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites);
 
 // Returns what each image holds, by id. Here a shared block counts once for every holder.

@@ -164,10 +164,12 @@ void recognise_python(const binary::ElfFile& file, Findings& findings) {
 
 Runtime python_runtime() {
   return {.recognise = recognise_python,
-          .traits = {.wrapper_prefixes = {"PyMem_", "_PyMem_"},
+          .traits = {.wrapper_prefixes = {"PyMem_", "_PyMem_", "__create_fn__."},
                      .wrapper_names = {"_PyObject_Malloc", "_PyObject_Calloc", "_PyObject_Realloc",
                                        "PyObject_Malloc", "PyObject_Calloc", "PyObject_Realloc"},
                      .internal_files = {"<frozen importlib."},
+                     .package_sources = {"/site-packages/", "/dist-packages/", "<__array_function__ "},
+                     .standard_sources = {"/lib/python3.", "/lib64/python3.", "<frozen "},
                      .collected_heaps = {"python"},
                      .collector_functions = {"_PyObject_Arena"}}};
 }
