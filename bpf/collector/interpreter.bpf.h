@@ -13,7 +13,7 @@ static __always_inline void walk_for_malloc(struct frame_walk* walk);
 static __always_inline int add_frames(void) {
   struct caller caller = {};
   const struct walk_request* request = current_walk_request();
-  if (!request || !find_caller(&caller)) return 0;
+  if (!request || !request->allocator || !find_caller(&caller)) return 0;
   struct frame_walk* walk = begin_walk(&caller, request->sp);
   if (!walk) return 0;
   walk_for_malloc(walk);

@@ -189,6 +189,7 @@ static __always_inline bool enter(struct pt_regs* regs, void* walkers, bool may_
     return false;
   }
   const __u64 address = argument(regs, probe->address_argument);
+  if (address) before_release(regs, &caller, address);
   if (probe->role == AP_ROLE_FREE) {
     if (address) emit_free(&caller, probe->allocator, address, ~0ULL);
     // A catch frees its exception, and so clears away the calls that threw, however deep they were.

@@ -49,6 +49,7 @@ int on_gate(struct pt_regs* regs) {
   caller.allocator = AP_GATE_ALLOCATOR;
   count_traps(&caller, 1);
   const __u64 probe = regs->ip / 16 % 4;
+  if (probe == RESIZING || probe == FREED) before_release(regs, &caller, probe == FREED ? regs->di : 0);
   if (probe == ALLOCATED) {
     on_gate_allocated(regs, &caller);
   } else if (probe == RESIZING) {

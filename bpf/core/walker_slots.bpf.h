@@ -23,7 +23,7 @@
 struct walk_request {
   __u64 sp;
   __u64 address;
-  __u32 allocator;
+  __u32 allocator;  // 0 if the block is about to be released, and no frames are wanted.
 };
 
 THREAD_STORAGE(struct walk_request, walk_requests);
@@ -49,4 +49,10 @@ static __always_inline void emit_interpreted_frames(void* context, const struct 
   if (!request) return;
   *request = (struct walk_request){sp, address, allocator};
   call_walker(context, caller->walkers, slot);
+}
+
+// Lets the interpreter have a last look at a block that is about to be freed or resized. An `address` of 0
+// means that any block may be. Only a program's main function may call this.
+static __always_inline void before_release(void* context, const struct caller* caller, __u64 address) {
+  emit_interpreted_frames(context, caller, 0, address, 0);
 }

@@ -40,6 +40,16 @@ void Gauge::add(const Block& block, const Amount& amount) {
   bytes_ += amount.bytes;
 }
 
+void Gauge::change_site(const Block& block, const Amount& amount, SiteId site) {
+  for (const auto& [at, sign] : {std::pair(block.site, -1), std::pair(site, 1)}) {
+    const Key key{at, block.origin};
+    Amount& live = live_[key];
+    Amount& noted = at_high_.try_emplace(key, live).first->second;
+    live += scaled(amount, sign);
+    if (block.born <= high_time_) noted += scaled(amount, sign);
+  }
+}
+
 void Gauge::check_for_high(uint64_t time) {
   if (bytes_ < highest_bytes_ + 0.5) return;
   highest_bytes_ = bytes_;

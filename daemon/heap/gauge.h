@@ -35,6 +35,8 @@ class Gauge {
   void forget_inherited(ImageId owner);
 
   void add(const Block& block, const Amount& amount);
+  // Moves a live block's share to another site, in the peak too if it was live then.
+  void change_site(const Block& block, const Amount& amount, SiteId site);
   void check_for_high(uint64_t time);
   // Nothing more will be added, so only the peak is kept.
   void close();

@@ -231,6 +231,35 @@ void Ledger::move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to) 
   if (const auto replaced = account->blocks.insert(*block)) drop(*account, image, *replaced);
 }
 
+void Ledger::retype(ImageId image, const Allocation& allocation, uint32_t type) {
+  Account* account = find(image);
+  const uint8_t allocator = allocation.site.allocator;
+  const Block* found =
+      account != nullptr ? account->blocks.find(block_key(allocator, allocation.address)) : nullptr;
+  if (found == nullptr || found->born != allocation.time || found->born <= account->last_fork ||
+      found->origin != image || sites_[found->site] != allocation.site || allocation.site.type == type)
+    return;
+  Block block = *found;
+  Site typed = allocation.site;
+  typed.type = type;
+  const SiteId site = intern(typed);
+
+  const auto window = windows_.find({image, allocator});
+  auto& allocated = window != windows_.end() ? window->second.allocated : own_tallies(*account).allocated;
+  const Amount amount = Amount::of(allocation.size, allocation.chance, allocation.real_size);
+  allocated[site] += amount;
+  // A block weighs at least 1, so what is left below that is rounding.
+  if (Amount& former = allocated[block.site]; (former += scaled(amount, -1)).objects < 0.5) {
+    former = {};
+    if (!own_tallies(*account).settled.contains(block.site)) allocated.erase(block.site);
+  }
+  const Amount live = live_amount(block, thinning_bytes_);
+  peaks_->change_site(image, block, live, site);
+  lifetimes_->change_site(block, live, site);
+  block.site = site;
+  account->blocks.insert(block);
+}
+
 void Ledger::thin() {
   // Thinning visits every block, so it frees a quarter of the table to be rare. It starts at 64 bytes, since
   // few blocks are much smaller.

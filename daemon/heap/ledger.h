@@ -120,6 +120,9 @@ class Ledger {
   void free(ImageId image, uint8_t allocator, uint64_t address, uint64_t born_before = UINT64_MAX);
   // The block keeps its site and its age.
   void move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to);
+  // Gives the block that `allocation` made another type, as if it had always had it. Nothing happens if the
+  // block has gone, or if a fork has shared it.
+  void retype(ImageId image, const Allocation& allocation, uint32_t type);
 
   // One allocator's allocations inside a window count once it closes, each standing for `scale` like it.
   // `added_variance` allows for error in the scale, and is relative to the square of the scaled bytes.

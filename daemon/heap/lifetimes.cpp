@@ -108,6 +108,15 @@ void Lifetimes::freed(ImageId image, const Block& block, const Amount& amount, u
   if (life <= kShortLifeNanos) at_site.short_lived_bytes += amount.bytes;
 }
 
+void Lifetimes::change_site(const Block& block, const Amount& amount, SiteId site) {
+  Entry* entry = running(block.origin);
+  if (entry == nullptr) return;
+  for (const auto& [at, sign] : {std::pair(block.site, -1), std::pair(site, 1)}) {
+    SiteLifetimes& at_site = find_or_add(*entry, at, block.born);
+    at_site.changes.add(entry->lifetimes.window_of(block.born), sign * amount.bytes);
+  }
+}
+
 void Lifetimes::freed_unmatched(ImageId image) {
   if (Entry* entry = running(image)) entry->lifetimes.unmatched_frees++;
 }

@@ -59,6 +59,7 @@ class Lifetimes {
   void open(ImageId image, uint64_t time);
   void born(const Block& block, const Amount& amount);
   void freed(ImageId image, const Block& block, const Amount& amount, uint64_t time);
+  void change_site(const Block& block, const Amount& amount, SiteId site);
   void freed_unmatched(ImageId image);
   void end(ImageId image, const BlockTable& blocks, uint64_t thinning_bytes, uint64_t time);
   void erase(ImageId image);

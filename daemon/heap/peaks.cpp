@@ -104,6 +104,14 @@ void Peaks::hold(ImageId image, const Block& block, const Amount& amount) {
   }
 }
 
+void Peaks::change_site(ImageId image, const Block& block, const Amount& amount, SiteId site) {
+  Member* member = running(image);
+  if (member == nullptr) return;
+  member->own.change_site(block, amount, site);
+  for (Tree* tree = member->tree.get(); tree != nullptr; tree = tree->outer.get())
+    tree->gauge.change_site(block, amount, site);
+}
+
 bool Peaks::is_held_in(Tree& tree, ImageId family, const Block& block) const {
   std::vector<ImageId>& images = tree.families[family];
   const auto holder = std::ranges::find_if(

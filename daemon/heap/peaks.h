@@ -24,6 +24,8 @@ class Peaks {
   void hold(ImageId image, const Block& block, const Amount& amount);
   // Call it after the block has left the image's table.
   void release(ImageId image, const Block& block, const Amount& amount);
+  // For a block that `image` alone holds.
+  void change_site(ImageId image, const Block& block, const Amount& amount, SiteId site);
   // Call these three before the ledger changes the tables.
   void end(ImageId image);
   void rescale(uint64_t old_thinning_bytes);

@@ -6,6 +6,7 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -46,7 +47,19 @@ struct SampledBlock {
   // The decoder may change the rest.
   std::vector<stacks::FrameId>& frames;  // Innermost first. At the start they are the native ones.
   BlockType type;
+  // Its type can be read only once the program has filled it in: see Decoder::late_type().
+  bool has_late_type = false;
 };
+
+// A block whose type was not known when it was allocated.
+struct LateBlock {
+  uint64_t address = 0;
+  uint64_t size = 0;
+  bool is_own = false;
+};
+
+// Reads a word of a process's memory, and gives 0 if it cannot.
+using ReadWord = std::function<uint64_t(uint64_t address)>;
 
 struct Message {
   ProcessView& process;
@@ -61,6 +74,13 @@ class Decoder {
   virtual std::unique_ptr<Decoder> fork() const = 0;
   virtual void describe(SampledBlock& block) = 0;
   virtual void on_message(Message& /*message*/) {}
+  // The type that the message gives to its thread's latest late block, if it is about that.
+  virtual std::optional<BlockType> late_type(const LateBlock& /*block*/, Message& /*message*/) { return {}; }
+  // The same from the process's memory, for a thread that has gone quiet.
+  virtual std::optional<BlockType> read_late_type(const LateBlock& /*block*/, ProcessView& /*process*/,
+                                                  const ReadWord& /*read*/) {
+    return {};
+  }
 };
 
 struct DecoderContext {
@@ -94,6 +114,7 @@ struct Collector {
   // An interpreter's layout, as its frame walker reads it. If there is one, the process's every stack gets
   // the interpreted frames.
   std::vector<std::byte> layout;
+  std::string description;  // What `doctor` says was found, if that is more than the name.
   std::string tagged_name;  // The label of its blocks whose addresses have a tag: see AP_TAG_SHIFT.
 };
 
