@@ -23,6 +23,7 @@ enum class Bypass : uint8_t {
   kShadowedLibc,  // Something calls the C library's allocator although another comes first.
   kInnerCalls,    // The library that provides malloc may do other work, and call it directly.
   kRewrittenPlt,  // glibc has turned a PLT entry into a direct jump.
+  kUncounted,     // A function was called whose blocks the gate cannot count.
 };
 
 // Why the gate stays out of a process.

@@ -6,13 +6,14 @@
 #include "bpf/core/gate.bpf.h"
 #include "bpf/core/lineage.bpf.h"
 
-// On overlayfs, stat describes the overlay; only a mapping leads to the file that uprobes are keyed by.
+// On overlayfs, stat describes the overlay; only a mapping leads to the file that uprobes are keyed by. Its
+// device and number would not name it either: the subvolumes of a btrfs share one device, and repeat numbers.
 static long identify_file(struct task_struct* task, struct vm_area_struct* area, void* unused) {
   (void)task;
   (void)unused;
   struct ap_globals* all = get_globals();
   if (!all) return 0;
-  all->file_device = BPF_CORE_READ(area, vm_file, f_inode, i_sb, s_dev);
+  all->file_address = (__u64)BPF_CORE_READ(area, vm_file, f_inode);
   all->file_inode = BPF_CORE_READ(area, vm_file, f_inode, i_ino);
   return 0;
 }

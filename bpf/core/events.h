@@ -324,7 +324,7 @@ struct ap_globals {
   struct ap_settings new_settings;  // The argument of AP_TRACK and AP_CONFIGURE.
   struct ap_window new_window;      // The argument of AP_PAUSE and AP_RESUME.
   struct ap_costly_code new_gate;   // The argument of AP_SET_GATE.
-  __u64 file_device;                // The answer to AP_IDENTIFY_FILE.
+  __u64 file_address;               // The answer to AP_IDENTIFY_FILE: where the kernel keeps its inode.
   __u64 file_inode;
   struct ap_interpreter new_interpreter;
 };

@@ -20,12 +20,8 @@ struct pid {
   unsigned int level;
   struct upid numbers[1];
 };
-struct super_block {
-  __u32 s_dev;
-};
 struct inode {
   unsigned long i_ino;
-  struct super_block* i_sb;
 };
 struct file {
   struct inode* f_inode;

@@ -156,7 +156,7 @@ Result<FileIdentity> Programs::identify(int file) {
   if (!page) return fail(page.error());
   for (int attempt = 1;; attempt++) {
     const auto done = command(AP_IDENTIFY_FILE, reinterpret_cast<uint64_t>(page->data()));
-    if (done) return FileIdentity{globals().file_device, globals().file_inode};
+    if (done) return FileIdentity{globals().file_address, globals().file_inode};
     // The program can only try the lock on our mappings.
     if (done.error().code != EBUSY || attempt == 1000) return fail(done.error());
     std::this_thread::sleep_for(std::chrono::microseconds(100));

@@ -69,15 +69,18 @@ class RangeLedger {
   uint64_t last_serial_ = 0;
 };
 
-// The ledgers of both profiles, which follow the same forks and ends.
+// The ledgers of both profiles, and of the ranges that are accounted for, which follow the same forks and
+// ends.
 struct PageLedger {
   RangeLedger mapped;
   RangeLedger resident;
+  RangeLedger claimed;  // See daemon/ingest/claims.h.
 
   template <class... Arguments>
-  void in_both(void (RangeLedger::*change)(Arguments...), std::type_identity_t<Arguments>... arguments) {
+  void in_each(void (RangeLedger::*change)(Arguments...), std::type_identity_t<Arguments>... arguments) {
     (mapped.*change)(arguments...);
     (resident.*change)(arguments...);
+    (claimed.*change)(arguments...);
   }
 };
 

@@ -161,13 +161,21 @@ bool Collectors::describe(Image& owner, const ap_header& header, const stacks::C
 uint32_t Collectors::intern_type(const runtimes::BlockType& type) {
   // A target chooses the names, so these bound what it can make the daemon keep.
   constexpr size_t kMaxTypes = size_t{1} << 18, kMaxNameBytes = 1024;
-  const auto& [name, is_approximate] = type;
+  const std::string& name = type.name;
   if (name.empty()) return 0;
-  if (name.size() > kMaxNameBytes) return intern_type({name.substr(0, kMaxNameBytes), is_approximate});
+  if (name.size() > kMaxNameBytes) return intern_type({name.substr(0, kMaxNameBytes), type.is_approximate});
+  // A target may give a type of its own the same name.
+  if (type.is_size_estimated) {
+    if (estimated_size_type_ == 0) {
+      estimated_size_type_ = static_cast<uint32_t>(types_.size());
+      types_.push_back(type);
+    }
+    return estimated_size_type_;
+  }
   if (const auto known = type_numbers_.find(name); known != type_numbers_.end()) return known->second;
   const std::string rest = "[too many types]";
   if (types_.size() >= kMaxTypes && name != rest) return intern_type({rest});
-  types_.push_back({printable(name), is_approximate});
+  types_.push_back({printable(name), type.is_approximate});
   return type_numbers_[name] = static_cast<uint32_t>(types_.size() - 1);
 }
 

@@ -5,6 +5,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "daemon/heap/ledger.h"
+#include "daemon/heap/page_ledger.h"
 #include "daemon/ingest/facts.h"
 #include "daemon/runtimes/registry.h"
 
@@ -14,8 +15,9 @@ using process::Image;
 
 class Collectors {
  public:
-  Collectors(runtimes::Registry& registry, stacks::Stacks& stacks, heap::Ledger& ledger, Facts& facts)
-      : registry_(registry), stacks_(stacks), ledger_(ledger), facts_(facts) {}
+  Collectors(runtimes::Registry& registry, stacks::Stacks& stacks, heap::Ledger& ledger,
+             heap::PageLedger& pages, Facts& facts)
+      : registry_(registry), stacks_(stacks), ledger_(ledger), pages_(pages), facts_(facts) {}
 
   // Takes a record of an ap_collector_event_kind.
   void handle(const ImagePointer& owner, const ap_header& header, std::span<const std::byte> record);
@@ -60,11 +62,13 @@ class Collectors {
   runtimes::Registry& registry_;
   stacks::Stacks& stacks_;
   heap::Ledger& ledger_;
+  heap::PageLedger& pages_;
   Facts& facts_;
   absl::flat_hash_map<uint32_t, ImageRuntimes> images_;
   std::array<uint8_t, 256> tagged_allocators_{};
   std::vector<runtimes::BlockType> types_ = std::vector<runtimes::BlockType>(1);
   absl::flat_hash_map<std::string, uint32_t> type_numbers_;
+  uint32_t estimated_size_type_ = 0;
   std::vector<stacks::FrameId> frames_;  // Kept for its buffer.
 };
 

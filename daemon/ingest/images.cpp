@@ -50,7 +50,7 @@ ImagePointer Images::adopt(Image::Origin origin, ImageId parent, Pid pid, uint64
 
 void Images::share_heap(const Image& from, const Image& to, uint64_t time) {
   ledger_.fork(from.heap, to.id, time);
-  pages_.in_both(&heap::RangeLedger::fork, from.heap, to.id);
+  pages_.in_each(&heap::RangeLedger::fork, from.heap, to.id);
 }
 
 ImagePointer Images::fork(const Image& parent, Pid pid, bool shares_memory, uint64_t time) {
@@ -113,14 +113,14 @@ void Images::keep_ended(Image& image, uint64_t time) {
   lineage_.end(id);
   ledger_.set_time(time);
   ledger_.end(id);
-  pages_.in_both(&heap::RangeLedger::end, id);
+  pages_.in_each(&heap::RangeLedger::end, id);
   ended_tallies_ += ledger_.tally_count(id);
 
   if (image.origin == Image::Origin::kFork) ended_heirs_.push_back(id);
   if (ended_heirs_.size() > limits_.ended_heirs) {
     const ImageId oldest = ended_heirs_.front();
     ended_heirs_.pop_front();
-    pages_.in_both(&heap::RangeLedger::forget_inherited, oldest);
+    pages_.in_each(&heap::RangeLedger::forget_inherited, oldest);
     if (ledger_.forget_inherited(oldest))
       images_.at(oldest)->remarks.add(process::Remark::kInheritedForgotten);
   }
@@ -172,7 +172,7 @@ void Images::fold_into(ImageId id, Image& heir) {
 
   ended_tallies_ -= ended_tallies_of(image) + ended_tallies_of(heir);
   ledger_.fold(id, heir.id, lineage_.has_children(id));
-  pages_.in_both(&heap::RangeLedger::fold, id, heir.id);
+  pages_.in_each(&heap::RangeLedger::fold, id, heir.id);
   ended_tallies_ += ended_tallies_of(heir);
   lineage_.remove(id);
   images_.erase(id);
@@ -182,7 +182,7 @@ void Images::discard(ImageId id) {
   if (const auto placeholder = placeholders_.extract(id))
     fold_into(placeholder.mapped(), heir_of(lineage_.parent_of(id), 0));
   ledger_.erase(id);
-  pages_.in_both(&heap::RangeLedger::erase, id);
+  pages_.in_each(&heap::RangeLedger::erase, id);
   lineage_.remove(id);
   images_.erase(id);
 }

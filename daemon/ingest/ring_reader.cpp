@@ -37,7 +37,7 @@ RingReader::RingReader(Images& images, heap::Ledger& ledger, stacks::Stacks& sta
       registry_(registry),
       estimated_size_type_(std::move(estimated_size_type)),
       mappings_(images, facts_),
-      collectors_(registry, stacks, ledger, facts_) {}
+      collectors_(registry, stacks, ledger, images.pages(), facts_) {}
 
 // Null if it is unknown. The first time for each record, the observer is asked to take it up from /proc.
 const ImagePointer* RingReader::image_of(const ap_header& header, bool may_be_older) {
@@ -141,7 +141,9 @@ void RingReader::on_allocation(Image& image, const ap_allocation& event,
                               .chance = chance_of(block),
                               .time = event.header.time};
   if (collectors_.describe(image, event.header, stack.get(), allocation)) {
-    if (real_size.is_estimate) allocation.site.type = collectors_.intern_type({estimated_size_type_});
+    if (real_size.is_estimate)
+      allocation.site.type =
+          collectors_.intern_type({.name = estimated_size_type_, .is_size_estimated = true});
     ledger_.allocate(image.heap, allocation);
   }
   image.sample_bytes = block.interval;

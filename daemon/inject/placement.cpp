@@ -421,6 +421,9 @@ std::string describe(gate::Bypass bypass) {
       return "the library that provides malloc seems to do other work too, and may call it directly";
     case gate::Bypass::kRewrittenPlt:
       return "glibc.cpu.plt_rewrite has turned its calls to the allocator into direct jumps";
+    case gate::Bypass::kUncounted:
+      return "it has called mi_realpath, mi_reallocarr or another function whose blocks the gate cannot "
+             "count";
   }
   return "the gate gave no reason";
 }

@@ -33,6 +33,8 @@ class Catalog {
     std::vector<uint8_t> allocators;            // The numbers of those in `set`, each once.
     runtimes::Registry::Collectors collectors;  // May be null.
     std::vector<std::string> uncovered;         // A sentence for each heap in it that cannot be profiled.
+    std::string uncovered_runtime;
+    std::string unknown_entry_points;  // As a list for people.
     std::string why_not_probed;
     bool has_pool = false;
     bool is_gateable = false;        // It is a library that exports malloc, and has no other kind of heap.

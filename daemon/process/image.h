@@ -15,6 +15,7 @@
 
 #include "base/proc.h"
 #include "daemon/process/address_space.h"
+#include "daemon/process/growth.h"
 #include "daemon/process/lineage.h"
 #include "daemon/process/remarks.h"
 
@@ -97,6 +98,8 @@ struct Image {
   uint64_t lost_events = 0;
   std::map<std::string, Collections> collections;  // By allocator.
   Observation observation;
+  std::string uncovered_runtime;  // A runtime or allocator in it that is known and not covered.
+  Growth growth;
   Remarks remarks;
 };
 

@@ -115,6 +115,7 @@ ProcessStatus parse_status(std::string_view text) {
     if (key == "Seccomp") status.has_seccomp_filter = number != 0;
     if (key == "VmSize") status.has_memory = true;
     if (key == "VmRSS") status.rss_bytes = number * 1024;
+    if (key == "VmSwap") status.swapped_bytes = number * 1024;
     if (key == "RssAnon") status.anonymous_bytes = number * 1024;
   }
   return status;

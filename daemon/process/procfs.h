@@ -27,6 +27,7 @@ struct ProcessStatus {
   bool has_seccomp_filter = false;
   uint64_t rss_bytes = 0;
   uint64_t anonymous_bytes = 0;
+  uint64_t swapped_bytes = 0;
 };
 
 // An executable mapping, from /proc or from a perf record.

@@ -14,6 +14,9 @@ enum class Remark : uint8_t {
   // Gaps.
   kUncoveredHeap,
   kRuntimeGap,
+  kUnknownEntryPoints,
+  kUnseenGrowth,
+  kProbesMissFile,
   kUnreadableFile,
   kNotProbed,
   kProbedLate,
@@ -39,6 +42,7 @@ enum class Remark : uint8_t {
   // Notes.
   kRuntimeNote,
   kInheritedForgotten,
+  kGrowthOutsideHeaps,
   kGateNotYet,
   kGateRefused,
   kGateStays,

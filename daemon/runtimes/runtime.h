@@ -34,6 +34,8 @@ struct Findings {
   std::vector<Allocator> allocators;
   std::vector<std::string> gaps;  // Heaps in it that cannot be profiled, one sentence each.
   std::vector<Collector> collectors;
+  std::string uncovered_runtime;  // The name of the runtime or allocator that one of `gaps` is about.
+  std::vector<std::string> unknown_entry_points;  // Functions of its allocators that may allocate or free.
   const Fd* root = nullptr;  // Where paths that the file names are resolved; may be null.
 };
 

@@ -89,15 +89,17 @@ profile::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::
     // A block can outlive the record of the image that allocated it.
     const uint32_t image = row.holders != 0 && !is_listed(row.origin) ? 0 : row.origin;
     const heap::Site& site = snapshot.ledger.sites[row.site];
-    profile.samples.push_back({.stack = site.stack,
-                               .image = image,
-                               .holders = row.holders,
-                               .allocator = site.allocator,
-                               .type = site.type == 0 ? 0 : first_type + site.type,
-                               .ended = row.folded,
-                               .allocated = snapshot.exported(row.site, row.allocated),
-                               .live = snapshot.exported(row.site, row.live),
-                               .unknown = snapshot.exported(row.site, row.unknown)});
+    profile.samples.push_back(
+        {.stack = site.stack,
+         .image = image,
+         .holders = row.holders,
+         .allocator = site.allocator,
+         .type = site.type == 0 ? 0 : first_type + site.type,
+         .ended = row.folded,
+         .allocated = snapshot.exported(row.site, row.allocated),
+         .live = snapshot.exported(row.site, row.live),
+         .unknown = snapshot.exported(row.site, row.unknown),
+         .is_size_estimated = site.type != 0 && snapshot.types[site.type].is_size_estimated});
   }
   return profile;
 }

@@ -297,6 +297,7 @@ class PprofReader {
       if (key == "allocator") sample.allocator = label(written_label.str());
       if (key == "type") sample.type = label(written_label.str());
     }
+    sample.is_size_estimated = file_.has_extras() && profile_.labels[sample.type] == kEstimatedSizeType;
     if (!file_.has_extras()) {
       for (Amount* amount : {&sample.allocated, &sample.live}) {
         amount->variance = variance_from_period(*amount, static_cast<double>(file_.period()));

@@ -97,7 +97,7 @@ struct Amount {
   }
 };
 
-// The type of a block from malloc whose real size could only be estimated. No other such block has a type.
+// The type of a block from malloc whose real size could only be estimated. It is how a file marks them.
 inline constexpr const char* kEstimatedSizeType = "(real size estimated)";
 
 // Each allocation and each live block is in exactly one sample, however many processes hold the block.
@@ -110,7 +110,8 @@ struct Sample {
   bool ended = false;      // `live` is what images since folded into `image` held at their end.
   Amount allocated;
   Amount live;
-  Amount unknown;  // Blocks whose free may have been missed; not part of `live`.
+  Amount unknown;                  // Blocks whose free may have been missed; not part of `live`.
+  bool is_size_estimated = false;  // Its waste is only an estimate.
 };
 
 // The totals of all running processes at one time, counting each live block once.

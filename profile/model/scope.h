@@ -47,9 +47,7 @@ class Scope {
   }
   // Resizes one of the sample's figures, and widens its error if its real size is only an estimate.
   Amount sized(const Sample& sample, const Amount& amount) const;
-  bool is_size_estimated(const Sample& sample) const {
-    return real_sizes_ && sample.type != 0 && profile_->labels[sample.type] == kEstimatedSizeType;
-  }
+  bool is_size_estimated(const Sample& sample) const { return real_sizes_ && sample.is_size_estimated; }
   bool has_real_sizes() const { return real_sizes_; }
   const Member& member(uint32_t image_id) const;
   const Profile& profile() const { return *profile_; }

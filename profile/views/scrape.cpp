@@ -25,7 +25,8 @@ class StackSums {
     if (!added) return profile_.samples[entry->second];
     return profile_.samples.emplace_back(Sample{.stack = sample.stack,
                                                 .allocator = label(source, sample.allocator),
-                                                .type = label(source, sample.type)});
+                                                .type = label(source, sample.type),
+                                                .is_size_estimated = sample.is_size_estimated});
   }
 
   Profile& profile() { return profile_; }
