@@ -34,7 +34,7 @@ std::optional<std::string> conda_python(const std::string& version) {
   Args packages{"python=" + version, "flask", "gunicorn"};
   if (version.ends_with('t')) {
     packages[0].pop_back();
-    packages.emplace_back("python-freethreading");
+    packages.back() = "python-freethreading";
   }
   const auto prefix = conda_prefix(packages);
   return prefix ? std::optional(*prefix + "/bin/python") : std::nullopt;

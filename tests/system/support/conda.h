@@ -18,7 +18,7 @@ constexpr const char* kNoMicromamba =
 std::optional<std::string> conda_prefix(const Args& packages);
 
 // The interpreter of such an environment, which also has Flask and gunicorn. `version` is like "3.9", or
-// "3.14t" for a free-threaded build.
+// "3.14t" for a free-threaded build, for which conda-forge has no gunicorn.
 std::optional<std::string> conda_python(const std::string& version);
 
 }  // namespace allocprof::test
