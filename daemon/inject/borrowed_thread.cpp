@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstring>
 #include "base/proc.h"
+#include "daemon/process/sockets.h"
 
 extern "C" const char allocprof_borrowed_code[], allocprof_borrowed_cleanup[], allocprof_borrowed_saved[];
 
@@ -102,12 +103,8 @@ SavedWords way_back(const StoppedThread& thread, uint64_t signal_mask) {
   return {signal_mask, r.rax, r.rcx, r.rdx, r.rsi, r.rdi, r.r8, r.r9, r.r10, r.r11, r.r12, r.rip};
 }
 
-Result<> send_descriptor(pid_t pid, pid_t thread, int their_socket, int fd) {
-  // Before Linux 6.9 only the main thread can be named, and it may have exited.
-  constexpr int kOneThread = O_EXCL;
-  Fd process(static_cast<int>(syscall(SYS_pidfd_open, thread, kOneThread)));
-  if (!process) process.reset(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
-  const Fd socket(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), their_socket, 0)));
+Result<> send_descriptor(pid_t thread, int their_socket, int fd) {
+  const Fd socket = process::copy_descriptor(thread, their_socket);
   if (!socket) return fail_errno("cannot share a socket with the process");
   struct stat ours{};
   struct stat theirs{};
@@ -249,7 +246,7 @@ Result<> BorrowedThread::send_and_map(int fd, uint64_t address, uint64_t size) {
   };
   auto done = call("socketpair", SYS_socketpair, {AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, mailbox_});
   if (!done) return fail(done.error());
-  if (auto sent = send_descriptor(process_.pid(), thread_.id, read_descriptor(0), fd); !sent) return sent;
+  if (auto sent = send_descriptor(thread_.id, read_descriptor(0), fd); !sent) return sent;
   const uint64_t receiver = read_descriptor(sizeof(int));
   done = call("recvmsg", SYS_recvmsg,
               {receiver, mailbox_ + offsetof(Mailbox, message), MSG_DONTWAIT | MSG_CMSG_CLOEXEC});

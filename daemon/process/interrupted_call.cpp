@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/io_uring.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -16,6 +17,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/proc.h"
+#include "daemon/process/sockets.h"
 
 extern "C" const char allocprof_finish_transfer[];
 
@@ -61,6 +63,23 @@ int time_limit_position(uint64_t call) {
   if (call == SYS_rt_sigtimedwait) return 2;
   if (counts_milliseconds(call) || call == SYS_epoll_pwait2 || call == SYS_semtimedop) return 3;
   return call == SYS_io_getevents ? 4 : -1;
+}
+
+bool has_limit_argument(const ThreadWait& wait) {
+  const int position = time_limit_position(wait.call);
+  if (position < 0) return false;
+  const uint64_t limit = wait.arguments[position];
+  return counts_milliseconds(wait.call) ? static_cast<int>(limit) > 0 : limit != 0;
+}
+
+// The socket option that limits how long the call waits, or 0.
+int timeout_option(uint64_t call) {
+  constexpr uint64_t kReceives[] = {SYS_accept,  SYS_accept4,  SYS_read,    SYS_readv,
+                                    SYS_preadv2, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg};
+  constexpr uint64_t kSends[] = {SYS_connect, SYS_write,   SYS_writev,   SYS_pwritev2,
+                                 SYS_sendto,  SYS_sendmsg, SYS_sendmmsg, SYS_sendfile};
+  if (std::ranges::count(kReceives, call) != 0) return SO_RCVTIMEO;
+  return std::ranges::count(kSends, call) != 0 ? SO_SNDTIMEO : 0;
 }
 
 template <class T>
@@ -165,10 +184,23 @@ bool CallRepair::would_cut_short(pid_t thread, const ThreadWait& wait) const {
 }
 
 bool CallRepair::has_time_limit(const ThreadWait& wait) const {
-  const int position = time_limit_position(wait.call);
-  if (position < 0 || !is_in_libc(wait.instruction)) return false;
-  const uint64_t limit = wait.arguments[position];
-  return counts_milliseconds(wait.call) ? static_cast<int>(limit) > 0 : limit != 0;
+  return has_limit_argument(wait) && is_in_libc(wait.instruction);
+}
+
+bool CallRepair::would_restart_limit(pid_t thread, const ThreadWait& wait) const {
+  const CallArguments& arguments = wait.arguments;
+  if (has_limit_argument(wait)) return !is_in_libc(wait.instruction);
+  if (wait.call == SYS_io_uring_enter && (arguments[3] & IORING_ENTER_EXT_ARG) != 0) {
+    const auto extra = read_remote_array<io_uring_getevents_arg>(memory_, arguments[4], 1);
+    return extra.empty() || extra[0].ts != 0;
+  }
+  const auto has_timeout = [&](uint64_t fd, int option) {
+    return socket_has_timeout(thread, static_cast<int>(fd), option);
+  };
+  if (wait.call == SYS_splice)
+    return has_timeout(arguments[0], SO_RCVTIMEO) || has_timeout(arguments[2], SO_SNDTIMEO);
+  const int option = timeout_option(wait.call);
+  return option != 0 && has_timeout(arguments[0], option);
 }
 
 void CallRepair::repair(StoppedThread& thread, uint64_t waited_nanos) const {

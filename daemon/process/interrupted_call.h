@@ -40,6 +40,8 @@ class CallRepair {
   bool would_cut_short(pid_t thread, const ThreadWait& wait) const;
   // Whether repair() can use the time that the thread has waited.
   bool has_time_limit(const ThreadWait& wait) const;
+  // Whether the call has a time limit that repair() cannot shorten, so that a stop would start it afresh.
+  bool would_restart_limit(pid_t thread, const ThreadWait& wait) const;
   // For a thread that has just stopped, and had been in its call for at least `waited_nanos`.
   void repair(StoppedThread& thread, uint64_t waited_nanos) const;
 

@@ -107,10 +107,13 @@ Result<std::vector<StoppedProcess::Tracee>> StoppedProcess::inspect_threads() co
     if (wait->is_uninterruptible && changes_process(wait->call)) return slow_to_stop(tracee.id);
     if (repair_.would_cut_short(tracee.id, *wait))
       return fail("stopping it would cut short a write or a receive that it is waiting in", EAGAIN);
-    if (!repair_.has_time_limit(*wait)) continue;
+    const bool would_restart = repair_.would_restart_limit(tracee.id, *wait);
+    if (!would_restart && !repair_.has_time_limit(*wait)) continue;
     const auto run = read_last_run(tracee.id);
     const auto since = run ? clocks.to_monotonic(wait->processor, run->end) : std::nullopt;
     if (!run || !since || *since + kLongWaitNanos > monotonic_nanos()) continue;
+    if (would_restart)
+      return fail("stopping it would restart the time limit of a call that it has long waited in", EAGAIN);
     // It may have woken, and gone to sleep on another processor, between the two reads.
     const auto again = read_wait(tracee.id);
     if (again && again->processor == wait->processor) tracee.long_wait = LongWait{*wait, *run, *since};

@@ -44,6 +44,16 @@ static void wait_once(void) {
     REQUIRE((is("epoll_wait") ? epoll_wait(poller, &event, 1, limit_ms)
                               : syscall(SYS_epoll_pwait2, poller, &event, 1, &limit, NULL, 8L)) == 0);
     close(poller);
+  } else if (is("raw")) {
+    struct epoll_event event;
+    long result = SYS_epoll_wait;
+    const long poller = epoll_create1(0);
+    register long milliseconds __asm__("r10") = limit_ms;
+    __asm__ volatile("syscall"
+                     : "+a"(result)
+                     : "D"(poller), "S"(&event), "d"(1L), "r"(milliseconds)
+                     : "rcx", "r11", "memory");
+    REQUIRE(result == 0 && close(poller) == 0);
   } else if (is("sigtimedwait")) {
     sigset_t none;
     sigemptyset(&none);

@@ -63,6 +63,20 @@ TEST_F(Placing, LeavesALongWaitOnlyTheTimeThatItHadLeft) {
   }
 }
 
+TEST_F(Placing, DeclinesRatherThanRestartALongWait) {
+  if (!process::read_last_run(getpid())) GTEST_SKIP() << "this kernel has no /proc/PID/sched";
+  for (const char* call : {"socket", "raw"}) {
+    SCOPED_TRACE(call);
+    const Puppet process({own_program("gate_waits"), call, "1000000"});
+    ASSERT_TRUE(worker_sleeps(process));
+    const uint64_t asleep = monotonic_nanos();
+    ASSERT_TRUE(test::eventually([&] { return monotonic_nanos() > asleep + 400 * kMillisecond; }));
+    const auto placed = place_gate(process.pid(), *file_, {});
+    ASSERT_FALSE(placed);
+    EXPECT_THAT(placed.error().message, HasSubstr("restart the time limit"));
+  }
+}
+
 TEST_F(Placing, CutsNoTransferShort) {
   for (const char* call : {"write", "pipe", "writev", "send", "sendmsg", "recv"}) {
     SCOPED_TRACE(call);
