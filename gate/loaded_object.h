@@ -111,6 +111,14 @@ class LoadedObject {
     return found;
   }
 
+  bool is_named(const Elf64_Sym& candidate, const char* name) const {
+    const uint64_t text = pointer(tags_[DT_STRTAB]) + candidate.st_name;
+    for (uint64_t i = 0; read<char>(text, i) == name[i]; ++i) {
+      if (name[i] == 0) return true;
+    }
+    return false;
+  }
+
  private:
   static constexpr uint64_t kMostSegments = 64;
   static constexpr uint64_t kMostTags = 4096;
@@ -126,14 +134,6 @@ class LoadedObject {
 
   // glibc adds the bias to the dynamic section in place; musl does not.
   uint64_t pointer(uint64_t value) const { return value < bias() ? value + bias() : value; }
-
-  bool is_named(const Elf64_Sym& candidate, const char* name) const {
-    const uint64_t text = pointer(tags_[DT_STRTAB]) + candidate.st_name;
-    for (uint64_t i = 0; read<char>(text, i) == name[i]; ++i) {
-      if (name[i] == 0) return true;
-    }
-    return false;
-  }
 
   template <class Visit>
   void for_each_candidate(const char* name, Visit visit) const {

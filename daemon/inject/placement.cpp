@@ -137,15 +137,19 @@ Result<PlacedGate> PlacementAttempt::place() {
                                            gate->state.table.bucket_count > buckets_) {
     if (auto mapped = map_draft(**running, MAP_POPULATE); !mapped) return fail(mapped.error());
   }
+  std::vector<uint64_t> stacks;
   {
     const process::CallRepair repair((*running)->memory, (*running)->code_for_repairs());
     StoppedProcess process(attempt_.pid, repair, attempt_.allowance, attempt_.pause);
     auto stopped = process.stop().and_then([&] { return survey(running->get()); });
     if (!stopped) return fail(stopped.error());
     target_ = std::move(*stopped);
+    for (const StoppedThread& thread : process.threads()) stacks.push_back(thread.registers.rsp);
     if (auto changed = change(process); !changed) return fail(changed.error());
   }
   for (const std::string& pointer : find_pointers_in_globals(*target_))
+    placement_.bypasses.push_back(pointer);
+  for (const std::string& pointer : find_pointers_on_stacks(*target_, stacks))
     placement_.bypasses.push_back(pointer);
   placement_.other_bypasses = target_->find_bypasses();
   target_->redirector->for_each_allocator(

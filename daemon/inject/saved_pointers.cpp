@@ -16,6 +16,7 @@ constexpr uint64_t kMostScannedPerSegment = 4 << 20;
 // This much takes about 30 ms, by which the placement is delayed.
 constexpr uint64_t kMostScannedHeap = 32 << 20;
 constexpr uint64_t kMostScannedPerArea = 8 << 20;
+constexpr uint64_t kMostScannedPerStack = 256 << 10;
 constexpr uint64_t kLargestStackGuard = 64 << 10;
 constexpr size_t kMostSavedPointers = 8;  // As many as a message can name.
 
@@ -25,18 +26,19 @@ class PointerSearch {
 
   void search_globals();
   void search_heap();
+  void search_stacks(std::span<const uint64_t> stacks);
   void add(size_t row, std::string_view place);
   const std::set<std::string>& found() const { return found_; }
 
  private:
   struct Pointer {
-    uint64_t offset;
     size_t row;
     bool frees() const { return gate::kEntryPoints[row].shape == gate::Shape::kFree; }
   };
 
   std::vector<Pointer> search(uint64_t address, uint64_t size) const;
   void search_heap_page(uint64_t address);
+  bool is_address_taken(size_t row) const;
 
   const TargetSurvey& target_;
   std::set<std::string> found_;
@@ -58,22 +60,49 @@ std::vector<PointerSearch::Pointer> PointerSearch::search(uint64_t address, uint
     std::memcpy(&word, start + at, sizeof word);
     if (word < functions.start || word >= functions.end) continue;
     if (const size_t row = target_.redirector->row_of_function(word); row != gate::kRows)
-      pointers.push_back({at, row});
+      pointers.push_back({row});
   }
   return pointers;
 }
 
-// Only a table of hooks counts, in which `free` lies beside an allocating function. `free` alone is a common
-// destructor, which the gate notices by itself if it matters. Any other alone is mostly a dead word of the
-// stack, copied with a structure's padding.
+// `free` is left out: it is a common destructor, and the gate notices by itself if that matters.
 void PointerSearch::search_heap_page(uint64_t address) {
-  constexpr uint64_t kLargestHookTable = 64;
-  const std::vector<Pointer> pointers = search(address, gate::kPageBytes);
-  for (size_t i = 1; i < pointers.size(); ++i) {
-    const Pointer& first = pointers[i - 1];
-    const Pointer& second = pointers[i];
-    if (first.frees() != second.frees() && second.offset - first.offset <= kLargestHookTable)
-      add(first.frees() ? second.row : first.row, "on the heap");
+  for (const Pointer& pointer : search(address, gate::kPageBytes)) {
+    if (!pointer.frees()) add(pointer.row, "on the heap");
+  }
+}
+
+// Whether code outside the C library can get the function's address, rather than only call it.
+bool PointerSearch::is_address_taken(size_t row) const {
+  return std::ranges::any_of(target_.objects, [&](const NamedObject& named) {
+    const RemoteObject& object = named.object;
+    if (object.find("__libc_start_main") || target_.redirector->is_allocator_only(object)) return false;
+    bool is_taken = false;
+    object.for_each_relocation([&](const Elf64_Rela& relocation) {
+      const Elf64_Sym symbol = object.symbol(ELF64_R_SYM(relocation.r_info));
+      if (is_taken || symbol.st_shndx != SHN_UNDEF) return;
+      const bool is_only_called = ELF64_R_TYPE(relocation.r_info) == R_X86_64_JUMP_SLOT;
+      is_taken = object.is_named(symbol, "dlsym") ||
+                 (!is_only_called && object.is_named(symbol, gate::kEntryPoints[row].name));
+    });
+    return is_taken;
+  });
+}
+
+// The dynamic linker leaves dead copies of what it binds, and later frames are built over them.
+void PointerSearch::search_stacks(std::span<const uint64_t> stacks) {
+  const auto areas = process::parse_areas(read_file(target_.memory.proc_folder() + "/maps").value_or(""));
+  std::set<size_t> rows;
+  for (const uint64_t stack : stacks) {
+    const auto area = std::ranges::upper_bound(areas, stack, {}, &process::Area::end);
+    if (area == areas.end() || area->start > stack) continue;
+    for (const Pointer& pointer :
+         search(stack & -uint64_t{8}, std::min(area->end - stack, kMostScannedPerStack))) {
+      if (!pointer.frees()) rows.insert(pointer.row);
+    }
+  }
+  for (const size_t row : rows) {
+    if (is_address_taken(row)) add(row, "on a stack");
   }
 }
 
@@ -105,7 +134,7 @@ void PointerSearch::search_heap() {
   for (const process::Area& area :
        process::parse_areas(read_file(target_.memory.proc_folder() + "/maps").value_or(""))) {
     if (!area.is_accessible && area.end - area.start <= kLargestStackGuard) guard_end = area.end;
-    // Stacks keep dead copies, which the dynamic linker has left there.
+    // Stacks are searched apart, and only where they are in use.
     if (!area.is_accessible || area.is_file || area.start == guard_end || area.name == "[stack]") continue;
     const auto resident = pages->resident(area.start, std::min(area.end, area.start + kMostScannedPerArea));
     for (size_t page = 0; resident && page < resident->size(); ++page) {
@@ -137,6 +166,12 @@ std::set<std::string> find_pointers_in_registers(const process::StoppedProcess& 
 std::set<std::string> find_pointers_in_globals(const TargetSurvey& target) {
   PointerSearch search(target);
   search.search_globals();
+  return search.found();
+}
+
+std::set<std::string> find_pointers_on_stacks(const TargetSurvey& target, std::span<const uint64_t> stacks) {
+  PointerSearch search(target);
+  search.search_stacks(stacks);
   return search.found();
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <set>
+#include <span>
 #include <string>
 
 #include "daemon/inject/target_survey.h"
@@ -15,6 +16,8 @@ std::set<std::string> find_pointers_in_registers(const process::StoppedProcess& 
                                                  const TargetSurvey& target);
 // Ask only once the slots have been redirected. The process may be running.
 std::set<std::string> find_pointers_in_globals(const TargetSurvey& target);
+// In the frames above these stack pointers. The process may be running.
+std::set<std::string> find_pointers_on_stacks(const TargetSurvey& target, std::span<const uint64_t> stacks);
 // This takes up to 30 ms, and the process may be running.
 std::set<std::string> find_pointers_on_heap(const TargetSurvey& target);
 

@@ -146,6 +146,7 @@ static void wait_in_epoll(void) {
 }
 
 static void* serve(void* unused) {
+  void* volatile on_stack __attribute__((unused)) = NULL;
   for (char line[64];;) {
     size_t length = 0;
     for (; length == 0 || line[length - 1] != '\n'; length++) {
@@ -157,10 +158,10 @@ static void* serve(void* unused) {
     if (!strncmp(line, "keep ", 5)) site_keep(atol(line + 5));
     if (!strcmp(line, "family")) site_family();
     if (!strcmp(line, "save")) saved_free = free;
+    if (!strcmp(line, "save-on-stack")) on_stack = (void*)calloc;
     if (!strcmp(line, "save-on-heap")) {
-      void* volatile* hooks = malloc(2 * sizeof(void*));
-      hooks[0] = (void*)calloc;
-      hooks[1] = (void*)free;
+      void* volatile* hook = malloc(sizeof(void*));
+      *hook = (void*)calloc;
     }
 #if defined __GLIBC__ && !defined NO_PLUGIN
     if (!strcmp(line, "namespace")) REQUIRE(dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW));

@@ -102,6 +102,12 @@ TEST_F(Placing, NamesAPointerThatWasSavedOnTheHeap) {
   EXPECT_THAT(place(process).bypasses, testing::ElementsAre("calloc on the heap"));
 }
 
+TEST_F(Placing, NamesAPointerThatWasSavedOnAStack) {
+  Puppet process({target()});
+  process.tell("save-on-stack");
+  EXPECT_THAT(place(process).bypasses, testing::ElementsAre("calloc on a stack"));
+}
+
 TEST_F(Placing, NamesASecondNamespace) {
   Puppet process({target()});
   process.tell("namespace");
