@@ -22,6 +22,18 @@ static __always_inline bool is_in_trap(const struct ap_costly_code* costly, cons
   return ip == costly->last_return;
 }
 
+THREAD_STORAGE(__u64, known_switches);
+
+// The perf events that follow a process are switched in and out with each of its threads.
+static __always_inline void count_switches(struct ap_usage* usage) {
+  struct task_struct* task = bpf_get_current_task_btf();
+  __u64* known = bpf_task_storage_get(&known_switches, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+  if (!known) return;
+  const __u64 switches = task->nvcsw + task->nivcsw;
+  if (*known) __sync_fetch_and_add(&usage->switches, switches - *known);
+  *known = switches;
+}
+
 SEC("raw_tp/hrtimer_expire_entry")
 int on_timer(void* context) {
   (void)context;
@@ -33,6 +45,7 @@ int on_timer(void* context) {
   if (bpf_probe_read_kernel(&regs, sizeof regs, saved)) return 0;
   struct ap_process* process = caller.process;
   __sync_fetch_and_add(&process->usage.ticks, 1);
+  count_switches(&process->usage);
   if (regs.ip - process->costly.gate_start < process->costly.gate_bytes) {
     __sync_fetch_and_add(&process->usage.gate_ticks, 1);
   } else if (is_in_trap(&process->costly, &regs)) {

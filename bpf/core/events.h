@@ -108,6 +108,7 @@ struct ap_usage {
   __u64 ticks;
   __u64 trap_ticks;
   __u64 gate_ticks;
+  __u64 switches;  // Context switches, as of each thread's last timer interrupt.
   __u64 lost;
   __u64 passed_over_at;  // The interval at which sampling last passed over a call; 0 if it never has.
 };

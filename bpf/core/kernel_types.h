@@ -65,7 +65,7 @@ struct task_struct {
   struct mm_struct* mm;
   struct signal_struct* signal;
   struct uprobe_task* utask;
-  unsigned long sas_ss_sp, sas_ss_size;
+  unsigned long sas_ss_sp, sas_ss_size, nvcsw, nivcsw;
   struct thread_struct thread;
   struct perf_event_context* perf_event_ctxp;
 };

@@ -87,6 +87,8 @@ void Observer::set_budgets(Observed& observed, uint64_t now) {
 void Observer::charge(Observed& observed, const ap_usage& usage, uint64_t time) {
   Spending& spending = observed.spending;
   const uint64_t lost_before = spending.meter.usage().lost;
+  if (observed.probes.mechanism != capture::Mechanism::kEverywhere)
+    spending.meter.add_switches(usage, least_trap_nanos_);
   const CostMeter::Costs costs = spending.meter.add(usage, least_trap_nanos_, time);
   observed.image->lost_events += spending.meter.usage().lost - lost_before;
   if (usage.passed_over_at != 0) observed.image->note_sampling(usage.passed_over_at);

@@ -68,9 +68,14 @@ CostMeter::Costs CostMeter::add(const ap_usage& usage, double least_trap_nanos, 
   const Mark last = marks_[1];
   const double old_part = 1 - static_cast<double>(kRecentNanos) / static_cast<double>(now - last.time);
   marks_[0] = {now - kRecentNanos, std::lerp(last.traps_cost, total_, old_part),
-               std::lerp(last.gate_cost, gate_total_, old_part)};
-  marks_[1] = {now, total_, gate_total_};
+               std::lerp(last.fixed_cost, fixed_total_, old_part)};
+  marks_[1] = {now, total_, fixed_total_};
   return costs;
+}
+
+void CostMeter::add_switches(const ap_usage& usage, double least_trap_nanos) {
+  // Interrupts are off during a switch, so it cannot be sampled. PostgreSQL's grew by about a trap's time.
+  fixed_total_ += static_cast<double>(advance(usage_.switches, usage.switches)) * least_trap_nanos;
 }
 
 void CostMeter::add_cpu_time(uint64_t cpu_nanos) {
@@ -83,7 +88,7 @@ void CostMeter::add_cpu_time(uint64_t cpu_nanos) {
   trap_ticks_ += static_cast<double>(usage_.trap_ticks - before.trap_ticks);
   traps_ += uprobe_traps(usage_) - uprobe_traps(before);
   if (ticks_ > 0)
-    gate_total_ += static_cast<double>(usage_.gate_ticks - before.gate_ticks) * cpu_nanos_ / ticks_;
+    fixed_total_ += static_cast<double>(usage_.gate_ticks - before.gate_ticks) * cpu_nanos_ / ticks_;
 
   // 400 interrupts in traps give their time to 5%. The other bound is for a process that seldom traps.
   constexpr double kMostTrapTicks = 400, kMostTicks = 20'000;
@@ -93,7 +98,7 @@ void CostMeter::add_cpu_time(uint64_t cpu_nanos) {
 
 void CostMeter::forget_recent(uint64_t now) {
   recent_ = {};
-  marks_.fill({now, total_, gate_total_});
+  marks_.fill({now, total_, fixed_total_});
 }
 
 bool CostMeter::is_costly(uint32_t slot) const {
@@ -107,9 +112,9 @@ double CostMeter::recent_trap_share(uint64_t now) const {
                               : 0;
 }
 
-double CostMeter::recent_gate_share(uint64_t now) const {
+double CostMeter::recent_fixed_share(uint64_t now) const {
   return now > marks_[0].time
-             ? (gate_total_ - marks_[0].gate_cost) / static_cast<double>(now - marks_[0].time)
+             ? (fixed_total_ - marks_[0].fixed_cost) / static_cast<double>(now - marks_[0].time)
              : 0;
 }
 

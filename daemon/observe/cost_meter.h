@@ -25,31 +25,34 @@ class CostMeter {
   // The process's CPU clock, read at the same moment as the usage that was last added.
   void add_cpu_time(uint64_t cpu_nanos);
 
+  // For a process that perf events follow; call it before add(). Like the gate's, this cost is only shown.
+  void add_switches(const ap_usage& usage, double least_trap_nanos);
+
   void add_other_cost(double cost) { total_ += cost; }
   // Its recent cost no longer tells what is to come.
   void forget_recent(uint64_t now);
 
   const ap_usage& usage() const { return usage_; }
   uint64_t cpu_time() const { return last_cpu_nanos_; }
-  double total() const { return total_; }  // Without the gate.
+  double total() const { return total_; }  // Without the fixed cost.
   // Whether this slot has lately had a good part of the cost.
   bool is_costly(uint32_t slot) const;
   // Of one core, over the last few seconds.
   double recent_trap_share(uint64_t now) const;
-  double recent_gate_share(uint64_t now) const;
+  double recent_fixed_share(uint64_t now) const;
   bool has_cost_lately(uint64_t now) const;
 
  private:
   struct Mark {
     uint64_t time = 0;
     double traps_cost = 0;
-    double gate_cost = 0;
+    double fixed_cost = 0;
   };
   double trap_nanos(double least) const;
 
   ap_usage usage_{};
   double total_ = 0;
-  double gate_total_ = 0;
+  double fixed_total_ = 0;  // Of the gate and of context switches, which no pause would save.
   Costs recent_{};
   uint64_t added_at_ = 0;
   uint64_t trapped_at_ = 0;

@@ -40,7 +40,7 @@ void report(const Observed& observed, uint64_t now) {
   // A detached image keeps the mode that its figures were taken in.
   if (!state.is_leaving) observation.mode = mode_of(observed);
   observation.overhead_percent =
-      100 * (spending.meter.recent_trap_share(now) + spending.meter.recent_gate_share(now));
+      100 * (spending.meter.recent_trap_share(now) + spending.meter.recent_fixed_share(now));
 
   const bool is_in_gap = state.window == WindowPhase::kBetweenWindows && now > spending.phase_began;
   const double open_gap = is_in_gap ? static_cast<double>(now - spending.phase_began) : 0;

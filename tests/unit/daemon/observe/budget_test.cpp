@@ -105,6 +105,21 @@ TEST(WindowScale, GivesALowerBoundForABurstOfFewWindowsOrNone) {
   EXPECT_TRUE(scale.gives_lower_bounds(0));
 }
 
+TEST(CostMeter, ShowsContextSwitchesWithoutChargingThemToTheBudget) {
+  const auto share_at = [](uint64_t switches_a_second) {
+    CostMeter meter(0);
+    ap_usage usage{};
+    for (uint64_t second = 1; second <= 10; second++) {
+      usage.switches += switches_a_second;
+      meter.add_switches(usage, 400);
+      EXPECT_EQ(meter.add(usage, 400, second * kSecond), CostMeter::Costs{});
+    }
+    return meter.recent_fixed_share(10 * kSecond);
+  };
+  EXPECT_GT(share_at(10'000), 0.001);
+  EXPECT_NEAR(share_at(30'000), 3 * share_at(10'000), 1e-9);
+}
+
 TEST(CostMeter, LearnsATrapsTimeFromWhereTheTimerFindsTheProcess) {
   // Each second it traps 200,000 times for 3 µs each, and spends 2% in the gate. A loop says 0.4 µs.
   CostMeter meter(0);
@@ -122,7 +137,7 @@ TEST(CostMeter, LearnsATrapsTimeFromWhereTheTimerFindsTheProcess) {
     meter.add_cpu_time(now);
   }
   EXPECT_NEAR(meter.recent_trap_share(now), 0.6 * 1.15, 0.04);
-  EXPECT_NEAR(meter.recent_gate_share(now), 0.02, 0.002);
+  EXPECT_NEAR(meter.recent_fixed_share(now), 0.02, 0.002);
   EXPECT_TRUE(meter.is_costly(ap_usage_slot(1)));
   EXPECT_FALSE(meter.is_costly(ap_usage_slot(2)));
   EXPECT_FALSE(meter.is_costly(AP_GATE_SLOT));
