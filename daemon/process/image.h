@@ -45,6 +45,7 @@ struct Observation {
   enum class Mode : uint8_t { kUnobserved, kUprobes, kWindows, kWaiting, kGate };
 
   Mode mode = Mode::kUnobserved;
+  uint64_t gate_bytes = 0;  // Resident, of a gate that was placed in it.
   double overhead_percent = 0;  // Of one core, lately.
   double coverage = 1;          // The share of its time that was not between windows.
   bool totals_are_lower_bounds = false;
