@@ -84,6 +84,9 @@ struct ap_free {
 
 // In place of an allocator's number: whichever one the process's gate stands in front of.
 enum { AP_GATE_ALLOCATOR = 255 };
+// In place of an allocator's number: the interpreter whose objects the gate samples. In the arguments of the
+// gate's probes, this bit of an address marks such an object.
+enum { AP_OBJECT_ALLOCATOR = 250, AP_OBJECT_BIT = 63 };
 
 // See gate/notices.h.
 struct ap_gate_notice {

@@ -37,7 +37,9 @@ struct Policy {
   bool everywhere = false;  // The rule has --all.
   GateUse gate = GateUse::kUnasked;
   bool preloads = false;  // Its programs start with the gate in them.
-  double budget = 0;      // The share of one core that traps may take; 0 is no limit.
+  // A Python gets the gate at once, busy or not, since uprobes cannot see its objects.
+  bool gates_objects = false;
+  double budget = 0;  // The share of one core that traps may take; 0 is no limit.
   // The share past which it counts as busy. With 0, it does after a few thousand calls.
   double busy_share = 0;
   bool heeds_slowdown = false;  // It also counts as busy when traps take much of its own CPU time.

@@ -38,6 +38,10 @@ struct HandOver {
   uint8_t gate_allocator = 0;         // The number that the gate's samples count under; 0 if none do.
   std::bitset<256> gated_allocators;  // Their uprobes' allocations are ignored.
   uint64_t ends_at = UINT64_MAX;      // From this time on, the uprobes count again.
+
+  uint8_t object_allocator = 0;  // The number that the gate's Python objects count under; 0 if none do.
+  uint8_t ignored_pools = 0;     // The allocator whose pools do not count, since its objects do or soon will.
+  bool sees_reuse = false;       // Objects that come from free lists are sampled too.
 };
 
 // How an image is seen, as its user is told.
@@ -45,7 +49,7 @@ struct Observation {
   enum class Mode : uint8_t { kUnobserved, kUprobes, kWindows, kWaiting, kGate };
 
   Mode mode = Mode::kUnobserved;
-  uint64_t gate_bytes = 0;  // Resident, of a gate that was placed in it.
+  uint64_t gate_bytes = 0;      // Resident, of a gate that was placed in it.
   double overhead_percent = 0;  // Of one core, lately.
   double coverage = 1;          // The share of its time that was not between windows.
   bool totals_are_lower_bounds = false;

@@ -77,6 +77,19 @@ std::string_view wording_of(Remark code) {
              "every call.";
     case Remark::kGateHandOverFailed:
       return "Some calls were missed while it went back from the gate to uprobes.";
+    case Remark::kObjectsLate:
+      return "Python ran for a moment before the gate was in its allocator, so its first objects are "
+             "missing; "
+             "`allocprof run --fast` sees them.";
+    case Remark::kObjectsMissed:
+      return "The gate was taken out of Python's allocator, so the objects from before then are no longer "
+             "known.";
+    case Remark::kObjectsRefused:
+      return "The gate does not sample Python's objects, because {0}.";
+    case Remark::kCollectionsDropped:
+      return "Python's collections are no longer counted, since probing them cost too much; --max-overhead "
+             "off "
+             "counts them all.";
     case Remark::kInheritedForgotten:
       return "The blocks that it inherited are no longer listed.";
     case Remark::kGateNotYet:

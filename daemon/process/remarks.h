@@ -39,12 +39,16 @@ enum class Remark : uint8_t {
   kGateAvoided,
   kGateMissedFree,
   kGateHandOverFailed,
+  kObjectsLate,
+  kObjectsMissed,
   // Notes.
   kRuntimeNote,
   kInheritedForgotten,
   kGrowthOutsideHeaps,
   kGateNotYet,
   kGateRefused,
+  kObjectsRefused,
+  kCollectionsDropped,
   kGateStays,
 };
 

@@ -30,6 +30,7 @@ struct ProcessView {
   uint64_t retired_roles = 0;
   uint32_t uid = 0;  // Of the process's user.
   bool ran_before_attach = false;
+  bool sees_reuse = false;  // The gate reports the objects that come from the interpreter's free lists.
 };
 
 // One sampled allocation on its way to the ledger. Every decoder of the process sees it, whichever allocator
@@ -116,6 +117,8 @@ struct Collector {
   std::vector<std::byte> layout;
   std::string description;  // What `doctor` says was found, if that is more than the name.
   std::string tagged_name;  // The label of its blocks whose addresses have a tag: see AP_TAG_SHIFT.
+  // Set if the gate can sample its objects. It has a bit for each role whose probes are then needless.
+  std::optional<uint64_t> pool_roles;
 };
 
 template <class Layout>

@@ -25,6 +25,8 @@ void choose_gate(const wire::AttachRequest& request, bool is_named, observe::Pol
     policy.busy_share = capture.has_max_overhead_percent() ? policy.budget : kUsualBusyShare;
     policy.heeds_slowdown = !capture.has_max_overhead_percent();
   }
+  policy.gates_objects = policy.gate != GateUse::kForbidden && !policy.everywhere &&
+                         (is_named || request.launch() || capture.fast());
 }
 
 }  // namespace
