@@ -62,7 +62,7 @@ class Collectors {
   runtimes::Registry& registry_;
   stacks::Stacks& stacks_;
   heap::Ledger& ledger_;
-  heap::PageLedger& pages_;
+  [[maybe_unused]] heap::PageLedger& pages_;
   Facts& facts_;
   absl::flat_hash_map<uint32_t, ImageRuntimes> images_;
   std::array<uint8_t, 256> tagged_allocators_{};
