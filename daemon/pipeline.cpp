@@ -144,6 +144,15 @@ bool Pipeline::read_some() {
 void Pipeline::catch_up() {
   const uint64_t time = monotonic_nanos(), end = kernel->ring().end();
   while (!read_up_to(end, end, time)) yield_to_writer();
+  read_late_types(time);
+}
+
+// For the blocks that were allocated before `time`.
+void Pipeline::read_late_types(uint64_t time) {
+  for (const auto& [pid, image] : images.running()) {
+    if (!reader.collectors().awaits_types(*image, time)) continue;
+    if (auto memory = process::RemoteMemory::open(pid)) reader.collectors().read_types(*image, time, *memory);
+  }
 }
 
 // Compares the images with the kernel programs' table of processes, if forks, execs or exits have been lost.
@@ -175,6 +184,8 @@ void Pipeline::extend_timeline(uint64_t now) {
 
 void Pipeline::tick(uint64_t now) {
   extend_timeline(now);
+  // A busy thread sends its types itself, well within this time.
+  read_late_types(now - 200 * kMillisecond);
   stacks.flush();
   observer.tick(now);
   if (++ticks_ % 4 != 0) return;

@@ -51,6 +51,7 @@ class Pipeline final : private observe::Accounts {
   bool read_up_to(uint64_t position, uint64_t end, uint64_t time);
   void pass_on_facts();
   void repair_lineage();
+  void read_late_types(uint64_t time);
   void extend_timeline(uint64_t now);
 
   Mailbox& mailbox_;

@@ -1,6 +1,7 @@
 // The programs of a runtime that is an interpreter: those of collector.bpf.h for its own objects, and the
 // walkers that add its frames to the stacks of other allocators (see bpf/core/walker_slots.bpf.h). The
-// runtime includes its frame walker, then this, and defines walk_for_malloc() beside on_hit().
+// runtime includes its frame walker, then this, and defines walk_for_malloc() and on_release() beside
+// on_hit().
 #pragma once
 
 #define AP_EXTRA_BYTES 8  // An interpreter's records are built in its walk, so the detail needs no room.
@@ -8,15 +9,21 @@
 #include "bpf/collector/frame_walk.bpf.h"
 
 // Walks the current thread's frames for a block that another allocator is giving.
-static __always_inline void walk_for_malloc(struct frame_walk* walk);
+static __always_inline void walk_for_malloc(struct frame_walk* walk, const struct walk_request* request);
+// Another allocator is about to free or resize the block at `address`, or some block if that is 0.
+static __always_inline void on_release(const struct caller* caller, __u64 address);
 
 static __always_inline int add_frames(void) {
   struct caller caller = {};
   const struct walk_request* request = current_walk_request();
-  if (!request || !request->allocator || !find_caller(&caller)) return 0;
+  if (!request || !find_caller(&caller)) return 0;
+  if (!request->allocator) {
+    on_release(&caller, request->address);
+    return 0;
+  }
   struct frame_walk* walk = begin_walk(&caller, request->sp);
   if (!walk) return 0;
-  walk_for_malloc(walk);
+  walk_for_malloc(walk, request);
   if (!walk->count && walk->record.stack.result <= AP_WALK_NO_THREAD) return 0;
   walk->record.head.block = (struct ap_block){.address = request->address};
   if (!send_frames(&caller, walk, request->allocator, AP_STACK_FOLLOWS))

@@ -116,6 +116,10 @@ class Examination {
         is_covered = true;
         report("allocator", Check::OK, fmt::format("{} in {}", allocator.name, module->path));
       }
+      for (const runtimes::Collector& collector : findings.collectors) {
+        const std::string& found = collector.description.empty() ? collector.name : collector.description;
+        report("runtime", Check::OK, fmt::format("{} in {}", found, module->path));
+      }
       for (const std::string& gap : findings.gaps)
         report("allocator", Check::LIMITED, gap, "those blocks will not be in the profile");
     }

@@ -120,7 +120,7 @@ bool Collectors::describe(Image& owner, const ap_header& header, const stacks::C
 
 bool Collectors::describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,
                           std::span<const std::byte> detail_record, heap::Allocation& allocation) {
-  const ImageRuntimes& image = runtimes_of(owner);
+  ImageRuntimes& image = runtimes_of(owner);
   runtimes::ProcessView process{owner.pid, header.tid, *owner.space, stacks_};
   runtimes::SampledBlock block{.process = process,
                                .address = allocation.address,
@@ -143,10 +143,12 @@ bool Collectors::describe(Image& owner, const ap_header& header, const stacks::C
 
   // The profiles of mappings and faults keep a collector's backing, since they do not have its blocks.
   const bool is_heap = !is_page_source(header.allocator);
+  uint8_t late_runtime = 0;
   for (const Runtime& runtime : image.runtimes) {
     block.is_own = runtime.allocator == header.allocator;
     if (is_heap && !block.is_own && passes_through(block.unwound, runtime.backing_functions)) return false;
     if (runtime.decoder) runtime.decoder->describe(block);
+    if (std::exchange(block.has_late_type, false)) late_runtime = runtime.allocator;
   }
   pass_on_remarks(process, owner);
   if (frames_.size() > stacks::kMaxStackDepth) {
@@ -155,7 +157,32 @@ bool Collectors::describe(Image& owner, const ap_header& header, const stacks::C
   }
   allocation.site.stack = stacks_.intern(frames_);
   allocation.site.type = intern_type(block.type);
+  if (is_heap && late_runtime != 0 && allocation.site.type == 0)
+    late_types_.expect(image.untyped, header.tid, late_runtime, allocation);
   return true;
+}
+
+bool Collectors::awaits_types(const Image& owner, uint64_t time) const {
+  const auto image = images_.find(owner.id);
+  return image != images_.end() && std::ranges::any_of(image->second.untyped, [&](const auto& entry) {
+           return !entry.second.was_read && entry.second.allocation.time < time;
+         });
+}
+
+void Collectors::read_types(Image& owner, uint64_t time, process::RemoteMemory& memory) {
+  runtimes::ProcessView process{owner.pid, 0, *owner.space, stacks_};
+  const auto read = [&](uint64_t address) { return memory.read<uint64_t>(address); };
+  for (auto& [thread, waiting] : runtimes_of(owner).untyped) {
+    const heap::Allocation& block = waiting.allocation;
+    if (block.time >= time || std::exchange(waiting.was_read, true)) continue;
+    if (!ledger_.holds(owner.heap, block.site.allocator, block.address) ||
+        memory.read_now(block.address, 1).empty())
+      continue;
+    if (const auto type =
+            runtime_of(owner, waiting.runtime)->decoder->read_late_type(waiting.block(), process, read))
+      late_types_.settle(owner.heap, waiting, intern_type(*type));
+  }
+  pass_on_remarks(process, owner);
 }
 
 uint32_t Collectors::intern_type(const runtimes::BlockType& type) {
@@ -185,8 +212,15 @@ void Collectors::on_message(const ImagePointer& owner, const ap_detail& detail,
   process.uid = owner->uid;
   process.ran_before_attach = owner->before_attach_bytes > 0;
   runtimes::Message message{process, detail.type, bytes};
-  for (Runtime& runtime : runtimes_of(*owner).runtimes) {
+  ImageRuntimes& image = runtimes_of(*owner);
+  for (Runtime& runtime : image.runtimes) {
     if (!runtime.decoder || runtime.allocator != detail.header.allocator) continue;
+    if (const auto waiting = image.untyped.find(process.tid); waiting != image.untyped.end()) {
+      if (const auto type = runtime.decoder->late_type(waiting->second.block(), message)) {
+        late_types_.settle(owner->heap, waiting->second, intern_type(*type));
+        image.untyped.erase(waiting);
+      }
+    }
     runtime.decoder->on_message(message);
     if (process.retired_roles == 0) continue;
     if (runtime.sampler) runtime.sampler->on_probes_retired(*owner);

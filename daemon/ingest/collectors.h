@@ -7,6 +7,8 @@
 #include "daemon/heap/ledger.h"
 #include "daemon/heap/page_ledger.h"
 #include "daemon/ingest/facts.h"
+#include "daemon/ingest/late_types.h"
+#include "daemon/process/remote_memory.h"
 #include "daemon/runtimes/registry.h"
 
 namespace allocprof::ingest {
@@ -24,6 +26,10 @@ class Collectors {
   // Fills in the stack and type of an allocation by any allocator. False if it is not to be counted.
   bool describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,
                 heap::Allocation& allocation);
+  // A block's late type comes with its thread's next event. These serve a thread that has had none since
+  // `time`, by reading the process's memory.
+  bool awaits_types(const Image& owner, uint64_t time) const;
+  void read_types(Image& owner, uint64_t time, process::RemoteMemory& memory);
   void on_fork(Image& parent, Image& child);
   void forget_ended_images(const process::RunningImages& still_running);
 
@@ -45,6 +51,7 @@ class Collectors {
     size_t allocators_seen = 0;
     std::vector<Runtime> runtimes;
     absl::flat_hash_map<uint32_t, std::vector<std::byte>> details;  // By thread; each awaits its stack.
+    LateTypes::ByThread untyped;
   };
 
   ImageRuntimes& runtimes_of(Image& owner);
@@ -64,6 +71,7 @@ class Collectors {
   heap::Ledger& ledger_;
   [[maybe_unused]] heap::PageLedger& pages_;
   Facts& facts_;
+  LateTypes late_types_{ledger_};
   absl::flat_hash_map<uint32_t, ImageRuntimes> images_;
   std::array<uint8_t, 256> tagged_allocators_{};
   std::vector<runtimes::BlockType> types_ = std::vector<runtimes::BlockType>(1);

@@ -1,16 +1,17 @@
 // Probes in CPython. Its allocator of small objects, pymalloc, is inlined in too many places to probe, so
-// whole pools are counted instead. A pool is live from when a line needs it until it is taken again, its
-// arena is given back, or a full collection finds it empty.
-#include "bpf/runtimes/python/python_frames.bpf.h"
+// where the gate does not see the objects, whole pools are counted instead. A pool is live from when it is
+// needed until it is taken again, its arena is given back, or a sweep finds it empty.
+#include "bpf/runtimes/python/python_types.bpf.h"
 
 #include "bpf/collector/interpreter.bpf.h"
+#include "bpf/pages/page_events.h"
 
-enum { POOLS = 0 };               // The only space.
-enum { POOLS_IN_AN_ARENA = 64 };  // ARENA_SIZE / POOL_SIZE
+enum { POOLS = 0 };  // The only space.
 
 // One short-lived object can take and return a pool in every turn of a loop, which is no growth. So the last
 // few pools are remembered, and are not counted again.
 enum { FIRST_RECENT_WORD = WORD_PAUSE_START + 1, END_RECENT_WORD = 8 };
+enum { WORD_NEXT_SWEEP = END_RECENT_WORD };  // The time from which one is due.
 
 static __always_inline bool note_recent(struct ap_heap* heap, __u64 pool) {
   for (int i = FIRST_RECENT_WORD; i < END_RECENT_WORD; i++) {
@@ -25,9 +26,8 @@ static __always_inline void forget_recent(struct ap_heap* heap) {
   for (int i = FIRST_RECENT_WORD; i < END_RECENT_WORD; i++) heap->words[i] = 0;
 }
 
-static __always_inline void on_new_pool(struct hit* hit, struct ap_heap* heap) {
-  struct ap_block block = {.address = hit->regs->ax & ~(AP_PYTHON_POOL_BYTES - 1ULL),
-                           .size = AP_PYTHON_POOL_BYTES};
+static __always_inline void on_new_pool(struct hit* hit, struct ap_heap* heap, __u64 pool_bytes) {
+  struct ap_block block = {.address = hit->regs->ax & -pool_bytes, .size = pool_bytes};
   if (!block.address || !note_recent(heap, block.address)) return;
   free_block(hit, POOLS, block.address);
   if (!sample(hit->caller.process, &block)) return;
@@ -35,6 +35,7 @@ static __always_inline void on_new_pool(struct hit* hit, struct ap_heap* heap) {
   if (!walk) return count_loss(&hit->caller, AP_LOST_THREAD_TABLE);
   if (!track_block(hit->generation, POOLS, block.address)) return;
   if (is_the_interpreter(hit)) walk_python_frames(walk);
+  walk->record.head.type = AP_PYTHON_POOL;
   report_walked_block(hit, walk, &block);
 }
 
@@ -42,11 +43,11 @@ __noinline int free_pool(__u32 generation, __u64 pool, __u64 end) {
   return pool < end && untrack_block(generation, POOLS, pool) && queue_update(generation, pool, 0);
 }
 
-__noinline int free_arena(__u32 generation, __u64 start, __u64 size) {
-  const __u64 first = (start + AP_PYTHON_POOL_BYTES - 1) & ~(AP_PYTHON_POOL_BYTES - 1ULL);
+__noinline int free_arena(__u32 generation, __u64 start, __u64 pool_bytes) {
+  const __u64 first = (start + pool_bytes - 1) & -pool_bytes;
 #pragma nounroll
-  for (__u64 i = 0; i < POOLS_IN_AN_ARENA; i++)
-    free_pool(generation, first + i * AP_PYTHON_POOL_BYTES, start + size);
+  for (__u64 i = 0; i < AP_PYTHON_POOLS_IN_AN_ARENA; i++)
+    free_pool(generation, first + i * pool_bytes, start + AP_PYTHON_POOLS_IN_AN_ARENA * pool_bytes);
   return flush_updates(generation);
 }
 
@@ -55,42 +56,54 @@ __noinline __u64 surviving_address(struct sweep* sweep, __u64 address) {
   return !sweep || (__u32)read_user_word(address) ? address : 0;
 }
 
-// A collection adds one to the count of the next older generation, and clears those of the rest.
-static __always_inline bool was_full_collection(const struct hit* hit) {
-  const struct ap_python_layout* layout = find_layout(hit->probe->layout);
-  if (!layout) return false;
-  const struct ap_python_offsets* at = &layout->at;
-  const __u64 interpreter =
-      read_user_word(hit->bias + layout->PyRuntime + at->PyRuntimeState.interpreters_main);
-  return !(__u32)(read_user_word(interpreter + at->PyInterpreterState.gc_generations_1_count) |
-                  read_user_word(interpreter + at->PyInterpreterState.gc_generations_2_count));
+// No probe sees a pool become empty. Sweeps find those, after each full collection, and otherwise as often as
+// a two-hundredth of the process's time allows.
+static __always_inline void sweep_if_due(const struct hit* hit, struct ap_heap* heap) {
+  enum { REST_FOR_EACH_NANO = 200, LEAST_REST_NANOS = 10 * 1000 * 1000 };
+  const __u64 start = bpf_ktime_get_ns();
+  if (start < heap->words[WORD_NEXT_SWEEP]) return;
+  forget_recent(heap);
+  sweep_space(hit, POOLS);
+  heap->words[WORD_NEXT_SWEEP] = start + LEAST_REST_NANOS + (bpf_ktime_get_ns() - start) * REST_FOR_EACH_NANO;
 }
 
-static __always_inline void walk_for_malloc(struct frame_walk* walk) { walk_python_frames(walk); }
+static __always_inline void walk_for_malloc(struct frame_walk* walk, const struct walk_request* request) {
+  // A page fault can come between an allocation and the writing of its type.
+  if (!is_page_source(request->allocator)) {
+    send_latest_block();
+    walk->own.latest_block = request->address;
+  }
+  walk_python_frames(walk);
+}
+
+static __always_inline void on_release(const struct caller* caller, __u64 address) {
+  const struct frame_walk* walk = current_walk();
+  if (!walk || !walk->own.latest_block || (address && address != walk->own.latest_block)) return;
+  if (begin_walk(caller, 0)) send_latest_block();
+}
 
 static __always_inline bool on_hit(struct hit* hit) {
-  enum { ARENA_BYTES = POOLS_IN_AN_ARENA * AP_PYTHON_POOL_BYTES };
+  enum { OLDEST_GENERATION = 2 };
   note_interpreter(hit);
   struct ap_heap* heap = heap_of(hit);
-  if (!heap) return false;
+  const struct ap_python_layout* layout = find_layout(hit->probe->layout);
+  if (!heap || !layout) return false;
   const __u32 role = hit->probe->role;
-  if (role == AP_PYTHON_NEW_POOL) {
-    on_new_pool(hit, heap);
-  } else if (role == AP_PYTHON_FREE_ARENA) {
-    // The same function gives back the chunks that frames are kept in.
-    if (hit->regs->dx != ARENA_BYTES) return false;
-    forget_recent(heap);
-    free_arena(hit->generation, hit->regs->si, ARENA_BYTES);
-  } else if (role == AP_PYTHON_FREE_CODE) {
+  if (role == AP_PYTHON_FREE_CODE) {
     __u64* freed = times_freed(hit->regs->di);
     if (freed) __sync_fetch_and_add(freed, 1);
+  } else if (role == AP_PYTHON_FREE_ARENA) {
+    // The same function gives back the chunks that frames are kept in.
+    if (hit->regs->dx != (__u64)AP_PYTHON_POOLS_IN_AN_ARENA * layout->pool_bytes) return false;
+    forget_recent(heap);
+    free_arena(hit->generation, hit->regs->si, layout->pool_bytes);
   } else if (role == AP_PYTHON_START_COLLECTION) {
+    if ((__u32)hit->regs->si == OLDEST_GENERATION) heap->words[WORD_NEXT_SWEEP] = 0;
     start_pause(heap);
   } else {
-    end_pause(hit, heap, 1);
-    if (!was_full_collection(hit)) return false;
-    forget_recent(heap);
-    sweep_space(hit, POOLS);
+    if (role == AP_PYTHON_END_COLLECTION) end_pause(hit, heap, 1);
+    sweep_if_due(hit, heap);
+    if (role == AP_PYTHON_NEW_POOL) on_new_pool(hit, heap, layout->pool_bytes);
   }
   return false;
 }

@@ -9,17 +9,23 @@
 
 typedef struct ap_python_layout interpreter_layout;
 typedef struct {
-  __u64 frame;   // The _PyInterpreterFrame to read next.
-  __u64 cframe;  // The _PyCFrame of the call of the interpreter's loop that runs it.
-  __u64 f_code, prev_instr, previous, is_entry;  // The fields of the frame that was read last.
-  __u64 co_filename, filename_hash;              // Neighbouring frames often share a file.
-  __u64 window, window_end;  // The part of the frame stack that `message.text.file` holds.
+  __u64 interpreter, thread;  // The PyInterpreterState being searched, and the PyThreadState to try next.
+  __u64 has_subinterpreters;
+  __u64 frame;                       // The frame to read next.
+  __u64 cframe;                      // The _PyCFrame of the call of the interpreter's loop that runs it.
+  __u64 f_code;                      // Of the frame that was read last.
+  __u64 code_type;                   // The address of PyCode_Type.
+  __u64 co_filename, filename_hash;  // Neighbouring frames often share a file.
+  __u64 window, window_end;          // The part of the frame stack that `message.text.file` holds.
+  // These two last from one walk to the thread's next.
+  __u64 known_thread;  // Its PyThreadState, when it last had one.
+  __u64 latest_block;  // See python_types.bpf.h.
 } walker_state;
 
 #include "bpf/collector/frame_walk.bpf.h"
 
 // The verifier needs a bound for each loop. These two are far above what programs have.
-enum { MOST_THREADS = 1024, MOST_LINE_TABLE_PIECES = 256 };
+enum { MOST_THREADS = 4096, MOST_LINE_TABLE_PIECES = 256 };
 
 // Counts the code objects freed, by a hash of their address. A collision only makes code be announced again.
 enum { FREED_CODE_BITS = 14 };
@@ -64,14 +70,15 @@ static __always_inline __u64 hash_python_string(struct frame_walk* walk, __u64 s
 
 // Copies a string into the message's name or file.
 __noinline int copy_python_string(__u64 string, __u32 is_file) {
-  enum { STATE_KIND_SHIFT = 2, STATE_KIND_MASK = 7, STATE_COMPACT = 0x20, STATE_ASCII = 0x40 };
+  enum { STATE_KIND = 7, STATE_COMPACT = 8, STATE_ASCII = 16 };
   struct frame_walk* walk = current_walk();
   if (!walk) return 0;
   const struct ap_python_offsets* at = &walk->layout.at;
-  const __u64 state = read_user_word(string + at->PyASCIIObject.state);
-  const __u64 width = state >> STATE_KIND_SHIFT & STATE_KIND_MASK;
+  const __u64 state = read_user_word(string + at->PyASCIIObject.state) >> (at->PyASCIIObject.kind_bit & 63);
+  const __u64 width = state & STATE_KIND;
   const __u64 length = read_user_word(string + at->PyASCIIObject.length) * width;
-  const __u64 from = !(state & STATE_COMPACT) ? read_user_word(string + at->PyUnicodeObject.data)
+  // A string that is not compact has a pointer where a compact one has its data.
+  const __u64 from = !(state & STATE_COMPACT) ? read_user_word(string + at->PyCompactUnicodeObject.size)
                      : state & STATE_ASCII    ? string + at->PyASCIIObject.size
                                               : string + at->PyCompactUnicodeObject.size;
   struct ap_key_text* text = &walk->message.text;
@@ -134,7 +141,7 @@ static __always_inline __u64 key_of_code(struct frame_walk* walk) {
   const __u64 key = mix(mix(walk->salt + CODE_FIELD(walk, PyVarObject.ob_size), address),
                         CODE_FIELD(walk, PyCodeObject.co_firstlineno));
   const __u64* freed = times_freed(address);
-  if (freed && !walk->is_paused && walk->layout.code_dealloc)
+  if (freed && !walk->is_paused && walk->layout.sees_freed_code)
     return mix(key + lines, mix(mix(file, walk->interpreter.resumptions) + name, *freed));
   if (file != walk->own.co_filename) {
     walk->own.co_filename = file;
@@ -145,85 +152,150 @@ static __always_inline __u64 key_of_code(struct frame_walk* walk) {
              hash_python_object(walk, lines + at->PyVarObject.ob_size, lines + at->PyBytesObject.ob_sval));
 }
 
-// A frame's caller usually lies just below it, so one read of a window serves for many frames. The window
-// starts no lower than the frame's page, since the page before may be unmapped.
+// From 3.11 a frame's caller usually lies just below it, so one read of a window serves for many frames. The
+// window starts no lower than the frame's page, since the page before may be unmapped.
 static __always_inline bool read_python_frame(struct frame_walk* walk) {
+  walker_state* own = &walk->own;
+  const __u64 start = own->frame, end = start + walk->layout.frame_bytes;
+  if (start >= own->window && end <= own->window_end) return true;
+  __u64 bytes = (walk->layout.minor >= 11 ? start % PAGE_BYTES : 0) + walk->layout.frame_bytes;
+  barrier_var(bytes);
+  if (bytes > AP_TEXT_FILE_BYTES) bytes = AP_TEXT_FILE_BYTES;
+  own->window = end - bytes;
+  own->window_end = end;
+  return read_user(walk->message.text.file, bytes, end - bytes);
+}
+
+// A field of the frame at `frame`, which the window must hold.
+#define FRAME_FIELD(walk, frame, field) \
+  FIELD((walk)->message.text.file, (frame) - (walk)->own.window + (walk)->layout.at.PyInterpreterFrame.field)
+
+// Notes that the last frame taken is the outermost of one native call of the interpreter's loop. `local` is
+// one of that call's variables, so its height above the stack pointer tells which call it is.
+__noinline int end_python_loop(__u64 local) {
+  struct frame_walk* walk = current_walk();
+  if (!walk) return 0;
+  __u64 last = walk->count - 1;
+  barrier_var(last);
+  if (last < AP_MAX_INTERPRETED_FRAMES && !walk->record.frames[last].loop)
+    walk->record.frames[last].loop = (local - walk->sp) | 1;
+  return 0;
+}
+
+// How many two-byte code units into its code the frame is; negative if it has not started.
+static __always_inline __s32 position_of(struct frame_walk* walk, __u64 frame) {
+  const struct ap_python_offsets* at = &walk->layout.at;
+  const __u64 instruction = FRAME_FIELD(walk, frame, prev_instr);
+  if (walk->layout.minor <= 10) return (__s32)instruction >> (walk->layout.minor == 9);
+  __u64 start = walk->own.f_code + at->PyCodeObject.co_code_adaptive;
+  // Each thread may run a copy of its own. They are listed after a word for their number.
+  const __u64 copy = (__u32)FRAME_FIELD(walk, frame, tlbc_index);
+  if (at->PyCodeObject.co_tlbc && copy)
+    start = read_user_word(CODE_FIELD(walk, PyCodeObject.co_tlbc) + 8 + copy * 8);
+  return (instruction - start) >> 1;
+}
+
+// Takes the frame whose code the walk has just read. Returns as a step of a walk does.
+__noinline int take_python_code(__s32 position) {
+  struct frame_walk* walk = current_walk();
+  if (!walk) return AP_WALK_NO_STORAGE;
+  // Python itself shows no frame that is still making its cells or its generator, nor the stub that 3.13
+  // puts beneath __init__, which never gets that far.
+  if (walk->layout.minor >= 11 && position < (__s32)CODE_FIELD(walk, PyCodeObject.co_firsttraceable))
+    return WALK_ON;
+  const __u64 key = key_of_code(walk);
+  if (!was_announced(key) && !announce_python_code(key)) return AP_WALK_RING_FULL;
+  return push_frame(walk, key, position, 0);
+}
+
+static __always_inline int take_python_frame(struct frame_walk* walk) {
+  enum { FIRST_ENTRY_OWNER = 3, REFERENCE_TAGS = 7 };
+  walker_state* own = &walk->own;
+  const __u64 frame = own->frame, minor = walk->layout.minor;
+  if (!read_python_frame(walk)) return AP_WALK_FRAME_UNREADABLE;
+  own->frame = FRAME_FIELD(walk, frame, previous);
+  // From 3.12, each call of the loop starts with a frame that has no code, among its own variables.
+  if (minor >= 12 && (__u8)FRAME_FIELD(walk, frame, owner) >= FIRST_ENTRY_OWNER) {
+    end_python_loop(frame);
+    return WALK_ON;
+  }
+  const bool is_entry = minor <= 10 || (minor == 11 && FRAME_FIELD(walk, frame, is_entry) & 1);
+  own->f_code = FRAME_FIELD(walk, frame, f_code) & ~(__u64)REFERENCE_TAGS;
+  if (!READ_STRUCT(walk->code, walk->layout.code_bytes, own->f_code)) return AP_WALK_CODE_UNREADABLE;
+  if (CODE_FIELD(walk, PyVarObject.ob_type) != own->code_type) return AP_WALK_CODE_INVALID;
+  const int result = take_python_code(position_of(walk, frame));
+  if (!is_entry) return result;
+  // 3.9 has no cframe, so there the daemon counts the calls of the loop.
+  end_python_loop(own->cframe);
+  if (own->cframe) own->cframe = read_user_word(own->cframe + walk->layout.at.PyCFrame.previous);
+  return result;
+}
+
+// Thread libraries put a thread's control block just above its stack, and the main thread's far below.
+static __always_inline bool is_on_own_stack(const struct frame_walk* walk, __u64 address) {
+  const struct task_struct* task = bpf_get_current_task_btf();
+  const __u64 thread_top = task->thread.fsbase, main_top = task->mm->start_stack;
+  return address > walk->sp && address < (thread_top > walk->sp ? thread_top : main_top);
+}
+
+// Goes to the innermost frame of a PyThreadState, if it has any and the current thread is running them.
+__noinline int enter_python_thread(__u64 thread) {
+  struct frame_walk* walk = current_walk();
+  if (!walk || !thread) return 0;
   const struct ap_python_offsets* at = &walk->layout.at;
   walker_state* own = &walk->own;
-  const __u64 start = own->frame, end = start + at->PyInterpreterFrame.localsplus;
-  if (start < own->window || end > own->window_end) {
-    __u64 bytes = start % PAGE_BYTES + at->PyInterpreterFrame.localsplus;
-    barrier_var(bytes);
-    if (bytes > AP_TEXT_FILE_BYTES) bytes = AP_TEXT_FILE_BYTES;
-    own->window = end - bytes;
-    own->window_end = end;
-    if (!read_user(walk->message.text.file, bytes, end - bytes)) return false;
+  // Before 3.13, a sub-interpreter has one state, which any thread may borrow without changing its id.
+  const bool may_be_borrowed = own->has_subinterpreters && at->PyThreadState.cframe;
+  // The id is pthread_self(), which on x86-64 is the thread pointer.
+  if (!may_be_borrowed &&
+      read_user_word(thread + at->PyThreadState.thread_id) != bpf_get_current_task_btf()->thread.fsbase)
+    return 0;
+  own->cframe = at->PyThreadState.cframe ? read_user_word(thread + at->PyThreadState.cframe) : 0;
+  if (may_be_borrowed && !is_on_own_stack(walk, own->cframe)) return 0;
+  own->frame = read_user_word(at->PyThreadState.current_frame ? thread + at->PyThreadState.current_frame
+                                                              : own->cframe + at->PyCFrame.current_frame);
+  if (!own->frame) return 0;
+  own->known_thread = thread;
+  own->thread = 0;
+  return 1;
+}
+
+// A thread is searched for, since Python forgets which state is a thread's own while it has let go of the
+// GIL. Interpreters are listed newest first, so the frames of one come before those of the one that runs it.
+static __always_inline int try_next_thread(struct frame_walk* walk) {
+  const struct ap_python_offsets* at = &walk->layout.at;
+  walker_state* own = &walk->own;
+  if (own->thread) {
+    if (!enter_python_thread(own->thread)) own->thread = read_user_word(own->thread + at->PyThreadState.next);
+    return WALK_ON;
   }
-  const __u64 offset = start - own->window;
-  own->f_code = FIELD(walk->message.text.file, offset + at->PyInterpreterFrame.f_code);
-  own->prev_instr = FIELD(walk->message.text.file, offset + at->PyInterpreterFrame.prev_instr);
-  own->previous = FIELD(walk->message.text.file, offset + at->PyInterpreterFrame.previous);
-  own->is_entry = FIELD(walk->message.text.file, offset + at->PyInterpreterFrame.is_entry) & 1;
-  return true;
+  if (!own->interpreter) return walk->count ? AP_WALK_COMPLETE : AP_WALK_NO_THREAD;
+  own->thread = read_user_word(own->interpreter + at->PyInterpreterState.threads_head);
+  own->interpreter = read_user_word(own->interpreter + at->PyInterpreterState.next);
+  return WALK_ON;
 }
 
 static __always_inline int take_frame(struct frame_walk* walk) {
-  const struct ap_python_offsets* at = &walk->layout.at;
-  walker_state* own = &walk->own;
-  if (!own->frame) return AP_WALK_COMPLETE;
-  if (!read_python_frame(walk)) return AP_WALK_FRAME_UNREADABLE;
-  if (!READ_STRUCT(walk->code, at->PyCodeObject.co_code_adaptive, own->f_code))
-    return AP_WALK_CODE_UNREADABLE;
-  if (CODE_FIELD(walk, PyVarObject.ob_type) != relocated(walk, walk->layout.PyCode_Type))
-    return AP_WALK_CODE_INVALID;
-  const __u64 key = key_of_code(walk);
-
-  // The _PyCFrame is a local of the native call, so its height above the stack pointer tells which call it
-  // is.
-  __u32 loop = 0;
-  if (own->is_entry) {
-    loop = (own->cframe - walk->sp) | 1;
-    own->cframe = read_user_word(own->cframe + at->PyCFrame.previous);
-  }
-  // The position counts two-byte code units. It is -1 in a frame that has not started.
-  const __u64 position = (own->prev_instr - own->f_code - at->PyCodeObject.co_code_adaptive) / 2;
-  own->frame = own->previous;
-  if (!was_announced(key) && !announce_python_code(key)) return AP_WALK_RING_FULL;
-  return push_frame(walk, key, position, loop);
+  return walk->own.frame ? take_python_frame(walk) : try_next_thread(walk);
 }
 
-struct thread_search {
-  __u64 thread;           // A PyThreadState.
-  __u64 next, thread_id;  // Offsets in it.
-};
-
-// The id is pthread_self(), which on x86-64 is the thread pointer.
-static __always_inline bool is_own_thread(const struct thread_search* search) {
-  return search->thread &&
-         read_user_word(search->thread + search->thread_id) == bpf_get_current_task_btf()->thread.fsbase;
-}
-
-static long try_next_thread(__u32 index, struct thread_search* search) {
-  (void)index;
-  if (!search->thread || is_own_thread(search)) return 1;
-  search->thread = read_user_word(search->thread + search->next);
-  return 0;
+static __always_inline __u64 address_of(const struct frame_walk* walk,
+                                        const struct ap_python_variable* variable) {
+  const __u64 address = relocated(walk, variable->address);
+  return variable->is_slot ? read_user_word(address) : address;
 }
 
 static __always_inline void walk_python_frames(struct frame_walk* walk) {
   const struct ap_python_offsets* at = &walk->layout.at;
-  const __u64 runtime = relocated(walk, walk->layout.PyRuntime);
-  struct thread_search search = {read_user_word(runtime + at->PyRuntimeState.gilstate_tstate_current),
-                                 at->PyThreadState.next, at->PyThreadState.thread_id};
-  // A thread that has let go of the GIL must be searched for.
-  if (!is_own_thread(&search)) {
-    const __u64 interpreter = read_user_word(runtime + at->PyRuntimeState.interpreters_main);
-    search.thread = read_user_word(interpreter + at->PyInterpreterState.threads_head);
-    bpf_loop(MOST_THREADS, try_next_thread, &search, 0);
-    if (!is_own_thread(&search)) return;
-  }
-  walk->own.co_filename = walk->own.window_end = 0;
-  walk->own.cframe = read_user_word(search.thread + at->PyThreadState.cframe);
-  walk->own.frame = read_user_word(walk->own.cframe + at->PyCFrame.current_frame);
-  take_frames(walk, AP_MAX_INTERPRETED_FRAMES + 1);
+  walker_state* own = &walk->own;
+  own->frame = own->thread = own->co_filename = own->window_end = 0;
+  own->code_type = address_of(walk, &walk->layout.PyCode_Type);
+  own->interpreter =
+      read_user_word(address_of(walk, &walk->layout.PyRuntime) + at->PyRuntimeState.interpreters_head);
+  if (!own->interpreter) return;
+  own->has_subinterpreters = read_user_word(own->interpreter + at->PyInterpreterState.next);
+  if (!own->has_subinterpreters && enter_python_thread(own->known_thread)) own->interpreter = 0;
+  // Each frame that is shown may come with an entry frame and a stub.
+  take_frames(walk, MOST_THREADS + 3 * AP_MAX_INTERPRETED_FRAMES);
+  if (!walk->count) own->known_thread = 0;
 }

@@ -180,8 +180,14 @@ static __always_inline void on_load_step(struct hit* hit, __u32 role) {
   }
 }
 
-static __always_inline void walk_for_malloc(struct frame_walk* walk) {
+static __always_inline void walk_for_malloc(struct frame_walk* walk, const struct walk_request* request) {
+  (void)request;
   walk_ruby_frames(walk, AP_RUBY_MALLOC);
+}
+
+static __always_inline void on_release(const struct caller* caller, __u64 address) {
+  (void)caller;
+  (void)address;
 }
 
 static __always_inline bool on_hit(struct hit* hit) {

@@ -1,5 +1,7 @@
 #include "daemon/runtimes/interpreter/machine_code.h"
 
+#include <elf.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -105,11 +107,54 @@ binary::AddressRange MachineCode::function_at(uint64_t address) const {
   return {start, outside};
 }
 
+binary::AddressRange MachineCode::function_holding(uint64_t address) const {
+  constexpr uint8_t kCall = 0xe8;
+  const binary::AddressRange part = function_at(address);
+  if (part.start == 0 || !references({kCall}, part.start).empty()) return part;
+  // A rare path jumps back into the middle of its function.
+  for (const MachineInstruction& jump : disassemble(part)) {
+    if (jump.name == "call" || jump.target() == 0 || part.contains(jump.target())) continue;
+    const binary::AddressRange other = function_at(jump.target());
+    if (other.start != jump.target())
+      return references({kCall}, other.start).empty() ? binary::AddressRange{} : other;
+  }
+  return {};
+}
+
+std::vector<binary::AddressRange> MachineCode::parts_of(binary::AddressRange function) const {
+  constexpr size_t kMostParts = 8;  // Compilers make two or three. This bounds the work on a hostile file.
+  std::vector<binary::AddressRange> parts{function};
+  for (const MachineInstruction& jump : disassemble(function)) {
+    const auto holds_target = [&](const binary::AddressRange& part) { return part.contains(jump.target()); };
+    if (jump.is_conditional_jump() && parts.size() < kMostParts && std::ranges::none_of(parts, holds_target))
+      parts.push_back(function_at(jump.target()));
+  }
+  return parts;
+}
+
 const std::vector<uint8_t>& MachineCode::all_code() const {
   const auto [start, end] = file_.code_range();
   if (all_code_.empty() && end - start <= kLargestSection)
     all_code_ = file_.read(start, end - start).value_or(std::vector<uint8_t>{});
   return all_code_;
+}
+
+std::vector<MachineInstruction> MachineCode::loads_of(uint32_t number) const {
+  constexpr uint8_t kMoveToFirstRegister = 0xb8, kUpperRegisters = 0x41;
+  constexpr size_t kMostLoads = 4096;  // Real interpreters have a hundred or so of any one number.
+  const std::vector<uint8_t>& code = all_code();
+  const std::string_view bytes(reinterpret_cast<const char*>(code.data()), code.size());
+  const std::string_view wanted(reinterpret_cast<const char*>(&number), sizeof number);
+  const uint64_t start = file_.code_range().start;
+  std::vector<MachineInstruction> loads;
+  for (size_t at = 1;
+       (at = bytes.find(wanted, at + 1)) != std::string_view::npos && loads.size() < kMostLoads;) {
+    if ((code[at - 1] & ~7) != kMoveToFirstRegister) continue;
+    const size_t first = at - (code[at - 2] == kUpperRegisters ? 2 : 1);
+    for (const MachineInstruction& load : disassemble({start + first, start + at + sizeof number}))
+      loads.push_back(load);
+  }
+  return loads;
 }
 
 std::vector<uint64_t> MachineCode::references(const std::vector<uint8_t>& opcode, uint64_t target) const {
@@ -139,13 +184,29 @@ binary::AddressRange MachineCode::function_using(std::string_view text) const {
         disassemble({distance - kLeaBytes, distance + sizeof(int32_t)});
     if (lea.size() == 1 && lea[0].name == "lea") return function_at(lea[0].address);
   }
-  return {};
+  if (file_.is_position_independent()) return {};
+  const auto loads = loads_of(static_cast<uint32_t>(section->address + at));
+  return loads.empty() ? binary::AddressRange{} : function_at(loads[0].address);
 }
 
 uint64_t MachineCode::word_at(uint64_t address) const {
   uint64_t word = 0;
   if (const auto bytes = file_.read(address, sizeof word)) std::memcpy(&word, bytes->data(), sizeof word);
   return word;
+}
+
+// GNU ld leaves the address in the word too, and other linkers leave 0.
+uint64_t MachineCode::pointer_at(uint64_t address) const {
+  if (const uint64_t word = word_at(address); word != 0) return word;
+  const auto section = file_.find_section(".rela.dyn");
+  if (!section || section->size > kLargestSection) return 0;
+  const auto bytes = file_.read_section(*section).value_or(std::vector<uint8_t>{});
+  Elf64_Rela entry{};
+  for (size_t at = 0; at + sizeof entry <= bytes.size(); at += sizeof entry) {
+    std::memcpy(&entry, &bytes[at], sizeof entry);
+    if (entry.r_offset == address && ELF64_R_TYPE(entry.r_info) == R_X86_64_RELATIVE) return entry.r_addend;
+  }
+  return 0;
 }
 
 std::string MachineCode::string_at(uint64_t address) const {

@@ -70,13 +70,22 @@ class MachineCode {
   std::optional<binary::UnwindRule> rule_at(uint64_t address) const { return unwind_table_.find(address); }
   // Finds the bounds of a function by the unwind table. They are empty if that has no entry.
   binary::AddressRange function_at(uint64_t address) const;
+  // An optimising compiler moves a function's rare paths to a part with an entry of its own. This gives the
+  // function that `address` belongs to, whichever part it is in, provided that something calls it directly.
+  binary::AddressRange function_holding(uint64_t address) const;
+  // The function, and then those parts of it.
+  std::vector<binary::AddressRange> parts_of(binary::AddressRange function) const;
 
+  // What looks like a move of this number into a 32-bit register. It may be the tail of another instruction.
+  std::vector<MachineInstruction> loads_of(uint32_t number) const;
   // The addresses of instructions that start with these bytes and end with the distance to `target`.
   std::vector<uint64_t> references(const std::vector<uint8_t>& opcode, uint64_t target) const;
   // The first function that takes the address of this constant string.
   binary::AddressRange function_using(std::string_view text) const;
 
   uint64_t word_at(uint64_t address) const;
+  // The same for a word that the dynamic linker may fill with an address in this file.
+  uint64_t pointer_at(uint64_t address) const;
   std::string string_at(uint64_t address) const;  // Of up to 63 bytes.
 
  private:

@@ -1,10 +1,11 @@
 #include "daemon/runtimes/python/decoder.h"
 
+#include <algorithm>
 #include <cstring>
 
-#include "bpf/runtimes/python/python_events.h"
 #include "daemon/runtimes/interpreter/frames.h"
 #include "daemon/runtimes/python/line_table.h"
+#include "daemon/runtimes/python/objects.h"
 
 namespace allocprof::runtimes::python {
 namespace {
@@ -22,34 +23,54 @@ std::string to_utf8(std::string_view characters, size_t width) {
   return text;
 }
 
+// The line that needs a new pool is often not the one whose objects stay in it, and no error bar covers that.
+// So all pools have one site, and the frames beneath it are only a hint.
+void describe_pool(SampledBlock& block) {
+  block.frames.insert(block.frames.begin(),
+                      block.process.stacks.intern_named_frame("(pools of small objects)", "<python>", 0));
+  block.type = {.name = "pool of small objects (approximate)", .is_approximate = true};
+}
+
 class PythonDecoder final : public Decoder {
  public:
-  explicit PythonDecoder(interpreter::StackReader reader) : reader_(reader) {}
+  PythonDecoder(interpreter::StackReader reader, const Build& build, std::vector<binary::AddressRange> loop)
+      : reader_(reader), build_(build), loop_(std::move(loop)) {}
 
   // A child announces its keys anew.
-  std::unique_ptr<Decoder> fork() const override { return std::make_unique<PythonDecoder>(reader_); }
+  std::unique_ptr<Decoder> fork() const override {
+    return std::make_unique<PythonDecoder>(reader_, build_, loop_);
+  }
 
   void describe(SampledBlock& block) override {
     const interpreter::Stack stack = reader_.read(block);
     stacks::Stacks& stacks = block.process.stacks;
-    // The loop's state is among its locals, and so below the next frame's stack pointer.
-    const auto runs = [&](size_t index, const ap_interpreted_frame& outermost) {
-      constexpr size_t kStackPointer = 7;
-      return index + 1 < block.unwound.size() && block.captured->registers[kStackPointer] + outermost.loop <
-                                                     block.unwound[index + 1].stack_pointer;
-    };
     interpreter::merge(
-        stack, {[&](const ap_interpreted_frame& frame) { return name(stack.epoch, frame, stacks); }, runs},
+        stack,
+        {[&](const ap_interpreted_frame& frame) { return name(stack.epoch, frame, stacks); },
+         [&](size_t index, const ap_interpreted_frame& last) { return runs(block, index, last); }},
         block);
-    if (!block.is_own) return;
-    if (block.frames.empty())
-      block.frames = {stacks.intern_named_frame("<outside any function>", "<python>", 0)};
-    block.type = {.name = "pool of small objects (approximate)", .is_approximate = true};
+    block.has_late_type = !block.is_own || block.type_word != AP_PYTHON_POOL;
+    if (block.has_late_type) return;
+    describe_pool(block);
     if (!std::exchange(has_warned_, true)) {
       block.process.notes.emplace_back(
-          "Python's small objects are charged by whole pools of 16 KiB, so those rows are approximate; "
-          "PYTHONMALLOC=malloc makes them exact.");
+          "Without the gate, Python's small objects are seen only as whole pools, which are not given by "
+          "line; --fast gives each object its line.");
     }
+  }
+
+  std::optional<BlockType> late_type(const LateBlock& late, Message& message) override {
+    const auto text = interpreter::text_of(message);
+    if (message.tag != AP_PYTHON_BLOCK || !text || text->head.key != late.address) return std::nullopt;
+    ap_python_block block{};
+    std::memcpy(&block, text->file.data(), std::min(text->file.size(), sizeof block));
+    return mark_type(contents_of(build_, block, late.size, late.is_own), late, message.process);
+  }
+
+  std::optional<BlockType> read_late_type(const LateBlock& late, ProcessView& process,
+                                          const ReadWord& read) override {
+    return mark_type(ObjectReader(build_, read).identify(late.address, late.size, late.is_own), late,
+                     process);
   }
 
   void on_message(Message& message) override {
@@ -62,7 +83,7 @@ class PythonDecoder final : public Decoder {
       code.file = to_utf8(text->file, head.file_width);
       code.first_line = head.line;
     } else if (Code* code = codes_.find(head.epoch, head.key);
-               code != nullptr && code->lines.size() == head.line) {
+               message.tag == AP_PYTHON_LINE_TABLE && code != nullptr && code->lines.size() == head.line) {
       code->lines += text->file;
     }
   }
@@ -74,6 +95,24 @@ class PythonDecoder final : public Decoder {
     absl::flat_hash_map<uint32_t, stacks::FrameId> frames;  // By position.
   };
 
+  // Much of what malloc gives to a Python process has nothing to do with Python, and gets no type.
+  BlockType mark_type(const Contents& contents, const LateBlock& block, ProcessView& /*process*/) {
+    return {.name = contents.type.empty() && block.is_own ? "(buffer)" : contents.type};
+  }
+
+  // Whether the native frame at `index` is the call of the interpreter's loop that runs `outermost`.
+  bool runs(const SampledBlock& block, size_t index, const ap_interpreted_frame& outermost) const {
+    if (build_.minor == 9) {
+      return std::ranges::any_of(loop_, [&](const binary::AddressRange& part) {
+        return part.contains(block.unwound[index].address);
+      });
+    }
+    // The loop's state is among its locals, and so below the next frame's stack pointer.
+    constexpr size_t kStackPointer = 7;
+    return index + 1 < block.unwound.size() &&
+           block.captured->registers[kStackPointer] + outermost.loop < block.unwound[index + 1].stack_pointer;
+  }
+
   stacks::FrameId name(uint32_t epoch, const ap_interpreted_frame& frame, stacks::Stacks& stacks) {
     Code* code = codes_.find(epoch, frame.key);
     if (code == nullptr) return stacks::kTruncatedFrame;
@@ -82,20 +121,25 @@ class PythonDecoder final : public Decoder {
       const bool has_started = frame.position != UINT32_MAX;
       known->second = stacks.intern_named_frame(
           code->name, code->file,
-          has_started ? line_at(code->lines, code->first_line, frame.position) : code->first_line);
+          has_started ? line_at(build_.minor, code->lines, code->first_line, frame.position)
+                      : code->first_line);
     }
     return known->second;
   }
 
   interpreter::StackReader reader_;
+  Build build_;
+  std::vector<binary::AddressRange> loop_;  // In the process.
   interpreter::KeyTable<Code> codes_;
   bool has_warned_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_decoder(const DecoderContext& context) {
-  return std::make_unique<PythonDecoder>(interpreter::StackReader(context.allocator));
+std::unique_ptr<Decoder> make_decoder(const DecoderContext& context, const Build& build,
+                                      std::vector<binary::AddressRange> loop) {
+  for (binary::AddressRange& part : loop) part = {part.start + context.bias, part.end + context.bias};
+  return std::make_unique<PythonDecoder>(interpreter::StackReader(context.allocator), build, std::move(loop));
 }
 
 }  // namespace allocprof::runtimes::python

@@ -1,11 +1,14 @@
 // Names the frames of one Python process, from the code objects that its walker announces, and gives its
-// pools of small objects their type.
+// blocks their types.
 #pragma once
 
 #include "daemon/runtimes/collector.h"
+#include "daemon/runtimes/python/build.h"
 
 namespace allocprof::runtimes::python {
 
-std::unique_ptr<Decoder> make_decoder(const DecoderContext& context);
+// `loop` is as in ProbePoints.
+std::unique_ptr<Decoder> make_decoder(const DecoderContext& context, const Build& build,
+                                      std::vector<binary::AddressRange> loop);
 
 }  // namespace allocprof::runtimes::python

@@ -16,12 +16,35 @@ int64_t signed_number(std::string_view bytes) {
   return (value & 1) != 0 ? -size : size;
 }
 
-}  // namespace
+uint32_t clamped(int64_t line) { return static_cast<uint32_t>(std::max<int64_t>(line, 0)); }
+
+// Each pair of bytes is a step in the code, and then one in the line.
+uint32_t line_in_3_9(std::string_view table, int64_t line, uint64_t offset) {
+  uint64_t start = 0;
+  for (size_t at = 0; at + 1 < table.size(); at += 2) {
+    start += static_cast<uint8_t>(table[at]);
+    if (start > offset) break;
+    line += static_cast<int8_t>(table[at + 1]);
+  }
+  return clamped(line);
+}
+
+// Each pair of bytes is the length of a range of code, and the step to its line.
+uint32_t line_in_3_10(std::string_view table, int64_t line, uint64_t offset) {
+  constexpr int8_t kNoLine = -128;
+  uint64_t end = 0;
+  for (size_t at = 0; at + 1 < table.size(); at += 2) {
+    const auto step = static_cast<int8_t>(table[at + 1]);
+    if (step != kNoLine) line += step;
+    end += static_cast<uint8_t>(table[at]);
+    if (offset < end) return step == kNoLine ? 0 : clamped(line);
+  }
+  return 0;
+}
 
 // Only an entry's first byte has its top bit set. Below that are its form, and how many units it covers.
-uint32_t line_at(std::string_view table, uint32_t first_line, uint32_t position) {
+uint32_t line_from_3_11(std::string_view table, int64_t line, uint32_t position) {
   constexpr unsigned kSameLine = 10, kTwoLinesOn = 12, kNoLocation = 15;
-  int64_t line = first_line;
   uint64_t end = 0;
   for (size_t at = 0; at < table.size(); at++) {
     const auto byte = static_cast<uint8_t>(table[at]);
@@ -30,9 +53,17 @@ uint32_t line_at(std::string_view table, uint32_t first_line, uint32_t position)
     if (form >= kSameLine && form <= kTwoLinesOn) line += form - kSameLine;
     if (form > kTwoLinesOn && form < kNoLocation) line += signed_number(table.substr(at + 1));
     end += (byte & 7) + 1;
-    if (position < end) return form == kNoLocation ? 0 : static_cast<uint32_t>(std::max<int64_t>(line, 0));
+    if (position < end) return form == kNoLocation ? 0 : clamped(line);
   }
   return 0;
+}
+
+}  // namespace
+
+uint32_t line_at(uint32_t minor, std::string_view table, uint32_t first_line, uint32_t position) {
+  if (minor >= 11) return line_from_3_11(table, first_line, position);
+  const uint64_t offset = uint64_t{position} * 2;
+  return minor == 10 ? line_in_3_10(table, first_line, offset) : line_in_3_9(table, first_line, offset);
 }
 
 }  // namespace allocprof::runtimes::python
