@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "daemon/capture/trap_cost.h"
+#include "daemon/inject/gate_footprint.h"
 #include "daemon/observe/observer.h"
 #include "daemon/observe/report.h"
 
@@ -120,6 +121,10 @@ void Observer::describe(const Image& image) {
   if (observed == nullptr) return;
   measure(*observed);
   report(*observed, monotonic_nanos());
+  if (observed->gate.address != 0 && observed->state.gate == GatePhase::kActive) {
+    observed->image->observation.gate_bytes = inject::resident_gate_bytes(
+        static_cast<pid_t>(image.pid), gate_jobs_.placed_file(), observed->gate.address);
+  }
 }
 
 // Each of a server's many workers may cost less than its share of a core, and still be much slowed.

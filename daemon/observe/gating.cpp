@@ -117,8 +117,8 @@ void Observer::on_placement(Pid pid, const Result<inject::PlacedGate>& placement
     options_.announce(observed->gate.announcement = observe::gate_announcement(image, pause_millis));
 
   (void)kernel_.programs().set_gate(pid, placement->address, gate_jobs_.placed_file().layout().code_bytes);
-  observed->gate.address =
-      observed->policy->gate == GateUse::kWhenBusy && !observed->gate.interval ? placement->address : 0;
+  observed->gate.address = placement->address;
+  observed->gate.is_paced = observed->policy->gate == GateUse::kWhenBusy && !observed->gate.interval;
   observed->gate.slowdown = 1;
   *image.hand_over = {};
   observed->gate.modules.clear();
@@ -213,7 +213,7 @@ void Observer::refuse_gate(Observed& observed, const Error& reason) {
 // server's workers, which have a small part of a core each, so they are given a rate by their CPU time.
 void Observer::pace_gate(Observed& observed, uint64_t now) {
   GateRecord& gate = observed.gate;
-  if (gate.address == 0 || observed.state.gate != GatePhase::kActive || observed.image->shares_heap()) return;
+  if (!gate.is_paced || observed.state.gate != GatePhase::kActive || observed.image->shares_heap()) return;
   measure(observed);
   const uint64_t cpu = observed.spending.meter.cpu_time();
   const uint64_t used = cpu - std::min(cpu, std::exchange(gate.cpu_when_paced, cpu));

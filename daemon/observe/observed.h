@@ -60,7 +60,8 @@ struct GateRecord {
   std::optional<uint64_t> interval;
   std::vector<uint32_t> modules;  // Those that it stands in front of.
   std::string refusal;
-  uint64_t address = 0;  // Of a gate whose rate the daemon sets; 0 for any other.
+  uint64_t address = 0;   // Of a gate that was placed; 0 for a preloaded one.
+  bool is_paced = false;  // The daemon sets its rate.
   uint64_t slowdown = 0;
   uint64_t paced_at = 0;
   uint64_t cpu_when_paced = 0;

@@ -292,7 +292,8 @@ void Observer::on_fork(const ImagePointer& parent_image, const ImagePointer& ima
   child.files = parent->files;
   child.unexamined = parent->unexamined;
   if (parent->exempt_at != 0) wake_at(child, child.exempt_at = time);
-  child.gate = {parent->gate.interval, parent->gate.modules, parent->gate.refusal, parent->gate.address};
+  child.gate = {parent->gate.interval, parent->gate.modules, parent->gate.refusal, parent->gate.address,
+                parent->gate.is_paced};
   child.spending.meter = parent->spending.meter.for_child(time);
   image->awaits_launch = parent->state.is_leaving && !parent->is_started;
 

@@ -38,8 +38,12 @@ void describe_watch(const heap::ImageLifetimes& lifetimes, const wire::Image& im
                             (sees_all && watch.late() ? lifetimes.unmatched_frees : 0));
   const bool just_left = image.end() == wire::Image::DETACHED && monotonic_nanos() - lifetimes.last < kSecond;
   if (!watch.late() || (image.end() != wire::Image::RUNNING && !just_left)) return;
+  // A process gets its own copy of each page of code that has a breakpoint.
+  constexpr uint64_t kProbedPagesBytes = 64 << 10;
+  const uint64_t ours = image.gate_bytes() + kProbedPagesBytes;
   if (const auto status = process::read_status(image.pid()))
-    watch.set_rss_growth_bytes(static_cast<int64_t>(status->anonymous_bytes - image.before_attach_bytes()));
+    watch.set_rss_growth_bytes(
+        static_cast<int64_t>(status->anonymous_bytes - image.before_attach_bytes() - ours));
 }
 
 void add_records(const heap::ImageLifetimes& lifetimes, const heap::ImageLifetimes::SurvivorsBySite& by_site,

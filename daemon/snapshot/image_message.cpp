@@ -17,6 +17,7 @@ void add_observation(const process::Observation& observation, wire::Image& messa
   const auto& [value, name] = kModes.at(static_cast<size_t>(observation.mode));
   message.set_observation(value);
   message.set_mode(name);
+  message.set_gate_bytes(observation.gate_bytes);
   message.set_overhead_percent(observation.overhead_percent);
   message.set_coverage(observation.coverage);
   message.set_totals_are_lower_bounds(observation.totals_are_lower_bounds);
