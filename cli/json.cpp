@@ -187,6 +187,11 @@ std::string view_json(const wire::View& view, wire::Order order) {
   object["window_seconds"] = view.window_seconds();
   put_row_figures(object["total"], view.total(), view);
   object["site_count"] = view.row_count();
+  if (const wire::Finding& all = view.total().finding(); view.total().has_finding()) {
+    object["conclusion"] = leak_conclusion(view);
+    object["smallest_leak_blocks"] = all.smallest_leak_blocks();
+    object["smallest_leak_bytes_per_second"] = std::llround(all.smallest_leak_rate());
+  }
   object["sites"] = array_of(view.rows(), [&view](const wire::Row& row) { return row_json(row, view); });
   return dump(object);
 }

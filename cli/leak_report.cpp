@@ -108,21 +108,40 @@ TextLines verdict_table(const wire::View& view, bool by_churn, int width) {
   return lay_out(columns, 0, view.rows_size(), width);
 }
 
+std::string smallest_leak_text(const wire::View& view) {
+  const wire::Finding& all = view.total().finding();
+  if (all.smallest_leak_blocks() == 0) return {};
+  const std::string blocks =
+      fmt::format(" A steady leak of {} blocks in all would have shown", all.smallest_leak_blocks());
+  if (all.smallest_leak_rate() == 0) return blocks + ".";
+  return fmt::format(
+      "{}; but if they are sampled together with the busiest allocations, only from {} a second.", blocks,
+      format_size(all.smallest_leak_rate()));
+}
+
+}  // namespace
+
 // A leak can be ruled out only in a heap that was seen whole.
-std::string conclusion(const wire::View& view) {
+std::string leak_conclusion(const wire::View& view) {
   const wire::Summary& summary = view.summary();
+  const auto first = view.rows().empty() ? wire::Finding::STEADY : view.rows(0).finding().verdict();
+  const std::string& unseen = view.total().finding().reason();
+  if (first == wire::Finding::LEAK) return unseen.empty() ? "" : "Besides what is listed, " + unseen + ".";
+  if (!unseen.empty()) return "Leaks cannot be ruled out, since " + unseen + ".";
   if (summary.live_heap() == wire::Summary::UNKNOWN)
     return "Leaks cannot be judged, since the live heap is unknown.";
   if (summary.live_heap() != wire::Summary::KNOWN)
     return "Leaks cannot be ruled out, since part of the live heap is unknown.";
   if (summary.has_uncovered_heap() || summary.uncovered() > 0)
     return "Leaks cannot be ruled out, since not every heap here is covered.";
-  return view.rows(0).finding().verdict() == wire::Finding::UNDECIDED
-             ? "No leak is certain, but not every site is cleared."
-             : "No leak was found.";
+  if (view.rows().empty()) return {};
+  const std::string smallest = smallest_leak_text(view);
+  if (first == wire::Finding::UNDECIDED)
+    return "No leak is certain, but not every site is cleared." + smallest;
+  if (!smallest.empty()) return "No leak was found." + smallest;
+  return summary.exact() ? "No leak was found: every block has been freed."
+                         : "Leaks cannot be ruled out after so short a time.";
 }
-
-}  // namespace
 
 TextLines shape_lines(const wire::Shape& shape, int width) {
   TextLines lines;
@@ -149,13 +168,16 @@ TextLines leak_report(const wire::View& view, wire::Query::Question question, in
     lines.emplace_back("SHORT-LIVED counts the objects that were freed within 1 ms.", Style::kDim);
     if (view.total().live().lower_bound()) append(lines, legend_lines(view));
   }
-  constexpr int kMaxExplained =
-      5;  // Each takes up to seven lines, and the report should fit a screen or two.
+  const std::string sentence = question == wire::Query::LEAKS ? leak_conclusion(view) : "";
+  const TextLines conclusion = sentence.empty() ? TextLines() : wrap("", sentence, Style::kBold, width);
+  if (view.rows().empty()) append(lines, conclusion);
+  // Each takes up to seven lines, and the report should fit a screen or two.
+  constexpr int kMaxExplained = 5;
   for (int at = 0; question == wire::Query::LEAKS && at < std::min(view.rows_size(), kMaxExplained); ++at) {
     const wire::Row& row = view.rows(at);
     const auto verdict = row.finding().verdict();
     lines.emplace_back();
-    if (at == 0 && verdict != wire::Finding::LEAK) lines.emplace_back(conclusion(view), Style::kBold);
+    if (at == 0) append(lines, conclusion);
     if (view.total().live().unknown()) break;  // Every row has the same reason, which the warnings give.
     if (verdict == wire::Finding::LEAK) {
       append(lines, leak_lines(row, view.by(), width));

@@ -12,5 +12,7 @@ constexpr std::array<std::string_view, wire::Finding::Verdict_ARRAYSIZE> kVerdic
 TextLines leak_report(const wire::View& view, wire::Query::Question question, int width);
 // A line for each histogram that is not empty: its largest buckets, with their shares of the objects.
 TextLines shape_lines(const wire::Shape& shape, int width);
+// What the rows of a LEAKS view leave unsaid: how small a leak could have been missed, or why any could.
+std::string leak_conclusion(const wire::View& view);
 
 }  // namespace allocprof::cli

@@ -1,8 +1,11 @@
 #include "profile/views/lifetime_analysis.h"
 
 #include <absl/container/flat_hash_set.h>
+#include <fmt/core.h>
 
 #include <algorithm>
+
+#include "base/units.h"
 
 namespace allocprof::profile {
 namespace {
@@ -27,6 +30,17 @@ absl::flat_hash_set<std::pair<uint32_t, uint32_t>> stacks_with_missed_frees(cons
       stacks.insert({sample.image, sample.stack});
   }
   return stacks;
+}
+
+// Names the process that has grown most where we cannot see; empty if none has.
+std::string unseen_growth_text(const Scope& scope) {
+  const auto bytes = [](const wire::Image* image) { return image->unseen_growth().bytes(); };
+  const auto most = std::ranges::max_element(scope.images(), {}, bytes);
+  if (most == scope.images().end() || bytes(*most) == 0) return {};
+  const wire::UnseenGrowth& growth = (*most)->unseen_growth();
+  return fmt::format("process {} grew by {} in {} where allocations are not seen: in {}", (*most)->pid(),
+                     format_size(static_cast<double>(growth.bytes())),
+                     format_seconds(static_cast<double>(growth.nanos()) / 1e9), growth.where());
 }
 
 }  // namespace
@@ -87,12 +101,16 @@ void LifetimeAnalysis::judge_parts() {
     part_ranges_.try_emplace(entry.key, number, number).first->second.second++;
   }
   for (const auto& [image, judgements] : by_image) {
+    const SmallestLeak smallest = smallest_leak(judgements, *image_stats_[image], scope_.member(image).image);
+    smallest_.blocks = std::max(smallest_.blocks, smallest.blocks);
+    smallest_.bytes_per_second = std::max(smallest_.bytes_per_second, smallest.bytes_per_second);
+    const wire::Image* described = scope_.member(image).image;
     if (!scope_.selection().cumulative()) {
-      weigh_together(judgements, *image_stats_[image]);
+      weigh_suspects(judgements, *image_stats_[image], described);
       continue;
     }
     // Cumulative rows hold the same blocks, so together they would explain one free many times.
-    for (Judgement* judgement : judgements) weigh_together({judgement}, *image_stats_[image]);
+    for (Judgement* judgement : judgements) weigh_suspects({&judgement, 1}, *image_stats_[image], described);
   }
   for (const auto& [key, range] : part_ranges_) {
     std::ranges::sort(
@@ -167,6 +185,12 @@ void LifetimeAnalysis::describe(const Sample* sample, wire::Row& row) const {
 }
 
 void LifetimeAnalysis::describe_total(wire::Row& total) const {
+  if (question_ == wire::Query::LEAKS) {
+    wire::Finding& finding = *total.mutable_finding();
+    finding.set_smallest_leak_blocks(smallest_.blocks);
+    finding.set_smallest_leak_rate(smallest_.bytes_per_second);
+    finding.set_reason(unseen_growth_text(scope_));
+  }
   if (!entries_.empty())
     write_shape(sums_of(0, static_cast<uint32_t>(entries_.size())), *total.mutable_shape());
 }

@@ -7,7 +7,7 @@
 
 #include "profile/model/scope.h"
 #include "profile/model/sites.h"
-#include "profile/views/verdict.h"
+#include "profile/views/suspects.h"
 
 namespace allocprof::profile {
 
@@ -52,6 +52,7 @@ class LifetimeAnalysis {
   std::vector<Entry> entries_;       // By key, then image.
   std::vector<RowInProcess> parts_;  // By key, the likeliest leak first.
   absl::flat_hash_map<uint64_t, std::pair<uint32_t, uint32_t>> part_ranges_;
+  SmallestLeak smallest_;  // In the process where that is largest.
 };
 
 }  // namespace allocprof::profile

@@ -13,10 +13,6 @@ namespace {
 
 using ImageStats = wire::HeapStats::ImageStats;
 
-// In its first seconds, nearly every program only grows.
-constexpr uint64_t kShortestWatchNanos = 5'000'000'000;
-// The first may hold the program's set-up, and it takes three more to have two gaps to compare.
-constexpr size_t kFewestWindows = 4;
 // With fewer, chance decides which windows have a sample.
 constexpr uint64_t kFewestSamples = 10;
 // Growth below this share of its earlier rate is slowing. The room below 1 is for uneven load and sampling.
@@ -54,7 +50,8 @@ Reason judge_survivors(std::span<const double> old, Judgement& judgement) {
   }
   judgement.windows = static_cast<int>(count);
   judgement.old_windows = static_cast<int>(old.size());
-  if (count < kFewestWindows || active[count - 2] < old.size() / 2) return Reason::kTooFewWindows;
+  if (count > 0) judgement.old_bytes = sum_of(old.subspan(active[0] + 1));
+  if (judgement.windows < kFewestWindows || active[count - 2] < old.size() / 2) return Reason::kTooFewWindows;
   const size_t last = active[count - 1];
   const size_t usual_gap = std::max(last - active[count - 2], active[count - 2] - active[count - 3]);
   if (old.size() - 1 - last > usual_gap) return Reason::kSlowing;
@@ -65,24 +62,39 @@ Reason judge_survivors(std::span<const double> old, Judgement& judgement) {
   return keeps_pace ? Reason::kLeavesBlocksBehind : Reason::kSlowing;
 }
 
-Reason judge_turnover(const LifetimeSums& sums, const ImageStats& watch, const Judgement& judgement,
+Reason judge_turnover(const LifetimeSums& sums, const ImageStats& watch, Judgement& judgement,
                       size_t windows) {
   const auto changes = std::span(sums.changes).first(windows);
   const double early = sum_of(changes.first(windows / 2));
   const double late = sum_of(changes.subspan(windows / 2));
-  const auto rises =
-      static_cast<size_t>(std::ranges::count_if(changes, [](double change) { return change > 0; }));
+  const auto rises = std::ranges::count_if(changes, [](double change) { return change > 0; });
   const bool falls = std::ranges::min(changes) < -judgement.live_bytes / kNegligibleOneIn;
   if (falls || rises < kFewestWindows || late < kSteadyShare * early) return Reason::kFreesOldBlocks;
   // A few buffers that realloc has replaced several times each are growing arrays, not a cache.
   constexpr double kFewBlocks = 16;
-  const bool is_sampled = judgement.live_objects > static_cast<double>(sums.live_samples);
-  if (!is_sampled && judgement.live_objects <= kFewBlocks &&
-      sum_of(sums.lifetimes) >= 3 * judgement.live_objects)
+  if (!judgement.is_sampled && judgement.live_objects <= kFewBlocks &&
+      sum_of(sums.lifetimes) >= 3 * judgement.live_objects) {
+    judgement.evidence = static_cast<double>(rises);
+    judgement.old_bytes = judgement.live_bytes;
     return Reason::kBlockKeepsGrowing;
+  }
   const bool replaces_unseen = (watch.late() && !watch.sees_unmatched_frees()) ||
                                static_cast<double>(watch.unmatched_frees()) >= judgement.live_objects / 2;
   return replaces_unseen ? Reason::kFreesOldBlocks : Reason::kGrowsAndFrees;
+}
+
+// A full cache that evicts its oldest blocks leaves new ones behind in every window, but does not grow.
+bool only_replaces(const LifetimeSums& sums, std::span<const double> old) {
+  const size_t middle = old.size() / 2;
+  return sum_of(std::span(sums.changes).subspan(middle)) < sum_of(old.subspan(middle)) / 2;
+}
+
+// Only totals are kept of the samples, so they are taken to be spread as the bytes are.
+double samples_left_behind(const LifetimeSums& sums, std::span<const double> old, size_t windows,
+                           const Judgement& judgement) {
+  const double old_share = std::min(1.0, static_cast<double>(old.size() + 1) / static_cast<double>(windows));
+  const auto samples = static_cast<double>(sums.live_samples);
+  return std::min(samples, 1 + samples * old_share * judgement.old_bytes / sum_of(old));
 }
 
 Reason find_reason(const LifetimeSums& sums, const ImageStats& watch, Judgement& judgement) {
@@ -92,14 +104,19 @@ Reason find_reason(const LifetimeSums& sums, const ImageStats& watch, Judgement&
   const bool frees_old =
       kept_a_while > judgement.live_objects / kNegligibleOneIn && kept_a_while > sum_of(sums.lifetimes) / 100;
   if (judgement.live_objects == 0) return frees_old ? Reason::kFreesOldBlocks : Reason::kKeepsNothing;
-  if (watch.nanos() < kShortestWatchNanos || windows < 2 * kFewestWindows) return Reason::kTooShort;
+  judgement.freed_share = kept_a_while / (kept_a_while + judgement.live_objects);
+  if (watch.nanos() < kShortestWatchNanos || windows < size_t{2} * kFewestWindows) return Reason::kTooShort;
 
   const uint64_t horizon = std::min(horizon_of(sums, judgement.live_objects), watch.nanos());
   const auto old = std::span(sums.survivors).first((watch.nanos() - horizon) / watch.window_nanos());
   const Reason reason = old.size() >= windows / 2 ? judge_survivors(old, judgement) : Reason::kTooFewWindows;
   const bool has_few_samples = sums.live_samples < kFewestSamples &&
                                judgement.live_objects > 1.5 * static_cast<double>(sums.live_samples);
-  if (reason == Reason::kLeavesBlocksBehind) return has_few_samples ? Reason::kTooFewSamples : reason;
+  if (reason == Reason::kLeavesBlocksBehind) {
+    if (has_few_samples) return Reason::kTooFewSamples;
+    judgement.evidence = samples_left_behind(sums, old, windows, judgement);
+    return only_replaces(sums, old) ? Reason::kFreesOldBlocks : reason;
+  }
   const bool has_young = sum_of(std::span(sums.survivors).subspan(windows * 2 / 3)) > 0;
   if (frees_old && (has_young || has_few_samples || old.size() < windows / 2))
     return judge_turnover(sums, watch, judgement, windows);
@@ -112,9 +129,6 @@ Reason find_reason(const LifetimeSums& sums, const ImageStats& watch, Judgement&
   const bool in_flight = sum_of(old) == 0 && sum_of(sums.lifetimes) > 10 * judgement.live_objects;
   return in_flight ? Reason::kKeepsNothing : reason;
 }
-
-// The slack is for blocks in flight at either end of the watch, and for 5% of sampling error.
-bool is_about(double value, double expected) { return std::abs(value - expected) <= 4 + expected / 20; }
 
 }  // namespace
 
@@ -131,38 +145,12 @@ void LifetimeSums::add(const wire::HeapStats::StackStats& record) {
 
 Judgement judge(const LifetimeSums& sums, const ImageStats& watch) {
   Judgement judgement{.live_bytes = sum_of(sums.survivors), .live_objects = sum_of(sums.sizes)};
+  judgement.is_sampled = judgement.live_objects > static_cast<double>(sums.live_samples);
   judgement.reason = find_reason(sums, watch, judgement);
   const size_t middle = watch.nanos() / watch.window_nanos() / 2;
   const double seconds = in_seconds(watch.nanos() - middle * watch.window_nanos());
   if (seconds > 0) judgement.growth = sum_of(std::span(sums.changes).subspan(middle)) / seconds;
   return judgement;
-}
-
-void weigh_together(const std::vector<Judgement*>& judgements, const ImageStats& watch) {
-  auto unexplained = static_cast<double>(watch.unmatched_frees());
-  double suspect_objects = 0;
-  std::vector<Judgement*> suspects;
-  for (Judgement* judgement : judgements) {
-    if (judgement->reason == Reason::kFreesOldBlocks) unexplained -= judgement->live_objects;
-    if (judgement->reason != Reason::kLeavesBlocksBehind) continue;
-    suspects.push_back(judgement);
-    suspect_objects += judgement->live_objects;
-  }
-  // A queue that outlasts the watch has freed one older block for each one that it now holds.
-  const auto matches = [&](const Judgement* suspect) { return is_about(unexplained, suspect->live_objects); };
-  const bool is_enough = unexplained >= kFewestSamples;
-  const bool all_replace = is_enough && is_about(unexplained, suspect_objects);
-  const bool one_replaces = is_enough && std::ranges::count_if(suspects, matches) == 1;
-  for (Judgement* suspect : suspects) {
-    if (all_replace || (one_replaces && matches(suspect))) {
-      suspect->reason = Reason::kReplacesOlder;
-    } else if (!one_replaces && unexplained >= suspect->live_objects / 2) {
-      suspect->reason = Reason::kMayReplaceOlder;
-    } else if (watch.late() && !watch.sees_unmatched_frees() &&
-               static_cast<double>(watch.rss_growth_bytes()) < suspect->live_bytes / 2) {
-      suspect->reason = Reason::kNoResidentGrowth;
-    }
-  }
 }
 
 wire::Finding::Verdict verdict_of(Reason reason) {
@@ -194,6 +182,12 @@ std::string reason_text(const Judgement& judgement, const LifetimeSums& sums, co
                          sums.live_samples);
     case Reason::kTooFewWindows:
       return fmt::format("it grew lately, but too seldom in {} to tell; watch for longer", watched);
+    case Reason::kMayBeChance:
+      return fmt::format(
+          "it grows, but only {} of its blocks were seen to stay, which may be chance; watch for longer",
+          sums.live_samples);
+    case Reason::kMayBeBookkeeping:
+      return "it grows, but far less than a heap that is not covered, whose bookkeeping it may be";
     case Reason::kSlowing:
       return "its growth is slowing, as in a warm-up; watch for longer";
     case Reason::kGrowsAndFrees:

@@ -36,10 +36,12 @@ enum class Reason : uint8_t {
   kTooShort,
   kTooFewSamples,
   kTooFewWindows,
+  kMayBeChance,
   kSlowing,
   kGrowsAndFrees,
   kMayReplaceOlder,
   kNoResidentGrowth,
+  kMayBeBookkeeping,
   kFreesOldBlocks,
   kReplacesOlder,
   kKeepsNothing,
@@ -55,12 +57,20 @@ struct Judgement {
   double live_objects = 0;
   int windows = 0;  // Those that left blocks behind, of `old_windows`.
   int old_windows = 0;
+  double old_bytes = 0;  // Those left behind, after the first window that left any.
+  // The recorded blocks among those, each of which is one sign of a leak. For a growing buffer, its rises.
+  double evidence = 0;
+  double freed_share = 0;  // Of the objects that were more than temporaries.
+  bool is_sampled = false;
 };
 
+// In its first seconds, nearly every program only grows.
+inline constexpr uint64_t kShortestWatchNanos = 5'000'000'000;
+// The first may hold the program's set-up, and it takes three more to have two gaps to compare.
+inline constexpr int kFewestWindows = 4;
+
+// A leak found here is only a suspect until suspects.h has weighed it against the rest of its process.
 Judgement judge(const LifetimeSums& sums, const wire::HeapStats::ImageStats& watch);
-// Withdraws leak verdicts where the process freed about as many blocks that it was never seen to allocate:
-// the new blocks may only replace those.
-void weigh_together(const std::vector<Judgement*>& judgements, const wire::HeapStats::ImageStats& watch);
 
 wire::Finding::Verdict verdict_of(Reason reason);
 std::string reason_text(const Judgement& judgement, const LifetimeSums& sums,
