@@ -19,6 +19,7 @@ struct AddressFilter {
 
 struct AddressBucket {
   uint64_t overflows;  // How many addresses found this bucket full and lie in a later one.
+  // Each has an address and a tag, inverted so that a search of memory for pointers does not find them.
   uint64_t cells[15];
 };
 
@@ -31,18 +32,20 @@ class AddressTable {
   static constexpr uint64_t kFirstBuckets = 256;
   // 1 MiB, for 126,000 addresses. Pace keeps the table below nine tenths of that.
   static constexpr uint64_t kAdaptiveBuckets = kFirstBuckets + 8192;
-  // 9 MiB, for a million addresses. Nothing thins the samples of a fixed interval.
+  // 9 MiB, for a million addresses. Only past that does a fixed interval have to rise.
   static constexpr uint64_t kFixedBuckets = 9 * 8192;
 
   AddressTable(AddressFilter& filter, AddressBucket* buckets, uint64_t bucket_count)
       : filter_(filter), buckets_(buckets), bucket_count_(bucket_count) {}
 
-  Insertion insert(uint64_t address) {
+  // `tag` has 12 bits, and comes back when the address is removed.
+  Insertion insert(uint64_t address, uint16_t tag = 0) {
+    const uint64_t contents = ~((address & ~kTagBits) | uint64_t{tag} << kTagShift);
     if (unsigned probe = 0; find(address, probe) != nullptr) return Insertion::kAlreadyThere;
     for (unsigned probe = 0; probe < kMostProbes; ++probe) {
       AddressBucket& candidate = bucket(address, probe);
       for (uint64_t& cell : candidate.cells) {
-        if (load(cell) != 0 || !exchange(cell, uint64_t{0}, address)) continue;
+        if (load(cell) != 0 || !exchange(cell, uint64_t{0}, contents)) continue;
         __atomic_add_fetch(&filter_.size, 1, __ATOMIC_RELAXED);
         count_in_filter(address, 1);
         return Insertion::kAdded;
@@ -53,10 +56,11 @@ class AddressTable {
     return Insertion::kFull;
   }
 
-  bool remove(uint64_t address) {
+  bool remove(uint64_t address, uint16_t* tag = nullptr) {
     unsigned probe = 0;
     uint64_t* cell = find(address, probe);
     if (cell == nullptr) return false;
+    if (tag != nullptr) *tag = (~load(*cell) & kTagBits) >> kTagShift;
     __atomic_store_n(cell, 0, __ATOMIC_RELAXED);
     forget_overflows(address, probe);
     __atomic_sub_fetch(&filter_.size, 1, __ATOMIC_RELAXED);
@@ -67,7 +71,17 @@ class AddressTable {
   // The test that the stubs make: never false for an address in the table.
   bool may_contain(uint64_t address) const { return load(counter_of(address)) != 0; }
 
+  // Past this, a search for room takes many probes and may fail.
+  bool is_crowded() const { return load(filter_.size) >= static_cast<int64_t>(bucket_count_ * 13); }
+  // For an address that is left out of the table. From now on it passes the filter, as do its neighbours in
+  // it.
+  void spill(uint64_t address) { __atomic_store_n(&counter_of(address), kSaturated, __ATOMIC_RELAXED); }
+  bool may_have_spilled(uint64_t address) const { return load(counter_of(address)) == kSaturated; }
+
  private:
+  // No two live blocks differ only in these bits: the kernel gives out such addresses only on request.
+  static constexpr unsigned kTagShift = 50;
+  static constexpr uint64_t kTagBits = uint64_t{0xfff} << kTagShift;
   // At nine tenths full about half of the buckets have room, so this many probes all but never fail.
   static constexpr unsigned kMostProbes = 48;
   static constexpr uint8_t kSaturated = 255;
@@ -103,11 +117,12 @@ class AddressTable {
   }
 
   uint64_t* find(uint64_t address, unsigned& probe) const {
-    if (address == 0 || !may_contain(address)) return nullptr;
+    // An empty cell would match an address of all ones.
+    if (address == 0 || (address | kTagBits) == UINT64_MAX || !may_contain(address)) return nullptr;
     for (; probe < kMostProbes; ++probe) {
       AddressBucket& candidate = bucket(address, probe);
       for (uint64_t& cell : candidate.cells) {
-        if (load(cell) == address) return &cell;
+        if (((~load(cell) ^ address) & ~kTagBits) == 0) return &cell;
       }
       if (load(candidate.overflows) == 0) break;
     }

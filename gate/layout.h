@@ -11,9 +11,13 @@
 // takes the slow path for nothing.
 #define GATE_FILTER_BITS 20
 #define GATE_FILTER_SHIFT 4
+// As in bpf/core/strata.h.
+#define GATE_STRATA 2048
+#define GATE_STRATUM_FACTOR 101
 
 // Offsets into State.
 #define GATE_WORKSPACE_OFFSET 0
 #define GATE_REAL_OFFSET 8
-// Offset into Workspace, which begins with the countdowns.
-#define GATE_FILTER_OFFSET (1 << (GATE_SLOT_BITS + GATE_SLOT_SHIFT))
+// Offsets into Workspace, which begins with the countdowns.
+#define GATE_WEIGHTS_OFFSET (1 << (GATE_SLOT_BITS + GATE_SLOT_SHIFT))
+#define GATE_FILTER_OFFSET (GATE_WEIGHTS_OFFSET + 8 * GATE_STRATA)

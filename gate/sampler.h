@@ -1,157 +1,151 @@
-// Which allocations are sampled. Integers only: the dynamic linker calls malloc without saving the vector
-// registers of the code that it interrupted.
+// Which allocations the gate samples. Each call falls in a stratum (bpf/core/strata.h), whose interval is
+// that of the process (pace.h) or a finer one of its own. A stub multiplies the size by the stratum's weight
+// and subtracts that from the thread's countdown (countdown.h). If it cannot, the call comes here.
+//
+// Nothing here is locked. A race can leave a weight out of date, and that does no harm, because a sample is
+// reported with the interval of the weight that the stubs were using.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
+#include "bpf/core/strata.h"
+#include "gate/countdown.h"
+#include "gate/pace.h"
+
 namespace allocprof::gate {
 
-// A draw from the exponential distribution with this mean, rounded down. `random` is uniform.
-constexpr uint64_t exponential_draw(uint64_t random, uint64_t mean) {
-  using Wide = unsigned __int128;
-  constexpr int kFractionBits = 36;
-  constexpr uint64_t kLn2 = 0xb17217f7d1cf79ab;  // Times 2^64.
-  random |= 1;
-  const int zeros = __builtin_clzll(random);
-  // Squaring a number in [1, 2) shifts out one bit of its logarithm.
-  uint64_t mantissa = random << zeros;
-  uint64_t fraction = 0;
-  for (int bit = 0; bit < kFractionBits; ++bit) {
-    const auto square = static_cast<uint64_t>((Wide{mantissa} * mantissa) >> 64);
-    const uint64_t carry = square >> 63;
-    fraction = fraction * 2 + carry;
-    mantissa = square << (1 - carry);
-  }
-  const uint64_t minus_log2 = (static_cast<uint64_t>(zeros + 1) << kFractionBits) - fraction;
-  const auto minus_log = static_cast<uint64_t>((Wide{minus_log2} * kLn2) >> 64);
-  return static_cast<uint64_t>((Wide{minus_log} * mean) >> kFractionBits);
-}
+// In place of a fixed interval: let the sampler choose.
+inline constexpr uint64_t kAdaptive = ~uint64_t{0};
 
-// One stack's distance in bytes to its next sample. All zero is the state before the first draw.
-//
-// A stub subtracts the size from `bytes` unless that would go below zero; then it calls `takes`. Threads
-// that share a countdown by chance may overwrite each other's subtraction, which biases neither of them.
-struct alignas(64) Countdown {
-  // The stubs are given the distance in pieces, so that the pace is reconsidered even when samples are rare.
-  static constexpr uint64_t kPieceBytes = 64 << 10;
+// How much of a countdown one byte covers, by stratum. With 0, every call comes to the sampler: either all of
+// them are taken, or the weight has yet to be worked out.
+class Weights {
+ public:
+  static constexpr uint64_t of(uint64_t interval) { return interval == 0 ? 0 : Countdown::kMean / interval; }
 
-  uint64_t bytes;
-  uint64_t reserve;   // The rest of the distance.
-  uint64_t interval;  // The mean that the distance was drawn with.
-  uint64_t random;
-  bool was_announced;         // The daemon has been told that this countdown passes over calls.
-  uint8_t reported_bypasses;  // A bit for each Bypass that the daemon has been told of.
-  uint32_t table_users;  // Threads that are at work in the address table. It lies here to be uncontended.
-
-  bool started() const { return random != 0; }
-
-  void draw(uint64_t mean) {
-    interval = mean;
-    set_distance(mean == 0 ? 0 : exponential_draw(next_random(), mean));
-  }
-
-  // Whether an allocation of this size is sampled. If so, `draw` must follow.
-  bool takes(uint64_t size) {
-    const uint64_t distance = bytes + reserve;
-    size = std::max<uint64_t>(size, 1);
-    if (interval == 0 || size > distance) return true;
-    set_distance(distance - size);
-    return false;
+  uint64_t get(uint32_t stratum) const { return -__atomic_load_n(&negated_[stratum], __ATOMIC_RELAXED); }
+  void set(uint32_t stratum, uint64_t weight) {
+    // Other processors have the weights in their caches, and a forked child shares their pages.
+    if (get(stratum) != weight) __atomic_store_n(&negated_[stratum], -weight, __ATOMIC_RELAXED);
   }
 
  private:
-  void set_distance(uint64_t distance) {
-    const uint64_t piece = std::min(distance, kPieceBytes);
-    bytes = piece;
-    reserve = distance - piece;
-  }
-
-  uint64_t next_random() {  // SplitMix64.
-    uint64_t mixed = random += 0x9e3779b97f4a7c15;
-    mixed = (mixed ^ (mixed >> 30)) * 0xbf58476d1ce4e5b9;
-    mixed = (mixed ^ (mixed >> 27)) * 0x94d049bb133111eb;
-    return mixed ^ (mixed >> 31);
-  }
+  uint64_t negated_[AP_STRATA];  // That saves the stubs a test for 0.
 };
 
-// Chooses the mean interval of a process: 0, which is every call, for a burst and for as long as calls are
-// rare; otherwise whatever yields one sample per period. Time is in nanoseconds, and may move in
-// steps as long as the kernel's tick. All zero is the initial state.
-class Pace {
- public:
-  // A sample and its free cost a server 10 to 20 microseconds, so this rate takes about 0.5% of a core.
-  static constexpr uint64_t kPeriodNanos = 3'000'000;
-  // Most small programs make fewer allocations than this, and so are recorded exactly.
-  static constexpr uint64_t kBurstSamples = 4096;
-  // At 40 samples a second, a second's growth is still known to a sixth.
-  static constexpr uint64_t kMostSlowdown = 8;
+// As a stub works it out. A processor without lzcnt runs it as bsr, both there and here.
+inline uint32_t stratum_of(uint64_t return_address, uint64_t sp, uint64_t size) {
+  uint64_t zeros = 0;
+  asm("lzcnt %1, %0" : "+r"(zeros) : "r"(size) : "cc");
+  return ap_stratum_index(return_address, sp, zeros);
+}
 
-  // Accounts for one visit to the slow path. A `slowdown` other than 0 is for a process that is known to be
-  // busy: it multiplies the period, and cuts the burst short.
-  void observe(uint64_t now, bool sampled, uint64_t slowdown = 0) {
-    // Whoever finds another at work skips its turn. A turn that a fork or a jump cut short expires.
-    uint64_t busy = __atomic_load_n(&busy_since_, __ATOMIC_RELAXED);
-    if (busy != 0 && now - busy < kPeriodNanos) return;
-    if (!__atomic_compare_exchange_n(&busy_since_, &busy, now, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
-      return;
-    adapt(now + kBurstNanos, sampled, slowdown);
-    __atomic_store_n(&busy_since_, 0, __ATOMIC_RELEASE);
+struct Decision {
+  // The members of an ap_block from `interval` to `level`.
+  uint64_t report() const { return interval | uint64_t{stratum} << 32 | uint64_t{level} << 48; }
+
+  bool sampled;
+  bool is_extra;  // The process's interval would have passed over it.
+  uint32_t interval;
+  uint16_t stratum;  // From 1; 0 if one interval applies to all calls.
+  uint16_t level;
+};
+
+// All zero is the initial state.
+class Sampler {
+ public:
+  struct Conditions {
+    uint64_t interval;  // Or kAdaptive.
+    uint64_t slowdown;  // See Pace::observe.
+    int64_t tracked_blocks;
+    uint64_t now;
+  };
+
+  struct Offer {
+    uint64_t size;
+    uint32_t stratum;  // From 0.
+    bool is_nested;    // The allocator made the call, so it is never sampled.
+    uint64_t seed;     // For a countdown that has not started; not 0.
+  };
+
+  Decision decide(Countdown& countdown, Weights& weights, const Conditions& conditions, const Offer& offer) {
+    uint64_t interval = interval_of(offer.stratum, conditions);
+    if (!countdown.started()) {
+      countdown.random = offer.seed;
+      countdown.draw();
+    } else if (const uint64_t used = weights.get(offer.stratum); used != 0 && used != Weights::of(interval)) {
+      interval = Countdown::kMean / used;
+    }
+    const uint64_t distance = countdown.distance(), covered = covered_by(offer.size, interval);
+    const bool is_taken = covered > distance;
+    if (is_taken) {
+      countdown.draw();
+    } else {
+      countdown.set_distance(distance - covered);
+    }
+
+    Decision decision{is_taken && !offer.is_nested, false, static_cast<uint32_t>(interval), 0, 0};
+    bool have_levels_fallen = false;
+    if (conditions.interval == kAdaptive) {
+      ap_stratum& stratum = strata_.all[offer.stratum];
+      if (Pace::least_interval(conditions.tracked_blocks) <= own_interval(offer.stratum))
+        decision.stratum = static_cast<uint16_t>(offer.stratum + 1);
+      decision.is_extra = is_taken && covered_by(offer.size, shared_interval(conditions)) <= distance;
+      if (decision.is_extra) ap_count_extra_sample(&strata_, &stratum);
+      decision.level = static_cast<uint16_t>(ap_stratum_level(&strata_, &stratum));
+      pace_.observe(conditions.now, decision.sampled && !decision.is_extra, conditions.slowdown);
+      have_levels_fallen =
+          ap_lower_levels(&strata_, conditions.now, std::max<uint64_t>(conditions.slowdown, 1));
+    }
+    if (const uint64_t shared = shared_interval(conditions); have_levels_fallen || ~shared != weighed_for_) {
+      for (uint32_t stale = 0; stale < AP_STRATA; stale++) weights.set(stale, 0);
+      weighed_for_ = ~shared;
+    }
+    weights.set(offer.stratum, Weights::of(interval_of(offer.stratum, conditions)));
+    return decision;
   }
 
-  // The interval doubles as tracked blocks pile up, so that the address table never fills.
-  uint64_t interval(int64_t tracked_blocks) const {
-    const uint64_t wanted = __atomic_load_n(&interval_, __ATOMIC_RELAXED);
-    if (tracked_blocks < kManyBlocks) return wanted;
-    const int64_t doublings = std::min<int64_t>((tracked_blocks - kManyBlocks) / kBlocksPerDoubling, 24);
-    return std::max(wanted, kLeastInterval << doublings);
+  // No stratum's interval is coarser than this. While it is 0, every call is taken.
+  uint64_t shared_interval(const Conditions& conditions) const {
+    if (conditions.interval == kAdaptive) return pace_.interval(conditions.tracked_blocks);
+    if (conditions.interval == 0) return 0;
+    return std::max(conditions.interval, Pace::least_interval(conditions.tracked_blocks));
+  }
+
+  // These two are for the blocks of extra samples, by Decision::stratum.
+  void on_tracked(uint16_t stratum) { __atomic_add_fetch(&numbered(stratum).live, 1, __ATOMIC_RELAXED); }
+  void on_freed(uint16_t stratum) {
+    // A large structure that is freed at once should not count against its stratum for long.
+    constexpr uint16_t kMostFreed = 16;
+    ap_stratum& counts = numbered(stratum);
+    if (counts.live != 0) __atomic_sub_fetch(&counts.live, 1, __ATOMIC_RELAXED);
+    if (counts.freed < kMostFreed) counts.freed++;
   }
 
  private:
-  static constexpr uint64_t kBurstNanos = kBurstSamples * kPeriodNanos;
-  static constexpr uint64_t kShortBurstSamples = 128;  // A request or two, to a server that has gone quiet.
-  // Enough to know the rate to a quarter, and to span several ticks.
-  static constexpr uint64_t kWindowSamples = 16;
-  static constexpr uint64_t kFirstInterval = 4 << 10;
-  static constexpr uint64_t kLeastInterval = 64;  // Below it, nearly every call is sampled anyway.
-  static constexpr uint64_t kMostInterval = uint64_t{1} << 30;
-  static constexpr uint64_t kMostGrowth = 16;  // In one window, which may fall within a single tick.
-  // No sample stands for more than this part of the bytes so far, or a short program would get too few.
-  static constexpr uint64_t kLeastParts = 64;
-  // The 24 doublings from kLeastInterval to kMostInterval end at 114,688 blocks, which the table holds.
-  static constexpr int64_t kManyBlocks = 64 << 10;
-  static constexpr int64_t kBlocksPerDoubling = 2 << 10;
-
-  void adapt(uint64_t now, bool sampled, uint64_t slowdown) {
-    const uint64_t period = kPeriodNanos * std::clamp<uint64_t>(slowdown, 1, kMostSlowdown);
-    const uint64_t burst = slowdown == 0 ? kBurstNanos : kShortBurstSamples * period;
-    if (sampled) paid_until_ = std::min(std::max(paid_until_, now - burst), now) + period;
-    if (interval_ == 0) {
-      if (paid_until_ > now) start_window(now, kFirstInterval);
-      return;
-    }
-    window_samples_ += sampled ? 1 : 0;
-    sampled_bytes_ += sampled ? interval_ : 0;
-    const uint64_t elapsed = now - window_start_;
-    if (window_samples_ < kWindowSamples && elapsed < kWindowSamples * period) return;
-    const uint64_t earned = std::max<uint64_t>(window_samples_, 1) * period;
-    const uint64_t wanted = interval_ * earned / std::max(elapsed, earned / kMostGrowth);
-    const uint64_t most = std::min(kFirstInterval + sampled_bytes_ / kLeastParts, kMostInterval);
-    start_window(now, wanted < kLeastInterval ? 0 : std::min(wanted, most));
+  static uint64_t covered_by(uint64_t size, uint64_t interval) {
+    uint64_t product = 0;
+    const bool overflows =
+        __builtin_mul_overflow(std::max<uint64_t>(size, 1), Weights::of(interval), &product);
+    return overflows || interval == 0 ? UINT64_MAX : product;
   }
 
-  void start_window(uint64_t now, uint64_t interval) {
-    window_start_ = now;
-    window_samples_ = 0;
-    __atomic_store_n(&interval_, interval, __ATOMIC_RELAXED);
+  ap_stratum& numbered(uint16_t stratum) { return strata_.all[(stratum - 1U) % AP_STRATA]; }
+
+  uint64_t own_interval(uint32_t stratum) const {
+    return ap_level_interval(ap_stratum_level(&strata_, &strata_.all[stratum]));
   }
 
-  uint64_t busy_since_;
-  uint64_t interval_;
-  uint64_t paid_until_;  // The time at which the samples so far would be on pace.
-  uint64_t window_start_;
-  uint64_t window_samples_;
-  uint64_t sampled_bytes_;  // About what the samples since the burst stand for.
+  uint64_t interval_of(uint32_t stratum, const Conditions& conditions) const {
+    const uint64_t shared = shared_interval(conditions);
+    if (conditions.interval != kAdaptive) return shared;
+    return std::min(shared, std::max(own_interval(stratum), Pace::least_interval(conditions.tracked_blocks)));
+  }
+
+  Pace pace_;
+  uint64_t weighed_for_;  // The shared interval of the weights, inverted so that at first it matches none.
+  ap_strata strata_;
 };
 
 }  // namespace allocprof::gate

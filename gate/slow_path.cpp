@@ -3,10 +3,8 @@
 // with or without a daemon.
 #include <dlfcn.h>
 
-#include <ctime>
-
 #include "bpf/core/size_hints.h"
-#include "gate/symbols.h"
+#include "gate/tracking.h"
 
 namespace allocprof::gate {
 
@@ -25,11 +23,6 @@ struct Outcome {
 };
 
 namespace {
-
-struct Decision {
-  bool sampled;
-  uint64_t interval;
-};
 
 // A call's shape and arguments, without the heap that some begin with.
 struct Request {
@@ -70,39 +63,12 @@ uint64_t alignment_of(const Call& call, const Request& request) {
   return request.shape == Shape::kSizeAlign || has_part(name, "_aligned") ? size[1] : 0;
 }
 
-AddressFilter& filter_of(const State& state) { return reinterpret_cast<Workspace*>(state.workspace)->filter; }
-
-uint64_t wanted_interval(const State& state) {
-  const uint64_t fixed = state.switches.interval;
-  if (fixed != kAdaptive) return fixed;
-  const int64_t tracked = __atomic_load_n(&filter_of(state).size, __ATOMIC_RELAXED);
-  return state.pace.interval(tracked - static_cast<int64_t>(state.table.adopted_blocks));
-}
-
-// The vDSO answers for a coarse clock from memory alone, whatever the machine's clock source.
-uint64_t coarse_nanos(const Routes& routes) {
-  timespec time{};
-  reinterpret_cast<int (*)(clockid_t, timespec*)>(routes.clock_gettime)(CLOCK_MONOTONIC_COARSE, &time);
-  return time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec;
-}
-
 // Children that are forked within one tick have the same time and stack, and differ only in their ids.
 uint64_t choose_seed(const Routes& routes, const Call& call, uint64_t now) {
   uint32_t thread_id = 0;
   asm("mov %%fs:(%1), %0" : "=r"(thread_id) : "r"(routes.thread_id_offset));
   const uint64_t mixed = (now ^ uint64_t{thread_id} << 40) * 0xd6e8feb86659fd93;
   return ((mixed ^ mixed >> 32) * 0xd6e8feb86659fd93 ^ reinterpret_cast<uint64_t>(&call)) | 1;
-}
-
-// Calls use(table), unless a detach has taken the table away. The count keeps that from happening meanwhile.
-template <class Use>
-void with_table(State& state, const Call& call, Use use) {
-  uint32_t& users = call.countdown->table_users;
-  __atomic_add_fetch(&users, 1, __ATOMIC_SEQ_CST);
-  if (const uint64_t buckets = __atomic_load_n(&state.table.buckets, __ATOMIC_ACQUIRE); buckets != 0)
-    use(AddressTable(filter_of(state), reinterpret_cast<AddressBucket*>(buckets), state.table.bucket_count));
-  // A fork in a signal handler may have wiped the count.
-  if (__atomic_load_n(&users, __ATOMIC_RELAXED) != 0) __atomic_sub_fetch(&users, 1, __ATOMIC_SEQ_CST);
 }
 
 bool is_nested(const Routes& routes, uint64_t return_address) {
@@ -113,47 +79,29 @@ bool is_nested(const Routes& routes, uint64_t return_address) {
   return false;
 }
 
-// The distribution has no memory, so a countdown may be drawn again after any call without bias.
 Decision decide(State& state, const Call& call, uint64_t size) {
   Countdown& countdown = *call.countdown;
+  Weights& weights = workspace_of(state).weights;
+  const uint32_t stratum =
+      stratum_of(call.return_address, reinterpret_cast<uint64_t>(&call.return_address), size);
   if (__atomic_load_n(&state.switches.sampling, __ATOMIC_ACQUIRE) == 0) {
-    countdown.bytes = Countdown::kPieceBytes;
+    constexpr uint64_t kBytesBetweenLooks = 64 << 10;
+    weights.set(stratum, Countdown::kPiece / kBytesBetweenLooks);
+    countdown.piece = Countdown::kPiece;
     return {};
   }
-  const uint64_t now = coarse_nanos(state.routes);
-  if (!countdown.started()) {
-    countdown.random = choose_seed(state.routes, call, now);
-    countdown.draw(wanted_interval(state));
-  }
-  const uint64_t interval = countdown.interval;
-  const bool taken = countdown.takes(size);
-  const bool sampled = taken && !is_nested(state.routes, call.return_address);
-  state.pace.observe(now, sampled, state.switches.slowdown);
-  if (const uint64_t wanted = wanted_interval(state); taken || wanted != interval) countdown.draw(wanted);
+  const Sampler::Conditions conditions{state.switches.interval, state.switches.slowdown,
+                                       tracked_blocks(state), coarse_nanos(state.routes)};
+  const uint64_t seed = choose_seed(state.routes, call, conditions.now);
+  const Decision decision = state.sampler.decide(
+      countdown, weights, conditions, {size, stratum, is_nested(state.routes, call.return_address), seed});
   // A short process may end without a sample, and must not pass for exact.
-  if ((interval != 0 || countdown.interval != 0) && !countdown.was_announced) {
+  const uint64_t interval = std::max<uint64_t>(decision.interval, state.sampler.shared_interval(conditions));
+  if (interval != 0 && !countdown.was_announced) {
     countdown.was_announced = true;
-    allocprof_gate_noticed(Notice::kSampling, std::max(interval, countdown.interval));
+    allocprof_gate_noticed(Notice::kSampling, interval);
   }
-  return {sampled, interval};
-}
-
-// Whether the block's free will be seen.
-bool track(State& state, const Call& call, uint64_t block, uint64_t size) {
-  using Insertion = AddressTable::Insertion;
-  Insertion insertion = Insertion::kFull;
-  with_table(state, call, [&](AddressTable table) { insertion = table.insert(block); });
-  if (insertion == Insertion::kAlreadyThere) allocprof_gate_noticed(Notice::kMissedFree, block);
-  if (insertion == Insertion::kFull && state.switches.sampling != 0)
-    allocprof_gate_noticed(Notice::kDropped, size);
-  return insertion != Insertion::kFull;
-}
-
-// Whether the block was tracked.
-bool untrack(State& state, const Call& call, uint64_t block) {
-  bool was_tracked = false;
-  with_table(state, call, [&](AddressTable table) { was_tracked = table.remove(block); });
-  return was_tracked;
+  return decision;
 }
 
 uint64_t make_call(const Routes& routes, const Call& call) {
@@ -183,8 +131,8 @@ Outcome allocate(State& state, const Call& call, const Request& request) {
     block = static_cast<int>(result) == 0 ? *reinterpret_cast<const uint64_t*>(call.arguments[0]) : 0;
   }
   if (block == 0) return fail(state.routes, call, result);
-  if (track(state, call, block, size))
-    allocprof_gate_allocated(block, size, decision.interval, 0, alignment_of(call, request));
+  if (track(state, call.countdown->table_users, block, size, decision))
+    allocprof_gate_allocated(block, size, decision.report(), 0, alignment_of(call, request));
   return {result, 0};
 }
 
@@ -194,8 +142,8 @@ Outcome copy_string(State& state, const Call& call) {
   uint64_t size = 1;
   while (reinterpret_cast<const char*>(block)[size - 1] != 0) ++size;
   const Decision decision = decide(state, call, size);
-  if (decision.sampled && track(state, call, block, size))
-    allocprof_gate_allocated(block, size, decision.interval, 0, 0);
+  if (decision.sampled && track(state, call.countdown->table_users, block, size, decision))
+    allocprof_gate_allocated(block, size, decision.report(), 0, 0);
   return {block, 0};
 }
 
@@ -205,19 +153,19 @@ Outcome resize(State& state, const Call& call, const Request& request) {
   const bool only_frees = size == 0 && given != 0 && !is_in_place;
   const Decision decision = only_frees ? Decision{} : decide(state, call, size);
   // Before the call, since another thread may be given this address before it returns.
-  const uint64_t old_block = untrack(state, call, given) ? given : 0;
+  const uint64_t old_block = untrack(state, call.countdown->table_users, given) ? given : 0;
   if (old_block == 0 && !decision.sampled) return pass(state.routes, call);
   if (old_block != 0) allocprof_gate_resizing();
   const uint64_t result = make_call(state.routes, call);
   const uint64_t block = !is_in_place ? result : result >= size ? given : 0;
   if (block == 0 && !only_frees && request.shape != Shape::kResizeOrFree) {
-    if (old_block != 0) track(state, call, old_block, 0);
+    if (old_block != 0) track(state, call.countdown->table_users, old_block, 0);
     return fail(state.routes, call, result);
   }
-  if (decision.sampled && block != 0 && track(state, call, block, size)) {
+  if (decision.sampled && block != 0 && track(state, call.countdown->table_users, block, size, decision)) {
     const uint64_t hints = is_in_place ? result | AP_SIZE_IS_GIVEN
                                        : alignment_of(call, request) | (given != 0 ? AP_WAS_RESIZED : 0);
-    allocprof_gate_allocated(block, size, decision.interval, old_block, hints);
+    allocprof_gate_allocated(block, size, decision.report(), old_block, hints);
   } else if (old_block != 0) {
     allocprof_gate_allocated(0, 0, 0, old_block, 0);
   }
@@ -242,7 +190,8 @@ extern "C" Outcome allocprof_gate_slow_path(const Call& call) {
   const Request request = request_of(call);
   const Shape shape = request.shape;
   if (shape == Shape::kFree) {
-    if (untrack(state, call, call.arguments[0])) allocprof_gate_freed(call.arguments[0]);
+    if (untrack(state, call.countdown->table_users, call.arguments[0]))
+      allocprof_gate_freed(call.arguments[0]);
     return pass(state.routes, call);
   }
   if (shape == Shape::kReleaseHeap) {

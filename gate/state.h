@@ -14,8 +14,6 @@
 namespace allocprof::gate {
 
 inline constexpr uint64_t kPageBytes = 4096;
-// In place of a fixed interval: let Pace choose.
-inline constexpr uint64_t kAdaptive = ~uint64_t{0};
 
 struct Range {
   uint64_t start;
@@ -46,6 +44,7 @@ struct Switches {
 // What the stubs touch. It is never unmapped: a signal handler may have interrupted a stub.
 struct Workspace {
   Countdown countdowns[1 << GATE_SLOT_BITS];  // Wiped by fork, so that relatives do not sample alike.
+  Weights weights;
   alignas(kPageBytes) AddressFilter filter;
 };
 
@@ -64,12 +63,14 @@ struct State {
   Routes routes;
   Switches switches;
   TableMapping table;
-  alignas(64) Pace pace;
+  alignas(64) Sampler sampler;
 };
 
 static_assert(offsetof(State, workspace) == GATE_WORKSPACE_OFFSET);
 static_assert(offsetof(State, routes.real) == GATE_REAL_OFFSET);
+static_assert(offsetof(Workspace, weights) == GATE_WEIGHTS_OFFSET);
 static_assert(offsetof(Workspace, filter.counters) == GATE_FILTER_OFFSET);
-static_assert(sizeof(Countdown) == 1 << GATE_SLOT_SHIFT && offsetof(Countdown, bytes) == 0);
+static_assert(sizeof(Countdown) == 1 << GATE_SLOT_SHIFT && offsetof(Countdown, piece) == 0);
+static_assert(GATE_STRATA == AP_STRATA && GATE_STRATUM_FACTOR == AP_STRATUM_FACTOR);
 
 }  // namespace allocprof::gate

@@ -19,21 +19,29 @@
   .size \name, . - \name
 .endm
 
-// This thread's countdown is at (r10, rax). The gate has no thread-local storage, so the stack pointer chooses.
+// Sets rax to the offset of this thread's countdown. The gate has no thread-local storage, so the stack pointer
+// chooses. The multiplication drops its high bits in few bytes: malloc's path just fits one cache line.
 .macro find_countdown
-  mov %esp, %eax
-  shr $GATE_STACK_SHIFT - GATE_SLOT_SHIFT, %eax
-  and $((1 << GATE_SLOT_BITS) - 1) << GATE_SLOT_SHIFT, %eax
-  mov allocprof_gate_state + GATE_WORKSPACE_OFFSET(%rip), %r10
+  imul $1 << (32 - GATE_SLOT_BITS - GATE_STACK_SHIFT), %esp, %eax
+  shr $32 - GATE_SLOT_BITS - GATE_SLOT_SHIFT, %eax
+  and $-(1 << GATE_SLOT_SHIFT), %eax
 .endm
 
-// Subtracts max(size, 1). Nothing is stored on a borrow, so a countdown of 0 stops every call.
+// Subtracts the size times the weight of the call's stratum; see sampler.h. Weights are negated, so the sum carries
+// unless the countdown is too small or the product is 0. Either stops the call, and nothing is stored then.
 .macro count_down size
+  lzcnt \size, %rax
+  add %esp, %eax
+  imul $GATE_STRATUM_FACTOR, %eax, %eax
+  add (%rsp), %eax
+  and $GATE_STRATA - 1, %eax
+  mov allocprof_gate_state + GATE_WORKSPACE_OFFSET(%rip), %r10
+  mov GATE_WEIGHTS_OFFSET(%r10, %rax, 8), %r11
+  imul \size, %r11
+  jo 1f
   find_countdown
-  mov (%r10, %rax), %r11
-  cmp $1, \size
-  sbb \size, %r11
-  jb 1f
+  add (%r10, %rax), %r11
+  jnc 1f
   mov %r11, (%r10, %rax)
 .endm
 
@@ -44,12 +52,12 @@
   count_down %r9
 .endm
 
+// The workspace is aligned, so r10b is 0. Unlike a constant, it lets the comparison fuse with the jump.
 .macro test_filter block=%edi
-  mov \block, %eax
-  shr $GATE_FILTER_SHIFT, %eax
-  and $(1 << GATE_FILTER_BITS) - 1, %eax
+  imul $1 << (32 - GATE_FILTER_BITS - GATE_FILTER_SHIFT), \block, %eax
+  shr $32 - GATE_FILTER_BITS, %eax
   mov allocprof_gate_state + GATE_WORKSPACE_OFFSET(%rip), %r10
-  cmpb $0, GATE_FILTER_OFFSET(%r10, %rax)
+  cmp %r10b, GATE_FILTER_OFFSET(%r10, %rax)
   jne 1f
 .endm
 
@@ -135,6 +143,7 @@ end_function allocprof_gate_stubs
 .balign 16
 function allocprof_gate_detour
   find_countdown
+  mov allocprof_gate_state + GATE_WORKSPACE_OFFSET(%rip), %r10
   add %rax, %r10
   .irp register, r10, r10, r11, r9, r8, rcx, rdx, rsi, rdi
     push %\register

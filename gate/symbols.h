@@ -9,7 +9,7 @@
 #pragma GCC visibility push(hidden)
 extern "C" {
 
-// The probed functions, each a nop and a return.
+// The probed functions, each a nop and a return. `interval` may be all of Decision::report().
 void allocprof_gate_allocated(uint64_t address, uint64_t size, uint64_t interval, uint64_t old_address,
                               uint64_t alignment);
 void allocprof_gate_resizing();

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "bpf/core/reports.bpf.h"
-#include "bpf/core/sample.bpf.h"
 #include "bpf/core/size_hints.h"
 #include "bpf/core/stack.bpf.h"
+#include "bpf/core/strata.bpf.h"
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
@@ -127,12 +127,11 @@ static long measure_piece(__u32 index, struct ap_block* block) {
 
 // The copy is measured, since the original may not be in memory yet. Returns whether it is sampled.
 __noinline int sample_string(struct ap_block* block) {
-  struct caller caller = {};
-  if (!block || !find_caller(&caller)) return 0;
+  if (!block) return 0;
   struct ap_block string = {.address = block->address};
   bpf_loop(1 << 23, measure_piece, &string, 0);
   block->size = string.size + 1;
-  return sample(caller.process, block);
+  return sample_in_stratum(block);
 }
 
 static __always_inline void report_call(struct pt_regs* regs, const struct caller* caller,
@@ -219,8 +218,9 @@ static __always_inline bool enter(struct pt_regs* regs, void* walkers, bool may_
   }
   struct call* call = call_at(thread, thread->depth);
   if (!requested_size(regs, probe, &call->block.size)) return false;
+  choose_stratum(&call->block, regs->sp);
   call->sampled = probe->flags & AP_RETURNS_STRING ||
-                  (probe->role != AP_ROLE_BACK_POOL && sample(caller.process, &call->block));
+                  (probe->role != AP_ROLE_BACK_POOL && sample_in_stratum(&call->block));
   if (!call->sampled && !address && probe->flags & AP_LEAF) return false;
 
   call->sp = regs->sp;

@@ -16,6 +16,8 @@ static __always_inline void on_gate_allocated(struct pt_regs* regs, const struct
   struct ap_block block = {.address = regs->di,
                            .size = regs->si,
                            .interval = regs->dx,
+                           .stratum = regs->dx >> 32,
+                           .level = regs->dx >> 48,
                            .old_address = regs->cx,
                            .alignment = regs->r8};
   if (block.old_address) {

@@ -241,7 +241,7 @@ Result<> PlacementAttempt::start_sampling(const StoppedProcess& process, GateMem
     if (routes.real[row] == 0) routes.real[row] = mapped.state.routes.real[row];
   }
   return memory.store(&State::routes, routes)
-      .and_then([&] { return memory.store(&State::pace, {}); })
+      .and_then([&] { return memory.store(&State::sampler, {}); })
       .and_then([&] { return redirect_all(*target_, process, gate::Direction::kToGate); })
       .and_then([&] {
         return memory.store(&State::switches, {.sampling = 1,

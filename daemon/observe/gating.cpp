@@ -10,7 +10,7 @@
 #include "daemon/binary/target_files.h"
 #include "daemon/observe/observer.h"
 #include "daemon/observe/report.h"
-#include "gate/sampler.h"
+#include "gate/pace.h"
 
 namespace allocprof::observe {
 namespace {

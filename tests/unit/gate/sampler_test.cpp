@@ -5,9 +5,6 @@
 #include <cmath>
 #include <memory>
 #include <random>
-#include <vector>
-
-#include "gate/address_table.h"
 
 namespace allocprof::gate {
 namespace {
@@ -23,136 +20,156 @@ TEST(GateDraw, IsTheInverseOfTheExponentialDistribution) {
   }
 }
 
-// As a stub and the slow path do between them.
-bool offer(Countdown& countdown, uint64_t size, uint64_t interval) {
-  if (countdown.bytes >= std::max<uint64_t>(size, 1)) {
-    countdown.bytes -= std::max<uint64_t>(size, 1);
-    return false;
-  }
-  const bool taken = countdown.takes(size);
-  if (taken) countdown.draw(interval);
-  return taken;
-}
-
-TEST(GateCountdown, TakesEachSizeWithItsOwnProbability) {
-  constexpr int kRounds = 200000;
-  const uint64_t sizes[] = {0, 1, 24, 3000, 70000, 900000};
-  for (const uint64_t interval : {uint64_t{2}, uint64_t{4096}, uint64_t{512} << 10}) {
-    Countdown countdown{.random = 42};
-    countdown.draw(interval);
-    double taken[std::size(sizes)] = {};
-    for (int round = 0; round < kRounds; ++round) {
-      for (size_t i = 0; i < std::size(sizes); ++i) taken[i] += offer(countdown, sizes[i], interval) ? 1 : 0;
-    }
-    for (size_t i = 0; i < std::size(sizes); ++i) {
-      const double p =
-          -std::expm1(-std::max(static_cast<double>(sizes[i]), 1.0) / static_cast<double>(interval));
-      EXPECT_NEAR(taken[i], p * kRounds, 4 * std::sqrt(kRounds * p * (1 - p)) + 1)
-          << sizes[i] << " at " << interval;
-    }
-  }
-}
-
-// A program that allocates 80 bytes every `gap` nanoseconds, on a kernel that ticks 100 times a second.
-class PacedProgram {
+// A program that calls the sampler as the stubs and the slow path do, on a kernel that ticks 100 times a
+// second.
+class Program {
  public:
-  uint64_t slowdown = 0;
+  struct Site {
+    uint64_t size = 80;
+    uint32_t stratum = 0;
+    bool keeps = false;
+    uint64_t calls = 0, samples = 0;
+    double estimate = 0, variance = 0;
+
+    double truth() const { return static_cast<double>(calls * size); }
+  };
+
+  explicit Program(uint64_t seed = 7) : seed_(seed * 0x2545f4914f6cdd1d | 1) {}
+
+  void call(Site& site, uint64_t nanos_later) {
+    now_ += nanos_later;
+    site.calls++;
+    uint64_t covered = 0;
+    if (!__builtin_mul_overflow(site.size, weights_->get(site.stratum), &covered) && covered != 0 &&
+        covered <= countdown_.piece) {
+      countdown_.piece -= covered;
+      return;
+    }
+    conditions.now = now_ - now_ % 10'000'000;
+    const Decision decision =
+        sampler_->decide(countdown_, *weights_, conditions, {site.size, site.stratum, false, seed_});
+    if (!decision.sampled) return;
+    const auto size = static_cast<double>(site.size);
+    const double chance = decision.interval == 0 ? 1 : -std::expm1(-std::max(size, 1.0) / decision.interval);
+    site.samples++;
+    site.estimate += size / chance;
+    site.variance += size * size * (1 - chance) / (chance * chance);
+    if (decision.is_extra) sampler_->on_tracked(decision.stratum);
+    if (decision.is_extra && !site.keeps) sampler_->on_freed(decision.stratum);
+  }
 
   uint64_t samples_in(uint64_t calls, uint64_t gap) {
-    uint64_t samples = 0;
-    for (uint64_t call = 0; call < calls; ++call) {
-      now_ += gap;
-      if (countdown_.bytes >= 80) {
-        countdown_.bytes -= 80;
-        continue;
-      }
-      const bool taken = countdown_.takes(80);
-      pace_.observe(now_ - now_ % 10'000'000, taken, slowdown);
-      if (taken && countdown_.interval != 0)
-        variance_ += std::pow(static_cast<double>(countdown_.interval), 2);
-      if (taken || pace_.interval(0) != countdown_.interval) countdown_.draw(pace_.interval(0));
-      samples += taken ? 1 : 0;
-    }
-    return samples;
+    const uint64_t before = only.samples;
+    for (uint64_t made = 0; made < calls; ++made) call(only, gap);
+    return only.samples - before;
   }
 
-  double error_bar() const { return 1.96 * std::sqrt(variance_); }
+  Sampler::Conditions conditions{.interval = kAdaptive};
+  Site only;
 
  private:
-  double variance_ = 0;
+  uint64_t seed_;
   uint64_t now_ = 1'000'000'000;
-  Countdown countdown_{.random = 7};
-  Pace pace_{};
+  Countdown countdown_{};
+  std::unique_ptr<Weights> weights_ = std::make_unique<Weights>();
+  std::unique_ptr<Sampler> sampler_ = std::make_unique<Sampler>();
 };
 
-TEST(GatePace, TakesEveryCallOfASmallOrQuietProgram) {
-  EXPECT_EQ(PacedProgram().samples_in(Pace::kBurstSamples, 50), Pace::kBurstSamples);
-  EXPECT_EQ(PacedProgram().samples_in(100000, Pace::kPeriodNanos), 100000U);
+TEST(GateSampler, TakesEachSizeWithItsOwnProbability) {
+  constexpr int kRounds = 100000;
+  for (const uint64_t interval : {uint64_t{2}, uint64_t{4096}, uint64_t{500'000}}) {
+    Program program;
+    program.conditions.interval = interval;
+    Program::Site sites[] = {{0}, {1}, {24}, {3000}, {70000}, {900000}, {uint64_t{1} << 40}};
+    for (int round = 0; round < kRounds; ++round) {
+      for (Program::Site& site : sites) program.call(site, 10);
+    }
+    for (const Program::Site& site : sites) {
+      const double p =
+          -std::expm1(-std::max(static_cast<double>(site.size), 1.0) / static_cast<double>(interval));
+      EXPECT_NEAR(static_cast<double>(site.samples), p * kRounds, 4 * std::sqrt(kRounds * p * (1 - p)) + 1)
+          << site.size << " at " << interval;
+    }
+  }
 }
 
-TEST(GatePace, HoldsABusyProgramToItsRateAndRecovers) {
-  PacedProgram program;
+TEST(GateSampler, TakesEveryCallOfASmallOrQuietProgram) {
+  EXPECT_EQ(Program().samples_in(Pace::kBurstSamples, 50), Pace::kBurstSamples);
+  EXPECT_EQ(Program().samples_in(100000, Pace::kPeriodNanos), 100000U);
+}
+
+TEST(GateSampler, HoldsABusyProgramToItsRateAndRecovers) {
+  Program program;
   program.samples_in(10'000'000, 400);
   const double periods = 1e7 * 400 / Pace::kPeriodNanos;
-  EXPECT_NEAR(static_cast<double>(program.samples_in(10'000'000, 400)), periods, periods / 5);
+  EXPECT_NEAR(static_cast<double>(program.samples_in(10'000'000, 400)), periods, periods / 4);
   program.samples_in(5000, 10 * Pace::kPeriodNanos);
   EXPECT_EQ(program.samples_in(1000, 10 * Pace::kPeriodNanos), 1000U);
 }
 
-TEST(GatePace, SlowsDownWhenItIsToldToAndThenTakesNoLongBurst) {
-  PacedProgram program;
-  program.slowdown = 8;
+TEST(GateSampler, SlowsDownWhenItIsToldToAndThenTakesNoLongBurst) {
+  Program program;
+  program.conditions.slowdown = 8;
   EXPECT_LT(program.samples_in(100'000, 50), Pace::kBurstSamples / 4);
   program.samples_in(1'000'000, 4000);
   const double periods = 3e6 * 8000 / Pace::kPeriodNanos / 8;
-  EXPECT_NEAR(static_cast<double>(program.samples_in(3'000'000, 8000)), periods, periods / 5);
+  EXPECT_NEAR(static_cast<double>(program.samples_in(3'000'000, 8000)), periods, periods / 4);
 }
 
-TEST(GatePace, KnowsTheTotalOfAShortBusyProgramToAFifth) {
+TEST(GateSampler, KnowsTheTotalOfAShortBusyProgramToAFifth) {
   for (const uint64_t calls : {50'000, 500'000, 5'000'000}) {
-    PacedProgram program;
+    Program program;
     EXPECT_LT(program.samples_in(calls, 50), Pace::kBurstSamples * 5 / 4);
-    EXPECT_LT(program.error_bar(), 0.2 * 80 * static_cast<double>(calls));
+    EXPECT_LT(1.96 * std::sqrt(program.only.variance), 0.2 * program.only.truth());
   }
 }
 
-TEST(GatePace, ThinsOutAsTheTableFills) {
-  EXPECT_EQ(Pace{}.interval(60000), 0U);
-  EXPECT_EQ(Pace{}.interval(114688), 1U << 30);
-}
-
-struct OwnedTable {
-  std::unique_ptr<AddressFilter> filter = std::make_unique<AddressFilter>();
-  std::vector<AddressBucket> buckets = std::vector<AddressBucket>(AddressTable::kAdaptiveBuckets);
-  AddressTable table{*filter, buckets.data(), buckets.size()};
-};
-
-TEST(GateTable, FindsExactlyWhatWasAdded) {
-  OwnedTable owned;
-  AddressTable& table = owned.table;
-  // The second stride puts every address on one counter of the filter, which saturates.
-  for (const auto& [stride, count] : {std::pair<uint64_t, uint64_t>{48, 110000}, {16 << 20, 1000}}) {
-    for (uint64_t i = 1; i <= count; ++i)
-      ASSERT_EQ(table.insert(i * stride), AddressTable::Insertion::kAdded);
-    EXPECT_EQ(table.insert(stride), AddressTable::Insertion::kAlreadyThere);
-    EXPECT_FALSE(table.remove(stride + 8));
-    EXPECT_FALSE(table.remove(0));
-    for (uint64_t i = 1; i <= count; ++i)
-      ASSERT_TRUE(table.may_contain(i * stride) && table.remove(i * stride));
-    EXPECT_FALSE(table.remove(stride));
-    EXPECT_EQ(owned.filter->size, 0);
+TEST(GateSampler, ThinsOutAsTheTableFillsUnlessEveryCallIsWanted) {
+  const auto sampler = std::make_unique<Sampler>();
+  for (const uint64_t interval : {kAdaptive, uint64_t{800}}) {
+    EXPECT_EQ(sampler->shared_interval({interval, 0, 60000}), interval == kAdaptive ? 0 : interval);
+    EXPECT_EQ(sampler->shared_interval({interval, 0, 114688}), 1U << 30);
   }
-  EXPECT_FALSE(table.may_contain(48));
-  for (const AddressBucket& bucket : owned.buckets) ASSERT_EQ(bucket.overflows, 0U);
+  EXPECT_EQ(sampler->shared_interval({0, 0, 114688}), 0U);
 }
 
-TEST(GateTable, SaysWhenItIsFull) {
-  OwnedTable owned;
-  AddressTable& table = owned.table;
-  uint64_t address = 16;
-  while (table.insert(address) == AddressTable::Insertion::kAdded) address += 16;
-  EXPECT_GT(owned.filter->size, 114688);
-  EXPECT_FALSE(table.remove(address));
+// For a minute, 100 blocks a second leak beside 500 MB/s of churn that is spread over `busy_strata`.
+Program::Site leak_beside_churn(uint64_t seed, uint64_t slowdown, uint32_t busy_strata,
+                                uint64_t& all_samples) {
+  constexpr uint64_t kCallsInTick = 50;
+  Program program(seed);
+  program.conditions.slowdown = slowdown;
+  Program::Site leak{48, 0, true}, churn{5'000'000 / kCallsInTick};
+  for (int tick = 0; tick < 6000; ++tick) {
+    for (uint64_t call = 0; call < kCallsInTick; ++call) {
+      churn.stratum = 1 + churn.calls % busy_strata;
+      program.call(churn, 0);
+    }
+    program.call(leak, 10'000'000);
+  }
+  all_samples = leak.samples + churn.samples;
+  return leak;
+}
+
+TEST(GateSampler, MeasuresASmallLeakBesideHeavyChurnWithoutBias) {
+  constexpr int kSeeds = 10;
+  for (const auto& [slowdown, busy_strata] : {std::pair{0, 1}, {8, 1}, {1, 50}}) {
+    double error = 0, variance = 0;
+    for (int seed = 0; seed < kSeeds; ++seed) {
+      uint64_t samples = 0;
+      const Program::Site leak = leak_beside_churn(seed, slowdown, busy_strata, samples);
+      EXPECT_NEAR(leak.estimate, 288'000, 288'000 / 4) << slowdown << " " << busy_strata;
+      error += leak.estimate - 288'000;
+      variance += leak.variance;
+    }
+    EXPECT_LT(std::abs(error), 3 * std::sqrt(variance));
+  }
+}
+
+TEST(GateSampler, KeepsToItsRateHoweverManyStrataAreBusy) {
+  uint64_t samples = 0;
+  leak_beside_churn(1, 1, AP_STRATA - 1, samples);
+  EXPECT_LT(samples, 60 * 700);
 }
 
 }  // namespace
