@@ -63,7 +63,7 @@ Result<> write_diff_html(const Options& options, const DiffSide& before, const D
 std::string change_text(const wire::Figure& figure, bool of_objects = false) {
   const double value = of_objects ? figure.objects() : figure.bytes();
   if (figure.unknown()) return "?";
-  if (std::abs(value) < 0.5) return "0";
+  if (std::abs(value) < 0.5) return figure.estimated() ? "~0" : "0";
   return fmt::format("{}{}{}", figure.estimated() ? "~" : "", value > 0 ? "+" : "-",
                      (of_objects ? format_count : format_size)(std::abs(value)));
 }

@@ -37,7 +37,10 @@ std::string objects_text(const wire::Figure& figure) {
 }
 
 std::string error_text(const wire::Figure& figure) {
-  if (figure.unknown() || figure.error_bytes() < 1 || figure.bytes() <= 0) return "";
+  if (figure.unknown() || figure.error_bytes() < 1) return "";
+  // Thousands of percent would say less.
+  if (figure.error_bytes() >= 10 * figure.bytes())
+    return figure.bytes() < 0 ? "" : format_size(figure.error_bytes());
   return fmt::format("{:.0f}%", std::ceil(100 * figure.error_bytes() / figure.bytes()));
 }
 

@@ -17,10 +17,11 @@ Amount scaled(const Amount& amount, double factor) {
   return {amount.objects * factor, amount.bytes * factor, amount.variance * factor, amount.waste * factor};
 }
 
-void Gauge::inherit(const BlockTable& blocks, double bytes, uint64_t thinning_bytes, uint64_t time) {
+void Gauge::inherit(const BlockTable& blocks, const Gauge& parent, uint64_t thinning_bytes, uint64_t time) {
   inherited_ = blocks;
   inherited_thinning_bytes_ = thinning_bytes;
-  bytes_ += bytes;
+  bytes_ += parent.bytes_;
+  variance_ += parent.variance_;
   check_for_high(time);
 }
 
@@ -38,6 +39,8 @@ void Gauge::add(const Block& block, const Amount& amount) {
   at_high_.try_emplace(key, live);
   live += amount;
   bytes_ += amount.bytes;
+  variance_ = std::max(variance_ + amount.variance, 0.0);
+  if (amount.variance > 0 && bytes_ > near_high_bytes_) later_variance_ += amount.variance;
 }
 
 void Gauge::change_site(const Block& block, const Amount& amount, SiteId site) {
@@ -51,9 +54,26 @@ void Gauge::change_site(const Block& block, const Amount& amount, SiteId site) {
 }
 
 void Gauge::check_for_high(uint64_t time) {
-  if (bytes_ < highest_bytes_ + 0.5) return;
-  highest_bytes_ = bytes_;
-  high_time_ = time;
+  time_ = std::max(time_, time);
+  highest_estimate_ = std::max(highest_estimate_, bytes_);
+  const double low_end = bytes_ - kPeakDeviations * std::sqrt(variance_);
+  if (low_end < highest_low_end_ + 0.5 || bytes_ < least_bytes_) return;
+  highest_low_end_ = low_end;
+  note_high();
+}
+
+void Gauge::insist_on_present() {
+  if (is_above_peak()) note_high();
+  least_bytes_ = std::max(least_bytes_, bytes_);
+}
+
+void Gauge::note_high() {
+  // The highest of a million looks lies five deviations above the level.
+  constexpr double kNearDeviations = 6;
+  high_bytes_ = bytes_;
+  high_time_ = time_;
+  near_high_bytes_ = bytes_ - kNearDeviations * std::sqrt(variance_);
+  later_variance_ = 0;
   at_high_.clear();
 }
 
@@ -63,6 +83,7 @@ const Amount& Gauge::at_peak(const Amounts::value_type& live) const {
 }
 
 void Gauge::close() {
+  insist_on_present();
   Amounts peak;
   for (const auto& live : live_) {
     if (const Amount& amount = at_peak(live); !is_nothing(amount)) peak.emplace(live.first, amount);
@@ -79,9 +100,18 @@ void Gauge::sweep() {
 }
 
 Peak Gauge::peak(ImageId image, bool of_tree) const {
-  Peak peak{image, of_tree, high_time_, highest_bytes_, {}, inherited_, inherited_thinning_bytes_};
+  const bool is_now = is_above_peak();
+  Peak peak{.image = image,
+            .of_tree = of_tree,
+            .time = is_now ? time_ : high_time_,
+            .bytes = is_now ? bytes_ : high_bytes_,
+            .inherited = inherited_,
+            .inherited_thinning_bytes = inherited_thinning_bytes_,
+            .highest_estimate = highest_estimate_,
+            .least_bytes = std::max(least_bytes_, bytes_),
+            .later_variance = later_variance_};
   for (const auto& live : live_) {
-    const Amount& amount = at_peak(live);
+    const Amount& amount = is_now ? live.second : at_peak(live);
     if (!is_nothing(amount)) peak.shares.push_back({live.first.first, live.first.second, amount});
   }
   return peak;

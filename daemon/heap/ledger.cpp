@@ -50,6 +50,10 @@ Amount& Amount::operator+=(const Amount& other) {
   return *this;
 }
 
+double Account::overall_interval() const {
+  return std::max(inherited_interval, tallies ? tallies->intervals.overall() : 0);
+}
+
 Amount live_amount(const Block& block, uint64_t thinning_bytes) {
   const double stands_for = static_cast<double>(std::max<uint64_t>(block.size, 1)) / block.chance;
   if (stands_for >= static_cast<double>(thinning_bytes))
@@ -95,6 +99,7 @@ void Ledger::fork(ImageId parent, ImageId child, uint64_t time) {
     source->last_fork = std::max({source->last_fork, time, source->last_birth});
     heir.blocks = source->blocks.forked(child);
     heir.family = source->family;
+    heir.inherited_interval = source->overall_interval();
   }
   accounts_.insert_or_assign(child, std::move(heir));
   peaks_->fork(parent, child);
@@ -141,6 +146,7 @@ void Ledger::fold(ImageId image, ImageId into, bool descendants_remain) {
   lifetimes_->erase(image);
   settle_own_blocks(*account, descendants_remain ? nullptr : &Settled::held_at_end, 0);
   if (account->tallies) {
+    own_tallies(*heir).intervals.merge(account->tallies->intervals);
     for (const auto& [site, amount] : account->tallies->allocated) allocated_at(*heir, site) += amount;
     for (const auto& [site, tally] : account->tallies->settled) {
       Settled& sum = settled_at(*heir, site);
@@ -182,6 +188,7 @@ void Ledger::allocate(ImageId image, const Allocation& allocation) {
                     .chance = allocation.chance,
                     .site = intern(allocation.site),
                     .origin = image};
+  own_tallies(*account).intervals.add(allocation.site.stack, allocation.site.allocator, allocation.sampling);
   const auto window = windows_.find({image, allocation.site.allocator});
   if (window != windows_.end()) window->second.keys.push_back(block.key);
   if (allocation.kept_bytes == 0 || allocation.kept_bytes < block.size) {
@@ -222,13 +229,17 @@ void Ledger::move(ImageId image, uint8_t allocator, uint64_t from, uint64_t to) 
       account != nullptr ? account->blocks.erase(block_key(allocator, from), UINT64_MAX) : std::nullopt;
   if (!block) return;
   // Thinning decides by address, so its decision for the old address is fixed in the block's chance.
-  const double objects = live_amount(*block, thinning_bytes_).objects;
-  if (objects == 0) return drop(*account, image, *block);
-  if (thinning_bytes_ != 0) block->chance = 1 / objects;
+  const Amount amount = live_amount(*block, thinning_bytes_);
+  if (amount.objects == 0) return drop(*account, image, *block);
+  // A relative may still hold it at the old address, and from now on those are two blocks.
+  const bool may_be_shared = block->origin != image || block->born <= account->last_fork;
+  if (may_be_shared) peaks_->release(image, *block, amount);
+  if (thinning_bytes_ != 0) block->chance = 1 / amount.objects;
   block->key = block_key(allocator, to);
   if (const auto window = windows_.find({image, allocator}); window != windows_.end())
     window->second.keys.push_back(block->key);
-  if (const auto replaced = account->blocks.insert(*block)) drop(*account, image, *replaced);
+  if (const auto replaced = account->blocks.insert(*block)) on_freed(*account, image, *replaced);
+  if (may_be_shared) peaks_->hold(image, *block, amount);
 }
 
 void Ledger::retype(ImageId image, const Allocation& allocation, uint32_t type) {
@@ -311,6 +322,7 @@ bool Ledger::thin_out(ImageId image, const std::set<uint8_t>& allocators, size_t
     total_weight += weight_of(block);
   });
   if (blocks.size() <= most) return false;
+  own_tallies(*account).intervals.add_thinning(total_weight / static_cast<double>(most));
 
   // All go before any comes back heavier, so that no peak is made up.
   std::vector<Block> kept;

@@ -20,6 +20,7 @@
 
 #include "base/append_only_vector.h"
 #include "daemon/heap/block_table.h"
+#include "daemon/heap/intervals.h"
 
 namespace allocprof::heap {
 
@@ -57,6 +58,7 @@ struct Allocation {
   uint64_t time = 0;
   uint64_t kept_bytes = 0;  // Its size before it was resized in place. Only what was added is charged.
   uint32_t repeats = 0;     // Earlier blocks of its site that one and the same random draw has picked.
+  Sampling sampling;
 };
 
 // The blocks of one site that have left the live table without being freed.
@@ -72,9 +74,13 @@ struct Account {
   struct Tallies {
     absl::flat_hash_map<SiteId, Amount> allocated;  // Has every site of `settled`.
     absl::flat_hash_map<SiteId, Settled> settled;
+    Intervals intervals;
   };
 
   explicit Account(ImageId image) : blocks(image), family(image) {}
+
+  // The interval that most of what it allocated or inherited has met; 0 if every call was taken.
+  double overall_interval() const;
 
   BlockTable blocks;
   std::shared_ptr<Tallies> tallies;  // Null while empty.
@@ -82,6 +88,7 @@ struct Account {
   uint64_t last_fork = 0;            // Own blocks born later are held by no other image.
   uint64_t last_birth = 0;
   size_t own_blocks = 0;
+  double inherited_interval = 0;  // The sampling interval of the blocks that it got at its fork.
 };
 
 // The ledger at one moment. It may be read on another thread.

@@ -87,7 +87,7 @@ void Peaks::fork(ImageId parent, ImageId child) {
   if (above == nullptr || member == nullptr || blocks.root() == nullptr) return;
   join_family(*above, parent);
   join_family(*member, child);
-  member->own.inherit(blocks, above->own.bytes(), ledger_.thinning_bytes(), ledger_.now());
+  member->own.inherit(blocks, above->own, ledger_.thinning_bytes(), ledger_.now());
   for (Tree* tree = member->tree.get(); tree != nullptr && tree != above->tree.get();
        tree = tree->outer.get())
     shift(*tree, child, kAnyImage, amounts(1));
@@ -164,6 +164,7 @@ void Peaks::end(ImageId image) {
   Member* member = running(image);
   if (member == nullptr) return;
   for (Tree* tree = member->tree.get(); tree != nullptr; tree = tree->outer.get()) {
+    tree->gauge.insist_on_present();
     // A tree with nobody left can reach no new high.
     if (tree->running > 1 || tree == all_.get()) shift(*tree, image, kAnyImage, amounts(-1));
   }

@@ -100,12 +100,13 @@ void Collectors::on_detail(Image& owner, const ap_detail& detail, std::span<cons
     allocation.chance = draw->chance;
     interval = draw->interval;
   }
+  allocation.sampling.interval = interval;
   if (sampler != nullptr) sampler->on_block(allocation.size, allocation.chance);
   if (describe(owner, header, nullptr, record, allocation)) {
     if (is_by_sampler) allocation.repeats = sampler->count_repeats(allocation.site.stack);
     ledger_.allocate(owner.heap, allocation);
   }
-  owner.sample_bytes = interval;
+  owner.note_sample(interval, false, header.time);
 }
 
 bool Collectors::describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,

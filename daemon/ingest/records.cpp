@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bpf/core/sampling.h"
+#include "bpf/core/strata.h"
 
 namespace allocprof::ingest {
 namespace {
@@ -18,6 +19,12 @@ double chance_of(const ap_block& block) {
   if (block.size != 0 && block.weighted_size > block.size)
     return static_cast<double>(block.size) / static_cast<double>(block.weighted_size);
   return static_cast<double>(ap_chance(block.size, block.interval)) / AP_CERTAIN;
+}
+
+heap::Sampling sampling_of(const ap_block& block) {
+  // A program that samples itself gives no interval, but a small block stands for about one.
+  if (block.weighted_size > block.size) return {.interval = block.weighted_size - block.size};
+  return {block.interval, block.stratum, ap_level_interval(block.level)};
 }
 
 RecordedStack::RecordedStack(const ap_stack& stack, std::span<const std::byte> bytes)

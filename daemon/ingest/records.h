@@ -5,6 +5,7 @@
 #include <span>
 
 #include "bpf/core/events.h"
+#include "daemon/heap/intervals.h"
 #include "daemon/stacks/stacks.h"
 
 namespace allocprof::ingest {
@@ -17,6 +18,7 @@ const Event* record_as(std::span<const std::byte> record) {
 
 // Of having been sampled.
 double chance_of(const ap_block& block);
+heap::Sampling sampling_of(const ap_block& block);
 
 // Refers to the bytes that it was made from.
 class RecordedStack {

@@ -139,14 +139,15 @@ void RingReader::on_allocation(Image& image, const ap_allocation& event,
                               .size = block.size,
                               .real_size = real_size.bytes,
                               .chance = chance_of(block),
-                              .time = event.header.time};
+                              .time = event.header.time,
+                              .sampling = sampling_of(block)};
   if (collectors_.describe(image, event.header, stack.get(), allocation)) {
     if (real_size.is_estimate)
       allocation.site.type =
           collectors_.intern_type({.name = estimated_size_type_, .is_size_estimated = true});
     ledger_.allocate(image.heap, allocation);
   }
-  image.sample_bytes = block.interval;
+  image.note_sample(block.interval, block.stratum != 0, event.header.time);
 }
 
 runtimes::RealSize RingReader::real_size_of(const Image& image, uint8_t allocator,

@@ -20,7 +20,13 @@ void Image::add_allocator(std::string_view name) {
 
 void Image::note_sampling(uint64_t interval) {
   if (!was_sampled && sample_bytes == 0) sample_bytes = interval;
+  if (first_interval == 0) first_interval = interval;
   was_sampled = true;
+}
+
+void Image::note_sample(uint64_t interval, bool is_stratified, uint64_t time) {
+  recent_intervals.add(interval, time);
+  sample_bytes = is_stratified ? recent_intervals.coarsest() : interval;
 }
 
 void Image::read_cgroup() {

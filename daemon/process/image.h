@@ -17,6 +17,7 @@
 #include "daemon/process/address_space.h"
 #include "daemon/process/growth.h"
 #include "daemon/process/lineage.h"
+#include "daemon/process/recent_intervals.h"
 #include "daemon/process/remarks.h"
 
 namespace allocprof::process {
@@ -65,6 +66,7 @@ struct Image {
   void add_allocator(std::string_view name);
   // For when calls are passed over, though no sample may ever show it.
   void note_sampling(uint64_t interval);
+  void note_sample(uint64_t interval, bool is_stratified, uint64_t time);
   void read_from_proc();
   void read_cgroup();
   // After vfork, its allocations count under its parent.
@@ -100,6 +102,8 @@ struct Image {
   std::vector<std::string> allocators;
   uint64_t sample_bytes = 0;  // The mean interval now; 0 is every allocation.
   bool was_sampled = false;
+  uint64_t first_interval = 0;  // At which it began to be sampled.
+  RecentIntervals recent_intervals;
   uint64_t lost_events = 0;
   std::map<std::string, Collections> collections;  // By allocator.
   Observation observation;

@@ -45,6 +45,7 @@ void add_heap_metrics(const profile::Scope& scope, const wire::Summary& summary,
     const auto [allocator, holder] = scope.share(sample);
     if (allocator) allocated += sample.allocated;
     if (holder && !scope.window_effects(*holder, sample).has_unknown_live) live += sample.live;
+    if (holder) live.allow_for(holder->unseen);
     if (holder) unknown += sample.unknown;
   }
   // A gap in a graph is right where the heap is unknown; a fall to zero would read as good news.

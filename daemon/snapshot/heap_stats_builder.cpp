@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "base/clock.h"
+#include "base/text.h"
+#include "daemon/heap/peak_estimate.h"
 #include "daemon/process/procfs.h"
 #include "profile/model/heap_stats.h"
 
@@ -74,9 +76,21 @@ void add_peak(const heap::Peak& peak, const RecorderSnapshot& recorded, wire::He
   written.set_of(peak.image == 0 ? Written::ALL : peak.of_tree ? Written::TREE : Written::PROCESS);
   written.set_image(peak.image);
   written.set_unix_nanos(peak.time == 0 ? 0 : to_unix_nanos(peak.time));
-  for (const auto& [site, origin, share] : heap::add_up(peak)) {
+  written.set_discounted_bytes(std::max(peak.highest_estimate - peak.bytes - 0.5, 0.0));
+  absl::flat_hash_map<std::string_view, uint32_t> labels;
+  const auto label = [&](std::string_view text) {
+    const auto [entry, is_new] = labels.try_emplace(text, labels.size());
+    if (is_new) written.mutable_labels()->append(printable(text)).push_back('\n');
+    return entry->second;
+  };
+  std::vector<heap::Peak::Share> shares = heap::add_up(peak);
+  heap::discount_chance(peak, recorded.ledger, shares);
+  for (const auto& [site, origin, share] : shares) {
     const profile::Amount amount = recorded.exported(site, share);
-    written.add_stacks(recorded.ledger.sites[site].stack);
+    const auto [stack, type, allocator] = recorded.ledger.sites[site];
+    written.add_stacks(stack);
+    written.add_allocators(label(recorded.allocators[allocator]));
+    written.add_types(label(type == 0 ? std::string_view() : recorded.types[type].name));
     const bool is_listed = image_with_id(recorded.images, origin) != nullptr;
     if (peak.of_tree && !is_listed) written.set_has_unlisted_images(true);
     written.add_images(peak.of_tree && is_listed ? origin : peak.image);

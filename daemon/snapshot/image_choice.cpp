@@ -79,8 +79,8 @@ ImageChoice::ImageChoice(std::span<const ImageLink> images, const profile::Image
   selected_ = subset.ids();
   is_partial_ = !filter.all && selected_.size() < images.size();
 
-  // A peak may hold inherited blocks that have since been freed. Only the ancestors' samples name their
-  // types.
+  // A peak may hold inherited blocks that have since been freed. Only the ancestors' samples say how finely
+  // those were sampled.
   ImageSubset counted = subset;
   if (with_peaks) {
     counted.add_ancestors();

@@ -57,6 +57,8 @@ wire::Image to_message(const process::Image& image, process::ImageId parent) {
   for (const std::string& allocator : image.allocators) message.add_allocators(allocator);
   message.set_sample_bytes(image.sample_bytes);
   message.set_was_sampled(image.was_sampled);
+  message.set_coarsest_sample_bytes(image.recent_intervals.coarsest());
+  message.set_effective_sample_bytes(image.first_interval);  // A profile raises it by what its samples show.
   message.set_lost_events(image.lost_events);
   for (const auto& [allocator, seen] : image.collections) {
     wire::Collections& collections = *message.add_collections();

@@ -1,6 +1,7 @@
 #include "daemon/snapshot/profile_builder.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "daemon/heap/totals.h"
@@ -11,6 +12,26 @@ namespace {
 
 // Each module gets a range of its own, so an address means the same in every process and every profile.
 constexpr unsigned kModuleAddressBits = 36;
+
+// Says at what intervals the calls of each image, and of each of its samples, may have been passed over.
+void add_intervals(const heap::Snapshot& ledger, profile::Profile& profile) {
+  absl::flat_hash_map<uint32_t, heap::Intervals::ByStack> of_images;
+  for (const auto& [id, account] : ledger.accounts) {
+    const auto image = std::ranges::lower_bound(profile.images, id, {}, &wire::Image::id);
+    if (image == profile.images.end() || image->id() != id) continue;
+    constexpr double kLargest = 0x1p60;  // A program that samples itself can claim any interval.
+    const auto overall = static_cast<uint64_t>(std::round(std::min(account.overall_interval(), kLargest)));
+    image->set_effective_sample_bytes(std::max(image->effective_sample_bytes(), overall));
+    if (image->effective_sample_bytes() != 0 && account.tallies)
+      of_images.try_emplace(id, account.tallies->intervals);
+  }
+  for (profile::Sample& sample : profile.samples) {
+    const auto found = of_images.find(sample.image);
+    if (found == of_images.end()) continue;
+    sample.allocated.interval = sample.live.interval =
+        static_cast<float>(found->second.find(sample.stack, static_cast<uint8_t>(sample.allocator)));
+  }
+}
 
 }  // namespace
 
@@ -101,6 +122,7 @@ profile::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::
          .unknown = snapshot.exported(row.site, row.unknown),
          .is_size_estimated = site.type != 0 && snapshot.types[site.type].is_size_estimated});
   }
+  add_intervals(snapshot.ledger, profile);
   return profile;
 }
 

@@ -52,6 +52,13 @@ WindowEffects effects_on(const wire::Image& image, bool holds) {
           .has_known_live = holds && !is_waiting && std::ranges::any_of(image.allocators(), is_known)};
 }
 
+Amount unseen_in(const wire::Image& image, Kind kind) {
+  // A file of the first release has only the latest interval, which may be 0 again.
+  uint64_t interval = std::max<uint64_t>(image.sample_bytes(), image.was_sampled() ? 1 : 0);
+  if (kind == Kind::kHeap && image.effective_sample_bytes() != 0) interval = image.effective_sample_bytes();
+  return {.interval = static_cast<float>(interval), .lost = static_cast<float>(image.lost_events())};
+}
+
 }  // namespace
 
 Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selection) {
@@ -68,7 +75,10 @@ Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selec
   scope.with_ended_ = selection.with_ended();
   scope.real_sizes_ = selection.real_sizes();
   scope.unlisted_ = {nullptr, whole, whole};
-  for (const wire::Image& image : profile.images) scope.members_[image.id()] = {&image, whole, false};
+  scope.unlisted_.unseen.interval = static_cast<float>(profile.sample_bytes);
+  for (const wire::Image& image : profile.images)
+    scope.members_[image.id()] = {
+        .image = &image, .selected = whole, .unseen = unseen_in(image, profile.kind)};
 
   if (auto selected = scope.select_named(); !selected) return fail(selected.error());
 
@@ -155,11 +165,21 @@ WindowEffects Scope::window_effects(const Member& member, const Sample& sample) 
   return effects;
 }
 
+Amount Scope::unseen(const Sample& sample) const {
+  // The image that allocated a block may be forgotten while a child still holds it.
+  const bool is_orphan = sample.image == 0 && sample.holders != 0;
+  Amount doubt = member(is_orphan ? first_holders_[sample.holders] : sample.image).unseen;
+  if (const float own = std::max(sample.allocated.interval, sample.live.interval); own > 0)
+    doubt.interval = own;
+  return doubt;
+}
+
 // A site's blocks are likely to be wrong the same way, so their errors add up rather than cancel. The error
 // bar is the estimated waste, and at least a quarter of the size, which is the widest step between size
 // classes.
 Amount Scope::sized(const Sample& sample, const Amount& amount) const {
   Amount result = resized(amount);
+  result.allow_for(unseen(sample));
   if (is_size_estimated(sample)) {
     const double deviation = std::max(amount.waste, amount.bytes / 4) / kDeviationsIn95Percent;
     result.variance += deviation * deviation;

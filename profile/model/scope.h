@@ -25,6 +25,7 @@ class Scope {
     bool selected = false;
     bool holds = false;     // Selected, and what it holds counts as live.
     WindowEffects windows;  // On all of its allocators together.
+    Amount unseen;          // No bytes, but the doubt that any of its totals has.
     bool running() const { return !image || image->end() == wire::Image::RUNNING; }
   };
   // The images under which a sample is shown.
@@ -45,8 +46,11 @@ class Scope {
   Amount resized(const Amount& amount) const {
     return real_sizes_ ? amount.plus_bytes(amount.waste) : amount;
   }
-  // Resizes one of the sample's figures, and widens its error if its real size is only an estimate.
+  // Resizes one of the sample's figures, and widens its error by what may have been missed, and if its real
+  // size is only an estimate.
   Amount sized(const Sample& sample, const Amount& amount) const;
+  // What sampling and lost events may have hidden at the sample's stack. It has no bytes.
+  Amount unseen(const Sample& sample) const;
   bool is_size_estimated(const Sample& sample) const { return real_sizes_ && sample.is_size_estimated; }
   bool has_real_sizes() const { return real_sizes_; }
   const Member& member(uint32_t image_id) const;

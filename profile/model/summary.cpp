@@ -157,7 +157,7 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
         summary.set_before_attach_bytes(summary.before_attach_bytes() + image->before_attach_bytes());
       if (image->allocators().empty()) warn("no allocator is covered, so its allocations are not seen");
     }
-    if (image->was_sampled()) complete = false;
+    if (member.unseen.interval > 0) complete = false;
     if (image->has_uncovered_heap()) summary.set_has_uncovered_heap(true);
     if (image->end() == wire::Image::DETACHED && member.holds) {
       summary.set_detached(summary.detached() + 1);

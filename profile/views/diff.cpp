@@ -10,7 +10,8 @@ namespace allocprof::profile {
 namespace {
 
 Amount signed_amount(const Amount& amount, double sign) {
-  return {amount.objects * sign, amount.bytes * sign, amount.variance, amount.waste * sign};
+  return {amount.objects * sign, amount.bytes * sign, amount.variance,
+          amount.waste * sign,   amount.interval,     amount.lost};
 }
 
 bool is_no_change(const Amount& amount) {

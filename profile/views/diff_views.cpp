@@ -45,6 +45,17 @@ struct RowChange {
     is_allocated_unknown |= row.allocated().lower_bound();
   }
 
+  // A side that was sampled may have passed over all of a row that it lacks. If the other side was sampled
+  // about as finely, the bar that the row has there stands for both.
+  void allow_for_absence(const wire::View& lacking, const wire::View& having) {
+    estimated |= lacking.total().live().estimated() || lacking.total().allocated().estimated();
+    const uint64_t interval = lacking.summary().sample_bytes();
+    if (interval / 4 < having.summary().sample_bytes()) return;
+    const Amount unseen{.variance = std::pow(error_bar({.interval = static_cast<float>(interval)}), 2)};
+    live += unseen;
+    allocated += unseen;
+  }
+
   bool is_none() const {
     return !is_live_unknown && !is_allocated_unknown &&
            std::max({std::abs(live.bytes), std::abs(live.objects), std::abs(allocated.bytes),
@@ -259,6 +270,11 @@ Result<wire::View> diff(const wire::View& before, const wire::View& after, wire:
   // A side that missed calls may have missed a whole row, so a row that it lacks did not start from zero.
   const bool is_any_side_unknown = before.total().live().unknown() || after.total().live().unknown();
   for (RowChange& change : changes) {
+    // The rows of `before` were added last, so they lead the list.
+    size_t last = change.first_row;
+    while (rows[last].next != SideRow::kNone) last = rows[last].next;
+    if (rows[change.first_row].is_after) change.allow_for_absence(before, after);
+    if (!rows[last].is_after) change.allow_for_absence(after, before);
     change.is_live_unknown |= is_any_side_unknown;
     change.is_allocated_unknown |= is_any_side_unknown && total.is_allocated_unknown;
   }

@@ -48,6 +48,8 @@ Result<wire::Lineage> lineage(const Profile& profile, wire::Selection selection)
   absl::flat_hash_map<uint32_t, Amount> allocated;
   for (const Sample& sample : profile.samples)
     allocated[sample.image] += scope->sized(sample, sample.allocated);
+  for (const wire::Image* image : scope->images())
+    allocated[image->id()].allow_for(scope->member(image->id()).unseen);
   auto held = holdings(*scope);
 
   wire::Lineage result;

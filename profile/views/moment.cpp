@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <ctime>
 #include <optional>
 
@@ -72,6 +73,62 @@ Result<const Peak*> find_peak(const Scope& scope, const wire::Selection& subject
   return fail("that peak was not kept; choose one process with --pid, or a tree nearer the top with --tree");
 }
 
+// Appends the peak's labels to the profile's, and returns their numbers there.
+std::vector<uint32_t> add_labels(const Peak& peak, Profile& profile) {
+  std::vector<uint32_t> numbers;
+  const size_t most = size_t{2} * peak.stacks_size();
+  for (std::string_view rest = peak.labels(); !rest.empty() && numbers.size() < most;) {
+    const std::string_view text = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(text.size() + 1, rest.size()));
+    numbers.push_back(text.empty() ? 0 : static_cast<uint32_t>(profile.labels.size()));
+    if (!text.empty()) profile.labels.push_back(printable(text));
+  }
+  return numbers;
+}
+
+// Puts the peak's blocks in place of those that are live in `then`.
+void add_peak_samples(const Peak& peak, const Scope& scope, Profile& then) {
+  struct OfStack {
+    uint32_t allocator = 0;
+    uint32_t type = 0;
+    float interval = 0;
+  };
+  absl::flat_hash_map<uint32_t, OfStack> stacks;
+  for (Sample& sample : then.samples) {
+    OfStack& of_stack = stacks[sample.stack];
+    of_stack = {sample.allocator, sample.type, std::max(of_stack.interval, sample.live.interval)};
+    sample.live = sample.unknown = {};
+  }
+  const std::vector<uint32_t> labels = add_labels(peak, then);
+  for (int at = 0; at < peak.stacks_size(); ++at) {
+    const OfStack& of_stack = stacks[peak.stacks(at)];
+    // A file of the first release has no such columns, and one of the stack's samples has to do.
+    const auto label = [&](const auto& column, uint32_t otherwise) {
+      return at < column.size() && column[at] < labels.size() ? labels[column[at]] : otherwise;
+    };
+    const uint32_t type = label(peak.types(), of_stack.type);
+    then.samples.push_back(
+        {.stack = peak.stacks(at),
+         .image = scope.member(peak.images(at)).selected ? peak.images(at) : peak.image(),
+         .allocator = label(peak.allocators(), of_stack.allocator),
+         .type = type,
+         .live = {peak.objects(at), peak.bytes(at), peak.variances(at), peak.wastes(at), of_stack.interval},
+         .is_size_estimated = then.labels[type] == kEstimatedSizeType});
+  }
+}
+
+// Another moment had a higher estimate, and may have been the true peak. The total's bar is widened to reach
+// it, by way of the process that was sampled most coarsely.
+void allow_for_other_moments(const Peak& peak, const Scope& scope, Profile& then) {
+  if (!std::isnormal(peak.discounted_bytes()) || peak.discounted_bytes() < 1 || scope.images().empty())
+    return;
+  double variance = 0;
+  for (const float part : peak.variances()) variance += part;
+  const double deviation = std::sqrt(variance) + peak.discounted_bytes() / kDeviationsIn95Percent;
+  const wire::Image* coarsest = std::ranges::max(scope.images(), {}, &wire::Image::effective_sample_bytes);
+  then.images[coarsest - scope.profile().images.data()].set_peak_variance(deviation * deviation - variance);
+}
+
 }  // namespace
 
 Result<wire::Moment> parse_moment(std::string_view text, int64_t now_unix_nanos) {
@@ -135,19 +192,8 @@ Result<Profile> at_peak(const Profile& profile, const wire::Selection& subject) 
       image.clear_wait_status();
     }
   }
-  absl::flat_hash_map<uint32_t, std::pair<uint32_t, uint32_t>> labels;
-  for (Sample& sample : then.samples) {
-    sample.live = sample.unknown = {};
-    labels[sample.stack] = {sample.allocator, sample.type};
-  }
-  for (int at = 0; at < peak.stacks_size(); ++at) {
-    const auto [allocator, type] = labels[peak.stacks(at)];
-    then.samples.push_back({.stack = peak.stacks(at),
-                            .image = scope->member(peak.images(at)).selected ? peak.images(at) : peak.image(),
-                            .allocator = allocator,
-                            .type = type,
-                            .live = {peak.objects(at), peak.bytes(at), peak.variances(at), peak.wastes(at)}});
-  }
+  add_peak_samples(peak, *scope, then);
+  allow_for_other_moments(peak, *scope, then);
   return then;
 }
 

@@ -1,8 +1,28 @@
 #include "profile/views/tally.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace allocprof::profile {
+namespace {
+
+// A figure of 0 is an estimate too, so both columns get the doubt whichever of them had samples.
+void allow_for(const Amount& unseen, const Scope& scope, const Scope::Member& member, Group& group) {
+  group.allocated.allow_for(unseen);
+  if (!member.holds) return;
+  group.live.allow_for(unseen);
+  group.live.allow_for({.interval = static_cast<float>(scope.profile().health.live_table_threshold_bytes())});
+}
+
+// A process with no sample still has its row, and may still have allocated between samples or windows.
+void add_process(const Scope& scope, const Scope::Member& member, Group& group) {
+  group.windows |= member.windows;
+  allow_for(member.unseen, scope, member, group);
+  if (const double variance = member.image->peak_variance(); std::isnormal(variance) && variance > 0)
+    group.live.variance += variance;
+}
+
+}  // namespace
 
 Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
   const Profile& profile = scope.profile();
@@ -35,9 +55,11 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
       return;
     const WindowEffects effects = scope.window_effects(member, sample);
     if (held && !effects.has_unknown_live) result.known_live += scope.sized(sample, sample.live);
+    const Amount unseen = scope.unseen(sample);
     const auto add_to = [&](Group* group) {
       if (!group->sample || size_of(sample) >= size_of(*group->sample)) group->sample = &sample;
       group->windows |= effects;
+      allow_for(unseen, scope, member, *group);
       if (allocated) group->allocated += scope.sized(sample, sample.allocated);
       if (held) group->live += scope.sized(sample, sample.live);
       if (held) group->unknown += sample.unknown;
@@ -46,14 +68,17 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
     add_to(&result.total);
   };
 
-  // A process with no sample still has its row, and may still have allocated between windows.
   if (!query.has_within()) {
+    uint64_t lost = 0;
     for (const wire::Image* image : scope.images()) {
       const Scope::Member& member = scope.member(image->id());
-      result.total.windows |= member.windows;
+      add_process(scope, member, result.total);
+      lost += image->lost_events();
       if (query.by() == wire::BY_PROCESS && member.holds && image->end() != wire::Image::EXECUTED)
-        group_at(image->id()).windows |= member.windows;
+        add_process(scope, member, group_at(image->id()));
     }
+    if (scope.is_whole()) lost = std::max(lost, profile.health.lost_events());
+    result.total.allocated.lost = result.total.live.lost = static_cast<float>(lost);
   }
   for (const Sample& sample : profile.samples) {
     const auto [allocator, holder] = scope.share(sample);
@@ -78,6 +103,10 @@ absl::flat_hash_map<uint32_t, Amount> holdings(const Scope& scope) {
     for (const uint32_t id : profile.holder_sets[set]) {
       if (scope.member(id).holds) by_image[id] += by_set[set];
     }
+  }
+  for (const wire::Image* image : scope.images()) {
+    if (const Scope::Member& member = scope.member(image->id()); member.holds)
+      by_image[image->id()].allow_for(member.unseen);
   }
   return by_image;
 }
