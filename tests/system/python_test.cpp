@@ -74,9 +74,22 @@ TEST_F(HostPython, LinesRankAsTracemallocHasThem) {
     EXPECT_EQ(sites.at(1).at("line"), dicts > strings ? 4 : 3);
     EXPECT_EQ(sites.at(0).at("function"), "build.<locals>.<listcomp>");
   }
+}
+
+TEST_F(HostPython, WithoutTheGatePoolsAreMarkedAndAreNoLinesOwn) {
+  const auto [dicts, strings] = tracemalloc_of(with_dicts(60'000));
+  profile_of(command(with_dicts(60'000)), {"--exact", "--no-fast"});
+  const Json sites = cli_json({"top", file_}).at("sites");
+  EXPECT_EQ(sites.at(0).at("function"), "(pools of small objects)");
+  EXPECT_EQ(sites.at(0).at("estimated"), true);
+  EXPECT_NEAR(sites.at(0).at("live_bytes").get<double>(), dicts, dicts / 8);
+  EXPECT_EQ(sites.at(1).at("line"), 4);
+  EXPECT_NEAR(sites.at(1).at("live_bytes").get<double>(), strings, strings / 100);
+  EXPECT_EQ(cli_json({"top", file_, "--by", "type"}).at("sites").at(0).at("type"),
+            "pool of small objects (approximate)");
   for (const char* moment : {"now", "peak"})
     EXPECT_EQ(cli_json({"top", file_, "--at", moment}).at("exact"), false) << moment;
-  EXPECT_THAT(cli_json({"tree", file_}).dump(), HasSubstr("PYTHONMALLOC=malloc"));
+  EXPECT_THAT(output_of({cli_path(), "top", file_}), HasSubstr("whole pools"));
 }
 
 TEST_F(HostPython, WithoutPymallocSmallObjectsAreExact) {
@@ -145,7 +158,7 @@ del small; gc.collect(); gc.collect(0); gc.collect()
 print("empty"); os.read(0, 1)
 )"));
   python.read_line();
-  const Daemon daemon({"--pid", python.id(), "--exact"});
+  const Daemon daemon({"--pid", python.id(), "--exact", "--no-fast"});
   python.write_line("");
   python.read_line();
   EXPECT_EQ(on_line(daemon.profile(), "main.py", 3).labelled("allocator", "glibc").totals(),
@@ -221,7 +234,8 @@ TEST_F(HostPython, AnotherVersionOrLayoutGivesNativeFramesAndSaysSo) {
   using std::string_literals::operator""s;
   const std::tuple<std::string, std::string, std::string> changes[] = {
       // Py_Version, which nothing in the interpreter reads.
-      {"\xf0\x02\x0b\x03\0\0\0\0"s, "\xf0\x02\x0c\x03\0\0\0\0"s, "Python 3.12.2 .*only 3.11"},
+      {"\xf0\x02\x0b\x03\0\0\0\0"s, "\xf0\x02\x63\x03\0\0\0\0"s, "Python 3.99.2 .*only 3.9 to 3.14"},
+      {"\xf0\x02\x0b\x03\0\0\0\0"s, "\xb1\x00\x0b\x03\0\0\0\0"s, "Python 3.11.0 .*alpha and beta"},
       // In PyFrame_GetLasti, which this script never calls, the offset of a code object's instructions.
       {"\x48\x8b\x40\x38\x48\x8d\x91\xb8"s, "\x48\x8b\x40\x38\x48\x8d\x91\xc0"s,
        "Python 3.11.2 .*PyFrame_GetLasti shows another layout"}};
