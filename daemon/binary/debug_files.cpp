@@ -30,7 +30,7 @@ std::shared_ptr<ElfFile> open_elf(SearchRoot root, const std::string& path) {
 
 std::shared_ptr<ElfFile> open_with_build_id(SearchRoot root, const std::string& path, const std::string& id) {
   auto file = open_elf(root, path);
-  return file && file->build_id() == id ? file : nullptr;
+  return file && debug_id(*file) == id ? file : nullptr;
 }
 
 std::shared_ptr<ElfFile> find_by_build_id(SearchRoot root, const std::string& id) {
@@ -55,6 +55,19 @@ std::vector<uint8_t> read_link(const ElfFile& file, std::string_view section_nam
   const auto section = file.find_section(section_name);
   if (!section || section->size > kMaxLinkBytes) return {};
   return file.read_section(*section).value_or(std::vector<uint8_t>{});
+}
+
+// Both the supplement and the files that use it have a .debug_sup section, with one checksum.
+std::optional<SupplementLink> read_debug_sup(const ElfFile& file, bool of_supplement) {
+  constexpr uint16_t kVersion = 5;
+  const auto section = read_link(file, ".debug_sup");
+  ByteReader reader(section);
+  if (reader.read<uint16_t>() != kVersion || (reader.read<uint8_t>() != 0) != of_supplement)
+    return std::nullopt;
+  const std::string_view path = reader.c_string();
+  const auto sum = reader.take(reader.read<uint8_t>());  // A LEB128 length, which for any hash is one byte.
+  if (!reader.ok() || sum.empty()) return std::nullopt;
+  return SupplementLink{std::string(path), fmt::format("{:02x}", fmt::join(sum, ""))};
 }
 
 // The result ends with a slash.
@@ -86,11 +99,16 @@ bool has_dwarf(const ElfFile& file) {
   return file.has_section(".debug_info") || file.has_section(".zdebug_info");
 }
 
+std::string debug_id(const ElfFile& file) {
+  const auto own = file.segments().empty() ? read_debug_sup(file, /*of_supplement=*/true) : std::nullopt;
+  return own ? own->build_id : file.build_id();
+}
+
 std::optional<SupplementLink> supplement_link(const ElfFile& file) {
   const auto link = read_link(file, ".gnu_debugaltlink");
   ByteReader reader(link);
   const std::string_view path = reader.c_string();
-  if (reader.remaining() == 0) return std::nullopt;
+  if (reader.remaining() == 0) return read_debug_sup(file, /*of_supplement=*/false);
   return SupplementLink{std::string(path),
                         fmt::format("{:02x}", fmt::join(reader.take(reader.remaining()), ""))};
 }

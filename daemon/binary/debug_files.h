@@ -18,10 +18,13 @@ struct DebugFiles {
 
 struct SupplementLink {
   std::string path;
-  std::string build_id;
+  std::string build_id;  // The supplement's debug_id().
 };
 
 bool has_dwarf(const ElfFile& file);
+// Returns what other files know this one by: its build id, or the checksum of a DWARF 5 supplementary file.
+std::string debug_id(const ElfFile& file);
+// Reads dwz's own kind of link, or the one that DWARF 5 made standard.
 std::optional<SupplementLink> supplement_link(const ElfFile& file);
 
 // Looks in `target_root`, which may be null, then by build id in this machine's /usr/lib/debug. Finds only

@@ -27,17 +27,14 @@ uint64_t add_ranges(Dwarf_Die die, RangeIndex<Dwarf_Off>& index) {
   return discarded_end;
 }
 
-std::optional<Dwarf_Die> inlined_call_at(Dwarf_Die scope, uint64_t address, int depth) {
-  std::optional<Dwarf_Die> found;
+void index_inlined_calls(Dwarf_Die scope, RangeIndex<Dwarf_Off>& calls, int depth) {
   for_each_child(scope, [&](Dwarf_Die child) {
     const int tag = dwarf_tag(&child);
-    if (tag == DW_TAG_inlined_subroutine && dwarf_haspc(&child, address) == 1) found = child;
+    if (tag == DW_TAG_inlined_subroutine) add_ranges(child, calls);
     // A block need not state its addresses.
-    if (tag == DW_TAG_lexical_block && depth < kMaxDieDepth)
-      found = inlined_call_at(child, address, depth + 1);
-    return !found;
+    if (tag == DW_TAG_lexical_block && depth < kMaxDieDepth) index_inlined_calls(child, calls, depth + 1);
+    return true;
   });
-  return found;
 }
 
 std::string source_path(Dwarf_Die unit, const char* name) {
@@ -98,6 +95,17 @@ void DwarfLines::index_functions(Dwarf_Die parent, Unit& unit, int depth) {
   });
 }
 
+std::optional<Dwarf_Die> DwarfLines::inlined_call_at(Dwarf_Die function, uint64_t address) {
+  const auto [calls, is_new] = inlined_calls_.try_emplace(dwarf_dieoffset(&function));
+  if (is_new) {
+    index_inlined_calls(function, calls->second, 0);
+    calls->second.sort();
+  }
+  const Dwarf_Off* offset = calls->second.find(address);
+  Dwarf_Die call;
+  return offset && dwarf_offdie(dwarf_, *offset, &call) ? std::optional(call) : std::nullopt;
+}
+
 std::vector<SourceLine> DwarfLines::find(uint64_t address) {
   const Dwarf_Off* unit_offset = unit_ranges_.find(address);
   Dwarf_Die unit_die;
@@ -117,7 +125,7 @@ std::vector<SourceLine> DwarfLines::find(uint64_t address) {
   Dwarf_Die outermost;
   if (!function_offset || !dwarf_offdie(dwarf_, *function_offset, &outermost)) return {innermost};
   for (std::optional function = outermost; function && lines.size() < kMaxInlineDepth;) {
-    const auto call = inlined_call_at(*function, address, 0);
+    const auto call = inlined_call_at(*function, address);
     lines.push_back(call ? place_of_call(unit_die, *call) : innermost);
     names_.name(*function, has_scopes(unit_die), lines.back());
     function = call;

@@ -5,6 +5,8 @@
 #include <elfutils/libdw.h>
 
 #include <map>
+#include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "daemon/binary/dwarf_names.h"
@@ -30,10 +32,12 @@ class DwarfLines {
     uint64_t discarded_end = 0;
   };
   static void index_functions(Dwarf_Die parent, Unit& unit, int depth);
+  std::optional<Dwarf_Die> inlined_call_at(Dwarf_Die function, uint64_t address);
 
   Dwarf* dwarf_;
   RangeIndex<Dwarf_Off> unit_ranges_;
   std::map<Dwarf_Off, Unit> units_;
+  std::unordered_map<Dwarf_Off, RangeIndex<Dwarf_Off>> inlined_calls_;  // By the function that makes them.
   DwarfNames names_;
 };
 

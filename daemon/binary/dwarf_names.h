@@ -4,8 +4,10 @@
 
 #include <elfutils/libdw.h>
 
+#include <optional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "daemon/binary/source_line.h"
 
@@ -18,11 +20,18 @@ class DwarfNames {
 
  private:
   const std::string& qualified_name(Dwarf_Die die, int depth);
+  std::optional<Dwarf_Die> enclosing_scope(Dwarf_Die die);
 
   std::unordered_map<const void*, std::string> qualified_;
+  // A unit may have 100,000 children, which are too many to walk for each name.
+  std::unordered_map<const void*, std::vector<Dwarf_Die>> children_;
 };
 
-// Returns an empty string if neither the DIE nor the declaration that it refers to has the attribute.
+// Use these two in place of dwarf_formref_die() and dwarf_attr_integrate(), which lose their way in a DWARF 5
+// supplementary file. The second also looks in the declaration that a DIE refers to.
+std::optional<Dwarf_Die> follow_reference(Dwarf_Attribute reference);
+std::optional<Dwarf_Attribute> find_attribute(Dwarf_Die die, unsigned attribute);
+// Returns an empty string if there is no such attribute.
 std::string_view string_attribute(Dwarf_Die die, unsigned attribute);
 
 // Calls `visit` on each child, until it returns false.

@@ -48,12 +48,16 @@ Symbolizer::~Symbolizer() = default;
 
 std::vector<SourceLine> Symbolizer::find(uint64_t file_offset) {
   const auto address = parts_->file->address_of_code_offset(file_offset);
+  return address ? find_address(*address) : std::vector<SourceLine>(1);
+}
+
+std::vector<SourceLine> Symbolizer::find_address(uint64_t address) {
   std::vector<SourceLine> lines;
-  if (address && parts_->lines) lines = parts_->lines->find(*address);
+  if (parts_->lines) lines = parts_->lines->find(address);
   if (lines.empty()) lines.emplace_back();
 
   // The symbol is the better name: always qualified, and the public one where DWARF has an internal alias.
-  if (const std::string_view symbol = address ? parts_->symbols->find(*address) : ""; !symbol.empty()) {
+  if (const std::string_view symbol = parts_->symbols->find(address); !symbol.empty()) {
     lines.back().function = display_name(symbol);
     lines.back().system_name = symbol;
   }

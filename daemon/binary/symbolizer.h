@@ -22,6 +22,8 @@ class Symbolizer {
 
   // Returns at least one entry, the innermost inlined function first. Fields that are unknown are empty.
   std::vector<SourceLine> find(uint64_t file_offset);
+  // The same for an address as the linker gave it, which needs only a debug file.
+  std::vector<SourceLine> find_address(uint64_t address);
   // Says why the file's DWARF cannot be used. It is empty if the DWARF is usable or there is none.
   const std::string& problem() const;
   bool was_overwritten() const;

@@ -96,7 +96,7 @@ Result<std::shared_ptr<binary::ElfFile>> Downloader::download(const std::string&
     return fail(std::string(problem));
   if (answer->fds.empty()) return nullptr;
   auto file = binary::ElfFile::open(std::move(answer->fds[0]), "debuginfod's file");
-  if (file && (*file)->build_id() != build_id) return fail("debuginfod sent the file of another build");
+  if (file && binary::debug_id(**file) != build_id) return fail("debuginfod sent the file of another build");
   return file;
 }
 
