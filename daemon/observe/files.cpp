@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "daemon/observe/hazards.h"
 #include "daemon/observe/observer.h"
+#include "daemon/process/moved_code.h"
 
 namespace allocprof::observe {
 namespace {
@@ -15,12 +16,23 @@ void add_remarks(Image& image, const process::Module& module, const Catalog::Ent
   if (!entry.why_not_probed.empty()) image.remarks.add(Remark::kNotProbed, module.path, entry.why_not_probed);
 }
 
+// The kernel puts uprobes only in a file's own pages.
+bool has_probes_in_moved_code(const Image& image, const process::Module& module,
+                              const capture::ProbeSet& set) {
+  return std::ranges::any_of(image.space->moved_code(), [&](const process::Mapping& moved) {
+    return moved.module->id == module.id && std::ranges::any_of(set.probes, [&](const capture::Probe& probe) {
+             return probe.file_offset - moved.file_offset < moved.end - moved.start;
+           });
+  });
+}
+
 }  // namespace
 
 void Observer::on_mapping(const Image& image, const process::Mapping& mapping, uint64_t time) {
   Observed* observed = find(image);
   if (observed == nullptr) return;
   note_mapping(*observed, mapping, time);
+  if (observed->image->space->take_displaced_file()) note_moved_code(*observed, time);
   apply(*observed);
 }
 
@@ -35,6 +47,15 @@ void Observer::rescan(Observed& observed, uint64_t since) {
     if (observed.image->space->map(mapping)) mappings.push_back(std::move(mapping));
   }
   for (const process::Mapping& mapping : mappings) note_mapping(observed, mapping, since);
+  note_moved_code(observed, since);
+}
+
+// A file whose code has all been moved has no mapping left, and would otherwise never be examined.
+void Observer::note_moved_code(Observed& observed, uint64_t since) {
+  process::AddressSpace& space = *observed.image->space;
+  for (process::Mapping& origin : process::find_moved_code(observed.image->pid, space, modules_))
+    space.add_moved_code(std::move(origin));
+  for (const process::Mapping& origin : space.moved_code()) note_mapping(observed, origin, since);
 }
 
 void Observer::rescan_all(uint64_t time) {
@@ -71,6 +92,8 @@ void Observer::add_file(Observed& observed, const UnexaminedFile& file, const Ca
   Image& image = *observed.image;
   const bool is_gated = std::ranges::count(observed.gate.modules, module->id) != 0;
   if (!is_gated) add_remarks(image, *module, *entry);
+  if (!is_gated && entry->set && has_probes_in_moved_code(image, *module, *entry->set))
+    image.remarks.add(Remark::kNotProbed, module->path, "the process has moved its code onto huge pages");
   catalog_.introduce_interpreter(image.pid, image.generation, file.mapping, *entry);
   const auto is_same = [&](const ProbedFile& known) { return known.module->id == module->id; };
   if (!entry->set || std::ranges::any_of(observed.files, is_same)) return;

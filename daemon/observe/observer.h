@@ -129,6 +129,7 @@ class Observer {
   // files.cpp
   void rescan(Observed& observed, uint64_t since);
   void note_mapping(Observed& observed, const process::Mapping& mapping, uint64_t mapped_at);
+  void note_moved_code(Observed& observed, uint64_t since);
   void note_hazard(Observed& observed, const std::string& hazard);
   void add_file(Observed& observed, const UnexaminedFile& file, const Catalog::EntryPointer& entry);
   void on_examined();

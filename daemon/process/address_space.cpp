@@ -29,7 +29,7 @@ bool AddressSpace::map(Mapping mapping) {
     // Unmapping is not reported, but a program, unlike a library, is never unloaded.
     for (auto replaced = first; replaced != last; ++replaced) {
       if (replaced->module->is_program) add_moved_code(part_of(*replaced, mapping.start, mapping.end));
-      has_displaced_library_ |= replaced->module->file && !replaced->module->is_program;
+      has_displaced_file_ |= replaced->module->file != nullptr;
     }
   }
 

@@ -51,14 +51,14 @@ class AddressSpace {
   const Mapping* find_code(uint64_t address) const;
   const std::vector<Mapping>& moved_code() const { return moved_code_; }
   void add_moved_code(Mapping origin);
-  // Whether pages without a file have taken a library's place since the last call. Only /proc can tell if
-  // that is its code moved, or other code where an unloaded library was.
-  bool take_displaced_library() { return std::exchange(has_displaced_library_, false); }
+  // Whether pages without a file have taken a file's place since the last call. For a library, only /proc can
+  // tell if they hold its code, or other code where it was unloaded.
+  bool take_displaced_file() { return std::exchange(has_displaced_file_, false); }
 
  private:
   std::vector<Mapping> mappings_;  // Sorted and disjoint.
   std::vector<Mapping> moved_code_;
-  bool has_displaced_library_ = false;
+  bool has_displaced_file_ = false;
 };
 
 }  // namespace allocprof::process

@@ -30,10 +30,10 @@ class Cursor {
   // Finds the mapping of the current address, first undoing a return probe's change to it. The probe's
   // trampoline is in no file, so an address in a file is never replaced, even by a stale record.
   const process::Mapping* find_mapping(const process::AddressSpace& space) {
-    const process::Mapping* mapping = space.find(address());
+    const process::Mapping* mapping = space.find_code(address());
     for (const DivertedReturn& diverted : stack_.diverted_returns) {
       if (!is_return_address_ || (mapping && mapping->module->file)) break;
-      const process::Mapping* original = space.find(diverted.address - 1);
+      const process::Mapping* original = space.find_code(diverted.address - 1);
       if (diverted.slot != stack_pointer() - 8 || !original) continue;
       registers_.values[kRip] = diverted.address;
       mapping = original;
