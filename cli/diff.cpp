@@ -16,6 +16,7 @@
 #include "cli/source.h"
 #include "cli/view_table.h"
 #include "cli/wording.h"
+#include "profile/model/foreign_figures.h"
 #include "profile/views/moment.h"
 
 namespace allocprof::cli {
@@ -62,6 +63,7 @@ Result<> write_diff_html(const Options& options, const DiffSide& before, const D
 
 std::string change_text(const wire::Figure& figure, bool of_objects = false) {
   const double value = of_objects ? figure.objects() : figure.bytes();
+  if (of_objects ? figure.lacks_objects() : figure.lacks_bytes()) return "-";
   if (figure.unknown()) return "?";
   if (std::abs(value) < 0.5) return figure.estimated() ? "~0" : "0";
   return fmt::format("{}{}{}", figure.estimated() ? "~" : "", value > 0 ? "+" : "-",
@@ -131,22 +133,28 @@ Result<int> diff_command(const Options& options) {
     html = std::move(*created);
   }
   auto first = std::async(std::launch::async, open_side, options.compared[0], options);
-  const auto after = open_side(options.compared[1], options);
-  const auto before = first.get();
+  auto after = open_side(options.compared[1], options);
+  auto before = first.get();
   if (!before || !after) return fail(before ? after.error() : before.error());
   if (auto written = html ? write_diff_html(options, *before, *after, *html) : Result<>(); !written)
     return fail(written.error());
 
+  profile::share_absent_figures(before->view, after->view);
+  if (after->view.total().live().lacks_bytes() && after->view.total().allocated().lacks_bytes())
+    return fail("one file has only live figures and the other only allocated ones; compare two of a kind");
   const wire::Order order = options.order.value_or(wire::LIVE);
-  const auto changes =
+  auto changes =
       profile::diff(before->view, after->view, order, options.limit.value_or(options.json ? 0 : kDiffRows));
   if (!changes) return fail(changes.error());
+  profile::mark_absent_figures(*changes);
   const wire::View& view = *changes;
   const auto printed = options.json ? print(view_json(view, order))
                                     : print(diff_report(view, options, output_width(STDOUT_FILENO)));
   if (!printed) return fail(printed.error());
 
   const wire::Figure& growth = view.total().live();
+  if (options.fail_over_bytes && growth.lacks_bytes())
+    return fail("--fail-over cannot be judged, since a file has no live bytes; give profiles that have them");
   if (options.fail_over_bytes && growth.unknown())
     return fail(
         "--fail-over cannot be judged, since the live heap is unknown; record with --max-overhead off");

@@ -164,6 +164,7 @@ Json summary_json(const wire::Summary& summary) {
   object["lost_events"] = summary.lost_events();
   object["warnings"] = array_of(summary.warnings());
   object["notes"] = array_of(summary.notes());
+  object["absent"] = array_of(summary.absent());
   object["coverage"] = summary.coverage();
   object["live_heap"] = profile::name_of(summary.live_heap());
   object["unknown_live_allocators"] = array_of(summary.unknown_live_allocators());

@@ -16,7 +16,7 @@ TextLine figure_cell(std::string text, double value) {
 }
 
 TextLine rate_cell(const wire::View& view, double rate, const wire::Figure& figure, bool is_growth) {
-  if (view.window_seconds() == 0) return TextLine("-", Style::kDim);
+  if (view.window_seconds() == 0 || figure.lacks_bytes()) return TextLine("-", Style::kDim);
   if (is_growth && figure.lower_bound()) return TextLine("?", Style::kDim);
   const std::string text = rate_text(rate, is_growth);
   if (text == "0" && !figure.lower_bound()) return TextLine(text, Style::kDim);

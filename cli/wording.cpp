@@ -30,10 +30,12 @@ std::string marked(const wire::Figure& figure, const std::string& number) {
   return (figure.lower_bound() ? ">=" : figure.estimated() ? "~" : "") + number;
 }
 
-std::string bytes_text(const wire::Figure& figure) { return marked(figure, format_size(figure.bytes())); }
+std::string bytes_text(const wire::Figure& figure) {
+  return figure.lacks_bytes() ? "-" : marked(figure, format_size(figure.bytes()));
+}
 
 std::string objects_text(const wire::Figure& figure) {
-  return marked(figure, format_count(figure.objects()));
+  return figure.lacks_objects() ? "-" : marked(figure, format_count(figure.objects()));
 }
 
 std::string error_text(const wire::Figure& figure) {
@@ -46,13 +48,15 @@ std::string error_text(const wire::Figure& figure) {
 
 std::string figure_text(const wire::Figure& figure) {
   if (figure.unknown()) return "unknown";
+  if (figure.lacks_bytes())
+    return figure.lacks_objects() ? "absent from the file" : objects_text(figure) + " objects";
   const char* noun = std::round(figure.objects()) == 1 ? "object" : "objects";
   if (figure.lower_bound())
     return fmt::format("at least {} in {} {}", format_size(figure.bytes()), format_count(figure.objects()),
                        noun);
   const std::string error = error_text(figure);
-  return fmt::format("{}{} in {} {}", bytes_text(figure), error.empty() ? "" : " (+-" + error + ")",
-                     objects_text(figure), noun);
+  const std::string bytes = bytes_text(figure) + (error.empty() ? "" : " (+-" + error + ")");
+  return figure.lacks_objects() ? bytes : fmt::format("{} in {} {}", bytes, objects_text(figure), noun);
 }
 
 std::string live_total_text(const wire::View& view) {
@@ -69,7 +73,11 @@ std::string growth_text(const wire::Row& row) {
 
 wire::Order shown_order(const wire::View& view, wire::Order order) {
   const bool needs_live = order == wire::LIVE || order == wire::LIVE_COUNT || order == wire::GROWTH;
-  return needs_live && view.total().live().unknown() ? wire::ALLOC : order;
+  const wire::Figure &live = view.total().live(), &sorted = needs_live ? live : view.total().allocated();
+  // Rows that a figure does not tell apart are in the order of their live bytes, and then of those allocated.
+  if (order == wire::LIVE_COUNT || order == wire::ALLOC_COUNT ? sorted.lacks_objects() : sorted.lacks_bytes())
+    return live.lacks_bytes() ? wire::ALLOC : wire::LIVE;
+  return needs_live && live.unknown() ? wire::ALLOC : order;
 }
 
 TextLines legend_lines(const wire::View& view) {
@@ -85,6 +93,8 @@ TextLines legend_lines(const wire::View& view) {
     lines.emplace_back("~ marks an estimate, and +- is its 95% error.", Style::kDim);
   if (live.lower_bound() || live.unknown() || allocated.lower_bound() || allocated.unknown())
     lines.emplace_back(">= marks a lower bound, and ? an unknown figure.", Style::kDim);
+  if (live.lacks_bytes() || live.lacks_objects() || allocated.lacks_bytes() || allocated.lacks_objects())
+    lines.emplace_back("- marks a figure that is absent from the file.", Style::kDim);
   return lines;
 }
 
@@ -179,6 +189,7 @@ std::string emptiness_text(const wire::View& view) {
   const wire::Summary& summary = view.summary();
   if (view.total().allocated().objects() > 0 || view.total().live().objects() > 0)
     return "Nothing matches the filter.";
+  if (!summary.absent().empty()) return "No allocation was recorded.";
   if (summary.processes() == 0) return "No process is profiled; add one with 'allocprof attach --pid PID'.";
   if (summary.uncovered() == summary.processes()) {
     return "No allocator is covered, so nothing can be shown; 'allocprof doctor --pid PID' says why.";

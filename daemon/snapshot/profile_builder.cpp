@@ -53,7 +53,7 @@ profile::Location ProfileBuilder::locate(const stacks::NamedFrame& frame, size_t
                    size = uint64_t{1} << kModuleAddressBits;
     if (is_new)
       symbols.mappings.push_back(
-          {printable(module->path), module->build_id, start, start + size, module->is_program});
+          {printable(module->path), module->build_id, start, start + size, module->is_program, module->code});
     location.mapping = mapping->second;
     location.address = start + frame.offset % size;
   }

@@ -1,6 +1,6 @@
 find_package(ZLIB REQUIRED)
 
-allocprof_library(formats allocprof_model allocprof_views ZLIB::ZLIB)
+allocprof_library(formats allocprof_model allocprof_views absl::strings ZLIB::ZLIB)
 file(GLOB html_sources CONFIGURE_DEPENDS html/*.cpp)
 file(GLOB assets CONFIGURE_DEPENDS html/*.js html/*.css html/*.html ${PROJECT_SOURCE_DIR}/third_party/d3-*/*)
 target_sources(allocprof_formats PRIVATE ${html_sources} html/assets.S)

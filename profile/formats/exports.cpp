@@ -1,5 +1,7 @@
 #include "profile/formats/exports.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -23,6 +25,11 @@ Result<Measure> measure_of(wire::Order order) {
     default:
       return fail("an export is of one moment, so it has no growth or rate; sort by live or alloc");
   }
+}
+
+bool lacks_figure(const AbsentFigures& absent, wire::Order order) {
+  return (order == wire::LIVE && absent.live_bytes) || (order == wire::LIVE_COUNT && absent.live_objects) ||
+         (order == wire::ALLOC && absent.alloc_bytes) || (order == wire::ALLOC_COUNT && absent.alloc_objects);
 }
 
 }  // namespace
@@ -74,7 +81,13 @@ Result<wire::ExportReply> export_profile(const Profile& profile, const wire::Exp
   }
   const auto scope = Scope::create(profile, request.selection());
   if (!scope) return fail(scope.error());
-  const auto measure = measure_of(request.measure());
+  const bool has_only_allocated = profile.absent.live_bytes && !request.has_measure();
+  const wire::Order order = has_only_allocated ? wire::ALLOC : request.measure();
+  if (lacks_figure(profile.absent, order)) {
+    return fail(fmt::format("the file lacks that figure; give --sort {}",
+                            profile.absent.live_bytes ? "alloc" : "live"));
+  }
+  const auto measure = measure_of(order);
   if (!measure) return fail(measure.error());
   auto contents = format->encode({*scope, *measure, request.has_measure(), base, &request});
   if (!contents) return fail(contents.error());

@@ -3,6 +3,8 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include <array>
+
 namespace allocprof::profile {
 
 bool for_each_field(std::string_view message, const std::function<bool(const RawField&)>& visit) {
@@ -24,6 +26,14 @@ bool for_each_field(std::string_view message, const std::function<bool(const Raw
     if (!visit(field)) return false;
   }
   return true;
+}
+
+std::string field_header(uint32_t number, size_t size) {
+  using google::protobuf::io::CodedOutputStream;
+  constexpr uint32_t kLengthDelimited = 2;
+  std::array<uint8_t, 16> header{};
+  uint8_t* end = CodedOutputStream::WriteTagToArray(number << 3 | kLengthDelimited, header.data());
+  return {header.data(), CodedOutputStream::WriteVarint64ToArray(size, end)};
 }
 
 }  // namespace allocprof::profile

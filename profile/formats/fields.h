@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <string_view>
 
 namespace allocprof::profile {
@@ -16,5 +17,8 @@ struct RawField {
 
 // False if `message` is not whole fields, or once `visit` returns false.
 bool for_each_field(std::string_view message, const std::function<bool(const RawField&)>& visit);
+
+// Returns the tag and length that come before a field of `size` bytes.
+std::string field_header(uint32_t number, size_t size);
 
 }  // namespace allocprof::profile

@@ -1,16 +1,16 @@
 // Writes a profile as pprof. profile_file.h says why this is not left to protobuf alone.
-#include <google/protobuf/io/coded_stream.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include "base/runtime_traits.h"
-#include "base/text.h"
+#include "profile/formats/error_comment.h"
 #include "profile/formats/exports.h"
+#include "profile/formats/fields.h"
 #include "profile/formats/gzip.h"
 #include "profile/formats/heap_stats_file.h"
 #include "profile/formats/page_profiles_file.h"
+#include "profile/formats/pprof_symbols.h"
 #include "profile/formats/profile_file.h"
 #include "profile/model/heap_stats.h"
 #include "profile/model/sites.h"
@@ -19,6 +19,16 @@
 
 namespace allocprof::profile {
 namespace {
+
+struct SampleType {
+  std::string_view name;
+  std::string_view unit;
+  bool AbsentFigures::* is_absent;
+};
+constexpr std::array<SampleType, 4> kSampleTypes{{{"alloc_objects", "count", &AbsentFigures::alloc_objects},
+                                                  {"alloc_space", "bytes", &AbsentFigures::alloc_bytes},
+                                                  {"inuse_objects", "count", &AbsentFigures::live_objects},
+                                                  {"inuse_space", "bytes", &AbsentFigures::live_bytes}}};
 
 // The samples' numbers, depth first by stack. Neighbours then share their callers, so the file is smaller and
 // its reader finds them in the cache.
@@ -39,15 +49,6 @@ std::vector<uint32_t> depth_first(const Profile& profile) {
   return order;
 }
 
-// Returns the tag and length that come before a field of `size` bytes.
-std::string field_header(uint32_t number, size_t size) {
-  using google::protobuf::io::CodedOutputStream;
-  constexpr uint32_t kLengthDelimited = 2;
-  std::array<uint8_t, 16> header{};
-  uint8_t* end = CodedOutputStream::WriteTagToArray(number << 3 | kLengthDelimited, header.data());
-  return {header.data(), CodedOutputStream::WriteVarint64ToArray(size, end)};
-}
-
 // Samples are serialized one by one, since as objects they would take several times the memory.
 class PprofWriter {
  public:
@@ -55,10 +56,9 @@ class PprofWriter {
       : scope_(scope),
         profile_(scope.profile()),
         symbols_(*profile_.symbols),
+        summary_(summarize(scope)),
         extras_(*file_.mutable_extras()),
-        location_ids_(symbols_.locations.size()) {
-    intern("");
-  }
+        location_ids_(symbols_.locations.size()) {}
 
   // Returns the file in pieces, since one string would be copied each time that it grew.
   std::vector<std::string> write(std::string_view default_type, int64_t duration_nanos) && {
@@ -71,7 +71,7 @@ class PprofWriter {
       if (allocated) write_sample(sample, *allocator, true, together);
       if (held && !together) write_sample(sample, *holder, false, true);
     }
-    write_symbols();
+    write_symbols(symbols_, used_locations_, strings_, file_);
     if (symbols_.traits) write_traits(*symbols_.traits);
     write_header(default_type);
     file_.set_kind(static_cast<uint32_t>(profile_.kind));
@@ -87,11 +87,7 @@ class PprofWriter {
   // A string that has doubled up to this size holds 16 MiB, so a piece wastes little and is not copied again.
   static constexpr size_t kPieceBytes = size_t{12} << 20;
 
-  int64_t intern(std::string_view text) {
-    const auto [entry, added] = strings_.try_emplace(std::string(text), file_.string_table_size());
-    if (added) file_.add_string_table(printable(text));
-    return entry->second;
-  }
+  int64_t intern(std::string_view text) { return strings_.intern(text); }
 
   Labels make_labels(const Sample& sample, const wire::Image* image, bool inherited, bool ended) {
     Labels labels;
@@ -115,6 +111,7 @@ class PprofWriter {
     sample_.Clear();
     const uint32_t shown_image = member.image ? member.image->id() : sample.image;
     uint64_t key = combine_keys(shown_image, sample.type);
+    uint32_t stack_key = 0;
     for (uint32_t node = sample.stack; node != 0; node = profile_.stacks[node].caller) {
       const uint32_t location = profile_.stacks[node].location;
       if (location_ids_[location] == 0) {
@@ -124,13 +121,20 @@ class PprofWriter {
       }
       sample_.add_location_id(location_ids_[location]);
       key = combine_keys(key, addresses_[location_ids_[location] - 1]);
+      stack_key = extend_stack_key(stack_key, addresses_[location_ids_[location] - 1]);
     }
 
     const Amount allocated = with_allocated ? scope_.resized(sample.allocated) : Amount{};
     const Amount live = with_held ? scope_.resized(sample.live) : Amount{};
     const Amount unknown = with_held ? sample.unknown : Amount{};
-    for (const double value : {allocated.objects, allocated.bytes, live.objects, live.bytes}) {
-      sample_.add_value(round_unbiased(value, key));
+    const std::array values{allocated.objects, allocated.bytes, live.objects, live.bytes};
+    for (size_t type = 0; type < kSampleTypes.size(); ++type) {
+      if (!(profile_.absent.*kSampleTypes[type].is_absent))
+        sample_.add_value(round_unbiased(values[type], key));
+    }
+    if (!summary_.exact()) {
+      errors_.add(stack_key, with_allocated ? scope_.sized(sample, sample.allocated) : Amount{},
+                  with_held ? scope_.sized(sample, sample.live) : Amount{});
     }
 
     const bool inherited = shown_image != sample.image;
@@ -177,60 +181,6 @@ class PprofWriter {
     return entry->second;
   }
 
-  // Returns each mapping's id. pprof takes the first for the main program.
-  std::vector<uint32_t> write_mappings() {
-    std::vector<uint32_t> ids(symbols_.mappings.size());
-    for (const bool programs : {true, false}) {
-      for (const uint32_t location : used_locations_) {
-        const uint32_t index = symbols_.locations[location].mapping;
-        if (index == Location::kNoMapping || ids[index] != 0) continue;
-        const Mapping& mapping = symbols_.mappings[index];
-        if (mapping.is_program != programs) continue;
-        pprof::Mapping& written = *file_.add_mapping();
-        written.set_id(ids[index] = file_.mapping_size());
-        written.set_memory_start(mapping.start);
-        written.set_memory_limit(mapping.limit);
-        written.set_filename(intern(mapping.path));
-        written.set_build_id(intern(mapping.build_id));
-        written.set_has_functions(true);
-        written.set_has_filenames(true);
-        written.set_has_line_numbers(true);
-        written.set_has_inline_frames(true);
-      }
-    }
-    return ids;
-  }
-
-  uint32_t write_function(const Function& function) {
-    pprof::Function& written = *file_.add_function();
-    written.set_id(file_.function_size());
-    written.set_name(intern(function.name));
-    written.set_system_name(intern(function.system_name.empty() ? function.name : function.system_name));
-    written.set_filename(intern(function.file));
-    written.set_has_allocator_type(function.has_allocator_type);
-    return file_.function_size();
-  }
-
-  void write_symbols() {
-    const std::vector<uint32_t> mapping_ids = write_mappings();
-    std::vector<uint32_t> function_ids(symbols_.functions.size());
-    for (const uint32_t index : used_locations_) {
-      const Location& location = symbols_.locations[index];
-      pprof::Location& written = *file_.add_location();
-      written.set_id(file_.location_size());
-      written.set_address(location.address);
-      if (location.flow.has(CallFlow::kIsKnown)) written.set_call_flow(location.flow.to_bytes());
-      if (location.mapping != Location::kNoMapping) written.set_mapping_id(mapping_ids[location.mapping]);
-      for (const Line& line : location.lines) {
-        uint32_t& id = function_ids[line.function];
-        if (id == 0) id = write_function(symbols_.functions[line.function]);
-        pprof::Line& written_line = *written.add_line();
-        written_line.set_function_id(id);
-        written_line.set_line(line.line);
-      }
-    }
-  }
-
   void write_traits(const RuntimeTraits& traits) {
     for (const auto& [name, list] : kTraitLists) {
       auto& written = *extras_.add_runtime_traits();
@@ -244,24 +194,25 @@ class PprofWriter {
       value.set_type(intern(type));
       value.set_unit(intern(unit));
     };
-    describe(*file_.add_sample_type(), "alloc_objects", "count");
-    describe(*file_.add_sample_type(), "alloc_space", "bytes");
-    describe(*file_.add_sample_type(), "inuse_objects", "count");
-    describe(*file_.add_sample_type(), "inuse_space", "bytes");
+    for (const SampleType& type : kSampleTypes) {
+      if (!(profile_.absent.*type.is_absent)) describe(*file_.add_sample_type(), type.name, type.unit);
+    }
     describe(*file_.mutable_period_type(), "space", "bytes");
-    const wire::Summary summary = summarize(scope_);
-    file_.set_period(static_cast<int64_t>(summary.sample_bytes()));
+    file_.set_period(static_cast<int64_t>(summary_.sample_bytes()));
     file_.set_time_nanos(profile_.time_unix_nanos);
-    if (default_type.empty() && summary.live_heap() == wire::Summary::UNKNOWN) default_type = "alloc_space";
+    if (default_type.empty() && summary_.live_heap() == wire::Summary::UNKNOWN) default_type = "alloc_space";
     file_.set_default_sample_type(intern(default_type));
-    file_.add_comment(intern(summary.exact() ? "allocprof: exact" : "allocprof: not exact"));
+    file_.add_comment(intern(summary_.exact() ? kExactComment : kInexactComment));
     if (profile_.kind != Kind::kHeap)
       file_.add_comment(intern("profile: " + std::string(name_of(profile_.kind))));
-    for (const std::string& warning : summary.warnings()) file_.add_comment(intern("warning: " + warning));
-    for (const std::string& note : summary.notes()) file_.add_comment(intern("note: " + note));
+    for (const std::string& warning : summary_.warnings())
+      file_.add_comment(intern(std::string(kWarningComment) + warning));
+    for (const std::string& note : summary_.notes()) file_.add_comment(intern("note: " + note));
+    if (!summary_.exact() && !profile_.lacks_errors) file_.add_comment(intern(std::move(errors_).finish()));
 
     for (const wire::Image* image : scope_.images()) *extras_.add_images() = *image;
     extras_.set_real_sizes(scope_.has_real_sizes());
+    extras_.set_lacks_errors(profile_.lacks_errors);
     *extras_.mutable_health() = profile_.health;
     extras_.set_start_unix_nanos(profile_.start_unix_nanos);
     // The timeline is of all processes, and would mislead beside a part of them.
@@ -286,11 +237,13 @@ class PprofWriter {
   const Scope& scope_;
   const Profile& profile_;
   const Symbols& symbols_;
+  const wire::Summary summary_;
   pprof::Profile file_;  // All but the samples.
   pprof::Extras& extras_;
   pprof::Sample sample_;
   std::vector<std::string> pieces_{""};
-  absl::flat_hash_map<std::string, int64_t> strings_;
+  StringTable strings_{file_};
+  ErrorCommentWriter errors_;
   absl::flat_hash_map<std::tuple<uint32_t, uint32_t, uint32_t, bool, bool>, Labels> labels_;
   absl::flat_hash_map<uint32_t, uint32_t> holder_sets_;
   absl::flat_hash_map<uint32_t, uint32_t> sample_of_stack_;

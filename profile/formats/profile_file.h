@@ -26,9 +26,11 @@ Result<std::string> encode_pprof(const Profile& profile);
 Result<std::string> encode_pprof(const Scope& scope, std::string_view default_type = {},
                                  int64_t duration_nanos = 0);
 
-// Reads what allocprof wrote, or any Go-style heap profile, gzipped or not.
+// Reads what allocprof wrote, or another tool's heap profile in pprof or in text, gzipped or not.
 Result<Profile> decode_pprof(std::string_view bytes);
 // "-" is stdin.
 Result<Profile> read_profile(const std::string& path);
+// Returns the bytes of a file that read_profile() would take.
+Result<std::string> read_checked_profile(const std::string& path);
 
 }  // namespace allocprof::profile

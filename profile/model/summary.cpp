@@ -8,6 +8,7 @@
 
 #include "base/units.h"
 #include "profile/model/collections.h"
+#include "profile/model/foreign_figures.h"
 
 namespace allocprof::profile {
 namespace {
@@ -242,6 +243,7 @@ wire::Summary summarize(const Scope& scope) {
   }
   summary.set_exact(complete && !sampled && !has_estimated_sizes && unknown.objects == 0 &&
                     summary.lost_events() == 0 && profile.health.live_table_threshold_bytes() == 0);
+  describe_foreign_figures(profile, summary);
   return summary;
 }
 

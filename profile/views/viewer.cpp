@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/text.h"
+#include "profile/model/foreign_figures.h"
 #include "profile/model/summary.h"
 #include "profile/views/diff.h"
 #include "profile/views/lifetime_analysis.h"
@@ -162,6 +163,7 @@ Result<wire::ViewReply> Viewer::view_all(const Profile& profile, const wire::Vie
   for (const wire::Query& query : request.queries()) {
     auto answer = view(profile, query, sites);
     if (!answer) return fail(answer.error());
+    mark_absent_figures(*answer);
     *reply.add_views() = std::move(*answer);
   }
   return reply;
