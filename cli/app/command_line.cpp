@@ -16,6 +16,7 @@
 #include "cli/flags/flags.h"
 #include "cli/flags/parse.h"
 #include "cli/run/run.h"
+#include "cli/symbolize/symbolize.h"
 #include "cli/top/top.h"
 #include "profile/formats/exports.h"
 #include "profile/model/page_profiles.h"
@@ -44,6 +45,7 @@ class CommandLine {
     add_views();
     add_explain();
     add_questions();
+    add_symbolize();
     add_controls();
     app_.footer(kExamples);
   }
@@ -347,6 +349,29 @@ class CommandLine {
       add_limit(*app, "At most this many rows; 0 for all. A table has 30 by default, JSON all");
       add_json(*app);
     }
+  }
+
+  void add_symbolize() {
+    CLI::App& app =
+        add_command("symbolize", "Name a saved profile's frames from programs and debug files",
+                    "  allocprof symbolize heap.pb.gz --symbols build/server -o named.pb.gz\n"
+                    "  allocprof symbolize heap.pb.gz --symbols debug/ /usr/lib/debug -o heap.html",
+                    symbolize_command);
+    add_path(app, "file", " ", "A saved heap profile, or - for stdin", options_.file);
+    add_text(app, "--symbols", "PATH", "Programs, debug files or folders of them, matched by build id",
+             [this](const std::string& path) { options_.symbols.push_back(path); })
+        ->expected(1, CLI::detail::expected_max_vector_size)
+        ->allow_extra_args()
+        ->take_all()
+        ->required();
+    add_path(app, "-o,--output", "FILE", "Where to write; its extension picks the format, as for export",
+             options_.output)
+        ->required();
+    app.callback([this] {
+      if (options_.file.empty())
+        throw CLI::ValidationError(
+            "name the profile first, as in 'allocprof symbolize FILE --symbols PATH -o FILE'");
+    });
   }
 
   void add_controls() {

@@ -1,0 +1,1 @@
+allocprof_library(symbolize allocprof_cli allocprof_binary)
