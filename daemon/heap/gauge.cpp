@@ -55,8 +55,8 @@ void Gauge::change_site(const Block& block, const Amount& amount, SiteId site) {
 
 void Gauge::check_for_high(uint64_t time) {
   time_ = std::max(time_, time);
-  highest_estimate_ = std::max(highest_estimate_, bytes_);
-  const double low_end = bytes_ - kPeakDeviations * std::sqrt(variance_);
+  const double bar = kPeakDeviations * std::sqrt(variance_), low_end = bytes_ - bar;
+  highest_high_end_ = std::max(highest_high_end_, bytes_ + bar);
   if (low_end < highest_low_end_ + 0.5 || bytes_ < least_bytes_) return;
   highest_low_end_ = low_end;
   note_high();
@@ -107,7 +107,7 @@ Peak Gauge::peak(ImageId image, bool of_tree) const {
             .bytes = is_now ? bytes_ : high_bytes_,
             .inherited = inherited_,
             .inherited_thinning_bytes = inherited_thinning_bytes_,
-            .highest_estimate = highest_estimate_,
+            .highest_high_end = highest_high_end_,
             .least_bytes = std::max(least_bytes_, bytes_),
             .later_variance = later_variance_};
   for (const auto& live : live_) {

@@ -28,7 +28,7 @@ struct Peak {
   // The blocks that the process inherited at its fork. They add to `shares`.
   BlockTable inherited{0};
   uint64_t inherited_thinning_bytes = 0;
-  double highest_estimate = 0;  // At any moment. It is `bytes` unless blocks were sampled.
+  double highest_high_end = 0;  // Of any moment's 95% interval. It is `bytes` unless blocks were sampled.
   double least_bytes = 0;       // What is live now, or was at a process's end. Views show that too.
   double later_variance = 0;    // Of the samples that came afterwards, while about as much was live.
 };
@@ -78,7 +78,7 @@ class Gauge {
   uint64_t high_time_ = 0;
   double near_high_bytes_ = 0;  // Above this, chance alone may be what keeps the estimate below the high.
   // These are as in Peak.
-  double highest_estimate_ = 0;
+  double highest_high_end_ = 0;
   double least_bytes_ = 0;
   double later_variance_ = 0;
 };

@@ -76,7 +76,6 @@ void add_peak(const heap::Peak& peak, const RecorderSnapshot& recorded, wire::He
   written.set_of(peak.image == 0 ? Written::ALL : peak.of_tree ? Written::TREE : Written::PROCESS);
   written.set_image(peak.image);
   written.set_unix_nanos(peak.time == 0 ? 0 : to_unix_nanos(peak.time));
-  written.set_discounted_bytes(std::max(peak.highest_estimate - peak.bytes - 0.5, 0.0));
   absl::flat_hash_map<std::string_view, uint32_t> labels;
   const auto label = [&](std::string_view text) {
     const auto [entry, is_new] = labels.try_emplace(text, labels.size());
@@ -84,6 +83,10 @@ void add_peak(const heap::Peak& peak, const RecorderSnapshot& recorded, wire::He
     return entry->second;
   };
   std::vector<heap::Peak::Share> shares = heap::add_up(peak);
+  double variance = 0;
+  for (const heap::Peak::Share& share : shares) variance += share.amount.variance;
+  const double high_end = peak.bytes + heap::kPeakDeviations * std::sqrt(std::max(variance, 0.0));
+  written.set_discounted_bytes(std::max(peak.highest_high_end - high_end - 0.5, 0.0));
   heap::discount_chance(peak, recorded.ledger, shares);
   for (const auto& [site, origin, share] : shares) {
     const profile::Amount amount = recorded.exported(site, share);

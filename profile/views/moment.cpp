@@ -1,5 +1,7 @@
 #include "profile/views/moment.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <fmt/core.h>
 
 #include <cmath>
@@ -117,8 +119,8 @@ void add_peak_samples(const Peak& peak, const Scope& scope, Profile& then) {
   }
 }
 
-// Another moment had a higher estimate, and may have been the true peak. The total's bar is widened to reach
-// it, by way of the process that was sampled most coarsely.
+// Another moment's interval reached higher, so it may have been the true peak. The total's bar is widened to
+// reach it, by way of the process that was sampled most coarsely.
 void allow_for_other_moments(const Peak& peak, const Scope& scope, Profile& then) {
   if (!std::isnormal(peak.discounted_bytes()) || peak.discounted_bytes() < 1 || scope.images().empty())
     return;
@@ -185,9 +187,12 @@ Result<Profile> at_peak(const Profile& profile, const wire::Selection& subject) 
   then.stats = nullptr;
   then.start_unix_nanos = 0;  // With the totals of a later moment, there is no rate.
   if (peak.unix_nanos() != 0) then.time_unix_nanos = peak.unix_nanos();
+  // Times are converted one by one, so a peak at an image's first or last moment may seem to lie outside it.
+  const absl::flat_hash_set<uint32_t> in_peak(peak.images().begin(), peak.images().end());
   for (wire::Image& image : then.images) {
     image.clear_rss_bytes();
-    if (image.start_unix_nanos() <= then.time_unix_nanos && image.end_unix_nanos() >= then.time_unix_nanos) {
+    if (in_peak.contains(image.id()) || (image.start_unix_nanos() <= then.time_unix_nanos &&
+                                         image.end_unix_nanos() >= then.time_unix_nanos)) {
       image.set_end(wire::Image::RUNNING);
       image.clear_wait_status();
     }

@@ -31,11 +31,15 @@ class Simulation {
   }
   void end(Image& image) { images.end(image, Image::End::kExited, now_); }
 
-  uint64_t allocate(const Image& image, uint32_t site, uint64_t size, double chance = 1) {
+  uint64_t allocate(const Image& image, uint32_t site, uint64_t size, double chance = 1,
+                    const heap::Sampling& sampling = {}) {
     pass(1);
-    ledger.allocate(
-        image.id,
-        {.site = {.stack = site}, .address = address_ += 64, .size = size, .chance = chance, .time = now_});
+    ledger.allocate(image.id, {.site = {.stack = site},
+                               .address = address_ += 64,
+                               .size = size,
+                               .chance = chance,
+                               .time = now_,
+                               .sampling = sampling});
     return address_;
   }
   void free(const Image& image, uint64_t address) { ledger.free(image.id, 0, address); }
@@ -54,6 +58,7 @@ class Simulation {
     RecorderSnapshot snapshot{.ledger = choice.take_blocks(ledger),
                               .images = listed,
                               .allocators = {""},
+                              .types = types,
                               .is_partial = choice.is_partial()};
     const auto stats = build_heap_stats(choice.take_stats(ledger, true, now_), snapshot);
     profile::Profile profile = ProfileBuilder().build(std::move(snapshot), {});
@@ -69,6 +74,7 @@ class Simulation {
   }
   profile::Profile saved() { return profile::decode_pprof(profile::encode_pprof(profile()).value()).value(); }
 
+  std::vector<runtimes::BlockType> types;
   heap::Ledger ledger;
   ingest::Images images{ledger, {}};
 
