@@ -21,6 +21,7 @@ Suites all_suites() {
   add_page_suites(suites);
   add_ocaml_suites(suites);
   add_question_suites(suites);
+  add_sampling_suites(suites);
   add_script_suites(suites);
   add_server_suites(suites);
   return suites;

@@ -47,6 +47,7 @@ void add_machine_suites(Suites& suites);
 void add_page_suites(Suites& suites);
 void add_ocaml_suites(Suites& suites);
 void add_question_suites(Suites& suites);
+void add_sampling_suites(Suites& suites);
 void add_script_suites(Suites& suites);
 void add_server_suites(Suites& suites);
 
