@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <optional>
 
+#include "daemon/binary/allocator_type.h"
+
 namespace allocprof::binary {
 namespace {
 
@@ -128,6 +130,7 @@ std::vector<SourceLine> DwarfLines::find(uint64_t address) {
     const auto call = inlined_call_at(*function, address);
     lines.push_back(call ? place_of_call(unit_die, *call) : innermost);
     names_.name(*function, has_scopes(unit_die), lines.back());
+    lines.back().has_allocator_type = has_allocator_type(*function);
     function = call;
   }
   std::ranges::reverse(lines);

@@ -69,7 +69,9 @@ Result<NameAnswer> decode_answer(const Message& answer, size_t offset_count) {
 Message NameServer::answer(Message request) {
   binary::ByteReader reader(request.bytes);
   reader.read<RequestKind>();
-  auto& symbolizer = slots_[reader.read<uint8_t>() % kSymbolSlots];
+  const size_t slot = reader.read<uint8_t>() % kSymbolSlots;
+  auto& symbolizer = slots_[slot];
+  auto& flows = flow_readers_[slot];
   const bool use_dwarf = reader.read<uint8_t>() != 0;
   size_t taken = 0;
   const auto take_file = [&]() -> std::shared_ptr<binary::ElfFile> {
@@ -79,6 +81,7 @@ Message NameServer::answer(Message request) {
   const auto file = take_file();
   const binary::DebugFiles debug_files{take_file(), take_file()};
   if (taken > 0) symbolizer.reset();
+  if (taken > 0) flows = file ? std::make_unique<binary::CallFlowReader>(file) : nullptr;
   if (file)
     symbolizer = std::make_unique<binary::Symbolizer>(file, debug_files,
                                                       binary::Symbolizer::Options{use_dwarf, may_map_});
@@ -87,6 +90,7 @@ Message NameServer::answer(Message request) {
   while (reader.remaining() > 0) {
     const auto offset = reader.read<uint64_t>();
     answer.lines.push_back(symbolizer ? symbolizer->find(offset) : std::vector<binary::SourceLine>(1));
+    if (flows) answer.lines.back().back().flow = flows->find(offset);
   }
   if (!symbolizer || symbolizer->was_overwritten()) {
     answer.problem = "it or its debug file was overwritten while in use";

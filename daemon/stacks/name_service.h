@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/binary/call_flows.h"
 #include "daemon/binary/symbolizer.h"
 #include "daemon/stacks/worker_process.h"
 
@@ -47,6 +48,7 @@ class NameServer {
  private:
   bool may_map_;
   std::array<std::unique_ptr<binary::Symbolizer>, kSymbolSlots> slots_;
+  std::array<std::unique_ptr<binary::CallFlowReader>, kSymbolSlots> flow_readers_;
 };
 
 }  // namespace allocprof::stacks

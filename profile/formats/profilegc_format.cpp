@@ -32,7 +32,7 @@ Result<std::string> encode_profilegc(const ExportJob& job) {
       })) {
     return fail("profilegc lists the heap of a D program, and this profile has none; export pprof instead");
   }
-  SiteFinder sites(profile);
+  SiteFinder sites(profile, scope.selection());
   std::map<std::string, Amount> places;
   for (const Sample& sample : profile.samples) {
     if (!scope.share(sample).allocator || sample.allocated.empty() || profile.labels[sample.allocator] != "d")

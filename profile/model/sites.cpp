@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "profile/model/site_chooser.h"
 #include "profile/model/wrappers.h"
 
 namespace allocprof::profile {
@@ -15,94 +16,41 @@ uint64_t combine_keys(uint64_t first, uint64_t second) {
 
 uint64_t text_key(std::string_view text) { return std::hash<std::string_view>()(text); }
 
-SiteFinder::SiteFinder(const Profile& profile, const wire::Selection& /*selection*/)
+SiteFinder::SiteFinder(const Profile& profile, const wire::Selection& selection)
     : profile_(profile),
       symbols_(*profile.symbols),
       traits_(traits_of(symbols_)),
-      functions_(symbols_.functions.size()),
-      locations_(symbols_.locations.size()),
-      has_interpreted_frames_(std::ranges::any_of(
-          symbols_.locations, [this](const Location& one) { return is_interpreted(one); })) {}
+      is_cumulative_(selection.cumulative()),
+      chooser_(std::make_unique<SiteChooser>(profile, selection)),
+      function_keys_(symbols_.functions.size()) {}
 
-const SiteFinder::FunctionFacts& SiteFinder::function_facts(uint32_t function) {
-  FunctionFacts& facts = functions_[function];
-  if (!facts.known) {
-    const Function& names = symbols_.functions[function];
-    facts = {true, is_wrapper(names, traits_), text_key(names.name), text_key(names.file)};
+SiteFinder::~SiteFinder() = default;
+
+uint64_t SiteFinder::line_key(const Location& location, const Line& line, wire::Grouping by) {
+  FunctionKeys& function = function_keys_[line.function];
+  if (function.name == 0) {
+    const Function& names = symbols_.functions[line.function];
+    function = {text_key(names.name), names.file.empty() ? 0 : text_key(names.file)};
   }
-  return facts;
-}
-
-const SiteFinder::LocationFacts& SiteFinder::location_facts(uint32_t location) {
-  LocationFacts& facts = locations_[location];
-  if (facts.known) return facts;
-  facts.known = true;
-  const Location& place = symbols_.locations[location];
-  const std::string_view module = module_of(place);
-  const bool in_system = is_system_library(module, traits_);
-  for (uint32_t i = 0; i < place.lines.size(); ++i) {
-    const Line& line = place.lines[i];
-    const FunctionFacts& function = function_facts(line.function);
-    // Without a source file, the module is what tells two functions of one name apart.
-    const uint64_t file_key =
-        symbols_.functions[line.function].file.empty() ? text_key(module) : function.file_key;
-    const uint64_t function_key = combine_keys(function.name_key, file_key);
-    const uint64_t site_key = combine_keys(function_key, line.line);
-    facts.lines_key = combine_keys(facts.lines_key, site_key);
-    const bool first_own = facts.own_line == kAllWrappers && !in_system && !function.wrapper;
-    if (first_own) facts.own_line = i;
-    if (i == 0) {
-      const std::string& name = symbols_.functions[line.function].name;
-      facts.unnamed = name.find("+0x") != std::string::npos;
-      facts.allocates =
-          function.wrapper && name.find("alloc") != std::string::npos && name.find("::") == std::string::npos;
-    }
-    if (first_own || i == 0) {
-      facts.site_key = site_key;
-      facts.function_key = function_key;
-      facts.file_key = file_key;
-    }
-  }
-  facts.is_interpreted = facts.own_line != kAllWrappers && is_interpreted(place);
-  return facts;
-}
-
-// A stripped library exports its malloc wrapper, but not the static function through which that calls malloc.
-bool SiteFinder::is_inside_wrapper(uint32_t node) {
-  const StackNode& frame = profile_.stacks[node];
-  if (frame.caller == 0 || !location_facts(frame.location).unnamed) return false;
-  const uint32_t caller = profile_.stacks[frame.caller].location;
-  return location_facts(caller).allocates &&
-         symbols_.locations[caller].mapping == symbols_.locations[frame.location].mapping;
-}
-
-// A runtime's decoder names its frames itself, so they are in no module.
-bool SiteFinder::is_interpreted(const Location& location) const {
-  return location.mapping == Location::kNoMapping &&
-         is_programs_source(symbols_.functions[location.lines[0].function].file, traits_);
-}
-
-uint32_t SiteFinder::site_location(uint32_t stack) {
-  // An interpreted line pays for what the interpreter and its extensions do for it.
-  for (uint32_t node = has_interpreted_frames_ ? stack : 0; node != 0; node = profile_.stacks[node].caller) {
-    const uint32_t location = profile_.stacks[node].location;
-    if (location_facts(location).is_interpreted) return location;
-  }
-  for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
-    const uint32_t location = profile_.stacks[node].location;
-    if (location_facts(location).own_line != kAllWrappers && !is_inside_wrapper(node)) return location;
-  }
-  return profile_.stacks[stack].location;
+  // Without a source file, the module is what tells two functions of one name apart.
+  const uint64_t file_key = function.file != 0 ? function.file : text_key(module_of(location));
+  if (by == wire::BY_FILE) return file_key;
+  const uint64_t function_key = combine_keys(function.name, file_key);
+  return by == wire::BY_FUNCTION ? function_key : combine_keys(function_key, line.line);
 }
 
 uint64_t SiteFinder::stack_key(uint32_t stack) {
   if (stack_keys_.empty()) {
     // A compact table stays in the cache while the far larger tree streams past.
-    std::vector<uint64_t> lines_keys(locations_.size());
+    std::vector<uint64_t> lines_keys(symbols_.locations.size());
     stack_keys_.resize(profile_.stacks.size());
     for (size_t node = 1; node < stack_keys_.size(); ++node) {
       const auto [location, caller] = profile_.stacks[node];
-      if (lines_keys[location] == 0) lines_keys[location] = location_facts(location).lines_key;
+      if (uint64_t& lines_key = lines_keys[location]; lines_key == 0) {
+        const Location& place = symbols_.locations[location];
+        for (const Line& line : place.lines)
+          lines_key = combine_keys(lines_key, line_key(place, line, wire::BY_SITE));
+      }
       stack_keys_[node] = combine_keys(stack_keys_[caller], lines_keys[location]);
     }
   }
@@ -112,17 +60,61 @@ uint64_t SiteFinder::stack_key(uint32_t stack) {
 uint64_t SiteFinder::key(uint32_t stack, wire::Grouping by) {
   if (stack == 0) return 0;
   if (by == wire::BY_STACK) return stack_key(stack);
-  const LocationFacts& facts = location_facts(site_location(stack));
-  return by == wire::BY_FILE ? facts.file_key : by == wire::BY_FUNCTION ? facts.function_key : facts.site_key;
+  const auto key_of = [&](const ChosenFrame& chosen) {
+    const Location& location = location_of(chosen.node);
+    return line_key(location, location.lines[chosen.line], by);
+  };
+  const ChosenFrame chosen = chooser_->site(stack);
+  // A row shows the caller of an unnamed site, so each such caller has its own.
+  const auto caller = by == wire::BY_FILE || is_cumulative_ ? std::nullopt : chooser_->named_caller(chosen);
+  return caller ? combine_keys(key_of(chosen), key_of(*caller)) : key_of(chosen);
+}
+
+template <class Visit>
+void SiteFinder::for_each_counted_line(uint32_t stack, const Visit& visit) {
+  const ChosenFrame chosen = chooser_->site(stack);
+  visit(location_of(chosen.node), location_of(chosen.node).lines[chosen.line]);
+  for (uint32_t node = chosen.node; node != 0; node = profile_.stacks[node].caller) {
+    const Location& location = location_of(node);
+    for (size_t line = node == chosen.node ? chosen.line + 1 : 0; line < location.lines.size(); ++line) {
+      const FrameRank rank = chooser_->ranks().of_line(location, line);
+      // The interpreter's own functions are beneath every line that it runs, and would fill the table.
+      const bool is_interpreter = chosen.rank > FrameRank::kOwn && rank <= FrameRank::kOwn;
+      if (rank != FrameRank::kWrapper && !is_interpreter) visit(location, location.lines[line]);
+    }
+  }
 }
 
 std::span<const uint64_t> SiteFinder::keys(uint32_t stack, wire::Grouping by) {
-  keys_.assign(1, key(stack, by));
+  keys_.clear();
+  if (!is_cumulative_ || stack == 0 || by == wire::BY_STACK) {
+    keys_.push_back(key(stack, by));
+    return keys_;
+  }
+  for_each_counted_line(stack, [&](const Location& location, const Line& line) {
+    keys_.push_back(line_key(location, line, by));
+  });
+  // A function that recurses counts a block once.
+  std::ranges::sort(keys_);
+  keys_.erase(std::ranges::unique(keys_).begin(), keys_.end());
   return keys_;
 }
 
-wire::Frame SiteFinder::row_frame(uint32_t stack, wire::Grouping /*by*/, uint64_t /*row_key*/) {
-  return site(stack);
+wire::Frame SiteFinder::row_frame(uint32_t stack, wire::Grouping by, uint64_t row_key) {
+  if (!is_cumulative_ || stack == 0 || by == wire::BY_STACK) return site(stack);
+  wire::Frame found;
+  for_each_counted_line(stack, [&](const Location& location, const Line& line) {
+    if (line_key(location, line, by) == row_key) found = frame(location, line);
+  });
+  return found;
+}
+
+std::vector<std::string> SiteFinder::found_wrappers() const {
+  std::vector<std::string> names;
+  for (size_t function = 0; function < symbols_.functions.size(); ++function) {
+    if (chooser_->found_wrappers()[function]) names.push_back(symbols_.functions[function].name);
+  }
+  return names;
 }
 
 std::string_view SiteFinder::module_of(const Location& location) const {
@@ -145,23 +137,26 @@ wire::Frame SiteFinder::site(uint32_t stack) {
     nowhere.set_function("[no stack]");
     return nowhere;
   }
-  const uint32_t location = site_location(stack);
-  const uint32_t own_line = location_facts(location).own_line;
-  const Location& place = symbols_.locations[location];
-  return frame(place, place.lines[own_line == kAllWrappers ? 0 : own_line]);
+  const auto frame_of = [&](const ChosenFrame& one) {
+    return frame(location_of(one.node), location_of(one.node).lines[one.line]);
+  };
+  const ChosenFrame chosen = chooser_->site(stack);
+  wire::Frame found = frame_of(chosen);
+  found.set_via(chooser_->library_function(stack, chosen));
+  if (const auto caller = chooser_->named_caller(chosen)) *found.mutable_caller() = frame_of(*caller);
+  return found;
 }
 
 template <class Visit>
 void SiteFinder::for_each_location(uint32_t stack, const Visit& visit) {
   if (stack == 0) return;
-  const uint32_t site = site_location(stack);
-  const uint32_t own_line = location_facts(site).own_line;
-  bool before_site = own_line != kAllWrappers;
+  const ChosenFrame chosen = chooser_->site(stack);
+  bool is_before_site = true;
   for (uint32_t node = stack; node != 0; node = profile_.stacks[node].caller) {
-    const uint32_t location = profile_.stacks[node].location;
-    const bool is_site = before_site && location == site && !is_inside_wrapper(node);
-    visit(location, is_site ? own_line : before_site ? kAllWrappers : 0);
-    before_site = before_site && !is_site;
+    is_before_site = is_before_site && node != chosen.node;
+    visit(profile_.stacks[node].location, is_before_site        ? UINT32_MAX
+                                          : node == chosen.node ? chosen.line
+                                                                : 0);
   }
 }
 
@@ -177,7 +172,7 @@ void SiteFinder::append_frames(uint32_t stack, google::protobuf::RepeatedPtrFiel
 
 void SiteFinder::append_frame_numbers(uint32_t stack, google::protobuf::RepeatedField<uint32_t>& numbers,
                                       google::protobuf::RepeatedPtrField<wire::Frame>& table) {
-  if (table.empty()) table_entries_.assign(2 * locations_.size(), {});
+  if (table.empty()) table_entries_.assign(2 * symbols_.locations.size(), {});
   const auto entry_of = [&](uint32_t location, bool as_wrappers) {
     TableEntry& entry = table_entries_[2 * size_t{location} + (as_wrappers ? 1 : 0)];
     if (entry.lines != 0) return entry;

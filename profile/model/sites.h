@@ -1,10 +1,13 @@
 // Finds the site of a stack: the frame that its allocations are charged to, which is the innermost one that
-// is the program's own. Sites and stacks get keys that depend on their text alone, so that two profiles, even
-// of two builds, can be compared.
+// is the program's own. frame_ranks.h says whose a frame is, and wrapper_evidence.h which of the program's
+// own functions only allocate for others. Sites and stacks get keys that depend on their text alone, so that
+// two profiles, even of two builds, can be compared.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,12 +19,15 @@ namespace allocprof::profile {
 uint64_t combine_keys(uint64_t first, uint64_t second);
 uint64_t text_key(std::string_view text);
 
+class SiteChooser;
+
 // Works lazily, and remembers. `profile` must outlive it.
 class SiteFinder {
  public:
+  // Of the selection it takes what is to be skipped, and whether rows are cumulative.
   explicit SiteFinder(const Profile& profile, const wire::Selection& selection = {});
+  ~SiteFinder();
 
-  // The innermost interpreted frame, or else the innermost that is no wrapper, or else the leaf.
   wire::Frame site(uint32_t stack);
   void append_frames(uint32_t stack, google::protobuf::RepeatedPtrField<wire::Frame>& frames);
   // Appends the frames as numbers into `table`, which grows as needed. It must be empty, or that of the last
@@ -35,48 +41,37 @@ class SiteFinder {
   std::span<const uint64_t> keys(uint32_t stack, wire::Grouping by);
   // The frame of the stack that the row with one of those keys is named by.
   wire::Frame row_frame(uint32_t stack, wire::Grouping by, uint64_t row_key);
+  // The functions that evidence has shown to be wrappers, in the stacks asked about so far.
+  std::vector<std::string> found_wrappers() const;
   const RuntimeTraits& traits() const { return traits_; }
 
  private:
-  static constexpr uint32_t kAllWrappers = UINT32_MAX;
-  struct FunctionFacts {
-    bool known = false;
-    bool wrapper = false;
-    uint64_t name_key = 0;
-    uint64_t file_key = 0;
-  };
-  struct LocationFacts {
-    bool known = false;
-    bool unnamed = false;
-    bool allocates = false;  // A wrapper that does nothing else.
-    bool is_interpreted = false;
-    uint32_t own_line = kAllWrappers;  // Index of its first line that is no wrapper.
-    // Of that line, or else the first.
-    uint64_t site_key = 0;
-    uint64_t function_key = 0;
-    uint64_t file_key = 0;
-    uint64_t lines_key = 0;  // Of all its lines.
+  struct FunctionKeys {
+    uint64_t name = 0;
+    uint64_t file = 0;  // 0 if it has none.
   };
 
-  const FunctionFacts& function_facts(uint32_t function);
-  const LocationFacts& location_facts(uint32_t location);
-  bool is_inside_wrapper(uint32_t node);
-  bool is_interpreted(const Location& location) const;
-  uint32_t site_location(uint32_t stack);
+  uint64_t line_key(const Location& location, const Line& line, wire::Grouping by);
   uint64_t stack_key(uint32_t stack);
   // Calls `visit(location, wrappers)` from the leaf up, with the number of the location's lines that are
-  // stepped over, or kAllWrappers.
+  // stepped over.
   template <class Visit>
   void for_each_location(uint32_t stack, const Visit& visit);
+  // Calls `visit(location, line)` for each frame that has a cumulative row.
+  template <class Visit>
+  void for_each_counted_line(uint32_t stack, const Visit& visit);
+  const Location& location_of(uint32_t node) const {
+    return symbols_.locations[profile_.stacks[node].location];
+  }
   std::string_view module_of(const Location& location) const;
   wire::Frame frame(const Location& location, const Line& line) const;
 
   const Profile& profile_;
   const Symbols& symbols_;
   const RuntimeTraits& traits_;
-  std::vector<FunctionFacts> functions_;
-  std::vector<LocationFacts> locations_;
-  bool has_interpreted_frames_;
+  bool is_cumulative_;
+  std::unique_ptr<SiteChooser> chooser_;
+  std::vector<FunctionKeys> function_keys_;
   std::vector<uint64_t> stack_keys_;
   std::vector<uint64_t> keys_;
   // Two for each location: where its lines are in the table as they are, and as wrappers.

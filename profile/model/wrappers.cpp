@@ -65,6 +65,21 @@ constexpr Words kLibrarySources = {"/include/c++/", "/absl/container/", "/librar
 constexpr Words kSystemLibraries = {"libc.so",    "libc-2.", "libc.musl",  "ld-linux",  "ld-musl",   "ld-2.",
                                     "libstdc++.", "libc++.", "libc++abi.", "libgcc_s.", "libpthread"};
 
+constexpr Words kSystemHeaderFolders = {"/usr/include/", "/usr/local/include/", "/usr/lib/gcc/",
+                                        "/usr/lib/llvm"};
+// Where projects and package managers keep other people's headers.
+constexpr Words kForeignHeaderFolders = {"/third_party/", "/third-party/", "/thirdparty/", "/3rdparty/",
+                                         "/vendor/",      "/external/",    "/extern/",     "/deps/",
+                                         "/_deps/",       "/subprojects/", "/vcpkg",       "/.conan"};
+constexpr Words kHeaderSuffixes = {"h", "hh", "hpp", "hxx", "inl", "ipp", "tcc"};
+constexpr Words kCrateFolders = {"cargo/registry/", "cargo/git/"};
+// These are known without debug information, and wherever their one header was copied to.
+constexpr Words kLibraryNamespaces = {
+    "absl::",      "boost::",    "Eigen::", "fmt::",        "folly::",  "google::protobuf::", "nlohmann::",
+    "rapidjson::", "simdjson::", "serde::", "serde_json::", "<serde::", "<serde_json::"};
+constexpr Words kInstalledFolders = {"/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib/",
+                                     "/lib64/",  "/bin/",     "/sbin/",     "["};
+
 template <class List = Words>
 bool has_prefix(std::string_view text, const List& prefixes) {
   return std::ranges::any_of(prefixes, [text](std::string_view prefix) { return text.starts_with(prefix); });
@@ -75,8 +90,8 @@ bool is_among(std::string_view text, const List& words) {
   return std::ranges::find(words, text) != words.end();
 }
 
-template <class List>
-bool has_part(std::string_view text, const List& parts) {
+template <class List = Words>
+bool has_any(std::string_view text, const List& parts) {
   return std::ranges::any_of(parts, [text](std::string_view part) { return text.find(part) != text.npos; });
 }
 
@@ -131,9 +146,50 @@ bool is_wrapper(const Function& function, const RuntimeTraits& traits) {
       std::min({name.find(".part."), name.find(".constprop."), name.find(".isra."), name.find(".cold")});
   const std::string_view original = name.substr(0, copy);
   return is_among(original, kWrapperNames) || is_among(original, traits.wrapper_names) ||
-         is_allocator_name(original, traits) || has_part(function.file, kLibrarySources) ||
+         is_allocator_name(original, traits) || has_any(function.file, kLibrarySources) ||
          has_part(function.file, traits.wrapper_sources);
 }
+
+bool has_part(std::string_view text, const RuntimeTraits::List& parts) { return has_any(text, parts); }
+
+bool is_allocator_entry(std::string_view function) {
+  if (function.find("lloc") == std::string_view::npos &&
+      function.find("operator new") == std::string_view::npos)
+    return false;
+  const std::string_view name = qualified_name(function);
+  const std::string_view last = name.substr(name.rfind(':') + 1);
+  return has_prefix(last, {"operator new", "__rust_alloc", "__rust_realloc", "__rg_"}) ||
+         name.starts_with("alloc::alloc::") ||
+         has_any(name, {"::GlobalAlloc>::", "::GlobalAlloc::", " as core::alloc::Allocator>::"}) ||
+         (last == "allocate" &&
+          has_prefix(name, {"std::allocator_traits<", "std::__1::allocator_traits<", "std::pmr::"}));
+}
+
+bool sounds_like_allocator(std::string_view function) {
+  const std::string_view name = qualified_name(function);
+  const std::string_view last = name.substr(name.rfind(':') + 1);
+  return !is_unnamed(name) && (has_any(last, {"alloc", "Alloc", "memalign"}) || last.ends_with("dup"));
+}
+
+// D, Go and OCaml put dots between the parts of a name.
+bool uses_malloc(std::string_view function) {
+  const std::string_view start = function.substr(0, function.find_first_of("<("));
+  return is_unnamed(function) || (start.find('.') == std::string_view::npos && !start.starts_with("caml"));
+}
+
+bool is_unnamed(std::string_view function) {
+  return function.starts_with("0x") || function.find("+0x") != std::string_view::npos;
+}
+
+bool is_third_party(const Function& function) {
+  const std::string_view file = function.file;
+  const bool is_header = is_among(file.substr(file.rfind('.') + 1), kHeaderSuffixes);
+  return has_prefix(file, kSystemHeaderFolders) || (is_header && has_any(file, kForeignHeaderFolders)) ||
+         (file.ends_with(".rs") && has_any(file, kCrateFolders)) ||
+         has_prefix(qualified_name(function.name), kLibraryNamespaces);
+}
+
+bool is_installed(std::string_view path) { return has_prefix(path, kInstalledFolders); }
 
 bool is_programs_source(std::string_view file, const RuntimeTraits& traits) {
   if (file.empty() || file.starts_with("[truncated]")) return false;

@@ -2,6 +2,7 @@
 #include "daemon/binary/cfi_program.h"
 #include "daemon/binary/code_rules.h"
 #include "daemon/binary/exits.h"
+#include "daemon/binary/function_flow.h"
 #include "daemon/binary/probe_site.h"
 #include "daemon/runtimes/collector.h"
 #include "daemon/runtimes/interpreter/machine_code.h"
@@ -44,6 +45,11 @@ bool run_function(Bytes code) {
     if (const auto rule = binary::rule_from_epilogue(*file, address, address != kSegmentAddress))
       binary::apply(*rule, kSomeRegisters, some_word);
   }
+  const auto any_callee = [](const binary::Instruction& call) {
+    return binary::Callee{.is_allocator = call.offset % 2 == 0, .sizes = 1};
+  };
+  for (const auto& [return_address, flow] : binary::follow_function(code, kSegmentAddress, any_callee).calls)
+    require(return_address - kSegmentAddress <= code.size(), "a call lies in its function");
   binary::ExitFinder finder(*file);
   finder.forwards_to(kSegmentAddress);
   for (const uint64_t exit : finder.find(function).value_or(binary::Exits{}).returns)

@@ -54,8 +54,8 @@ TEST_F(HostDemo, ShowsTheLiveHeapOfABusyRedisByNameAndLeavesNothing) {
   const std::vector<std::string> rows = rows_under("SITE", demo.out);
   ASSERT_THAT(rows, SizeIs(6)) << demo;
   EXPECT_THAT(rows, testing::Each(Not(HasSubstr("+0x"))));
-  // Most of the 64 MiB that the demo waits for are strings, which Redis makes in sds.c.
-  EXPECT_THAT(rows[0], ContainsRegex("^ *~?[0-9][0-9][0-9.]+ MiB .*sds"));
+  // Most of the 64 MiB that the demo waits for are values. sdsnewlen only passes their size on.
+  EXPECT_THAT(rows[0], ContainsRegex("^ *~?[0-9][0-9][0-9.]+ MiB .*StringObject"));
   EXPECT_THAT(rows, Contains(HasSubstr("zslInsert")));
 
   EXPECT_THAT(left_by_demo(folder_), IsEmpty());

@@ -30,6 +30,61 @@ TEST(Sites, AbseilsContainersAreSteppedOverEvenWithoutTheirNamespace) {
   EXPECT_FALSE(is_wrapper({"Allocate<8UL>", "", "/src/shop/container/pool.h"}, {}));
 }
 
+// Each frame is a function, its source file and its module, leaf first. Interpreted frames have no module.
+wire::Frame site_among(const std::vector<std::array<std::string, 3>>& frames,
+                       const wire::Selection& selection = {}) {
+  const auto symbols = std::make_shared<Symbols>();
+  symbols->traits = std::make_shared<RuntimeTraits>(
+      RuntimeTraits{.package_sources = {"/site-packages/"}, .standard_sources = {"/lib/python3."}});
+  Profile profile{.symbols = symbols};
+  for (const auto& [function, file, module] : std::vector(frames.rbegin(), frames.rend())) {
+    const auto number = static_cast<uint32_t>(symbols->functions.size());
+    symbols->functions.push_back({function, function, file});
+    symbols->mappings.push_back({module});
+    symbols->locations.push_back({module.empty() ? Location::kNoMapping : number, number, {{number, 1}}});
+    profile.stacks.push_back({number, number});
+  }
+  return SiteFinder(profile, selection).site(static_cast<uint32_t>(frames.size()));
+}
+
+std::string with_via(const wire::Frame& site) { return site.function() + " via " + site.via(); }
+
+TEST(Sites, HeadersAndInstalledLibrariesAreSteppedOverOnlyForBetter) {
+  const std::array<std::string, 3> header{"parse", "/src/third_party/json.hpp", "/srv/shop"},
+      library{"xmlReadFile", "", "/usr/lib/libxml2.so.2"}, own{"load", "/src/shop.cpp", "/srv/shop"};
+  EXPECT_EQ(with_via(site_among({header, own})), "load via parse");
+  EXPECT_EQ(with_via(site_among({{"xmlNewNode", "", library[2]}, library, own})), "load via xmlReadFile");
+  EXPECT_EQ(site_among({header, {"clone", "", "/usr/lib/libc.so.6"}}).function(), "parse");
+  EXPECT_EQ(site_among({library, {"shop+0x10", "", "/srv/shop"}}).function(), "xmlReadFile");
+}
+
+TEST(Sites, AnUnnamedSiteHasItsNearestNamedCaller) {
+  const std::array<std::string, 3> first{"shop+0x10", "", "/srv/shop"}, second{"shop+0x20", "", "/srv/shop"};
+  EXPECT_EQ(site_among({first, second, {"serve", "", "/srv/shop"}}).caller().function(), "serve");
+  EXPECT_FALSE(site_among({first, second, {"__libc_start_main", "", "/usr/lib/libc.so.6"}}).has_caller());
+}
+
+TEST(Sites, APythonLineGoesBeforeAPackagesAndThatBeforeTheStandardLibrarys) {
+  const std::array<std::string, 3> json{"dumps", "/env/lib/python3.12/json/__init__.py", ""},
+      flask{"jsonify", "/env/lib/python3.12/site-packages/flask/json/__init__.py", ""},
+      view{"orders", "/srv/app.py", ""}, launcher{"<module>", "/env/bin/gunicorn", ""};
+  EXPECT_EQ(with_via(site_among({json, flask, view, flask, launcher})), "orders via flask.jsonify");
+  EXPECT_EQ(with_via(site_among({json, flask, launcher})), "jsonify via json.dumps");
+  EXPECT_EQ(with_via(site_among({{"<lambda>", "<string>", ""}, view})), "orders via ");
+  EXPECT_EQ(site_among({{"PyList_New", "", "/env/bin/python3.12"}, json}).function(), "dumps");
+}
+
+TEST(Sites, SkipMatchesFunctionsFilesAndModules) {
+  for (const char* glob : {"shop::Pool<>::get", "shop::Pool*", "pool.h", "*/base/*", "libbase.so*"}) {
+    wire::Selection selection;
+    selection.add_skip(glob);
+    const wire::Frame site = site_among({{"shop::Pool<int>::get", "/src/base/pool.h", "/srv/libbase.so.1"},
+                                         {"load", "/src/shop.cpp", "/srv/shop"}},
+                                        selection);
+    EXPECT_EQ(site.function(), "load") << glob;
+  }
+}
+
 // A stack through the wrappers of a made-up runtime and of OCaml, written to a file and read again.
 Result<Profile> reread_with(std::shared_ptr<const RuntimeTraits> traits) {
   test::ProfileBuilder builder;
