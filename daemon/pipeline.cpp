@@ -186,6 +186,7 @@ void Pipeline::tick(uint64_t now) {
   extend_timeline(now);
   // A busy thread sends its types itself, well within this time.
   read_late_types(now - 200 * kMillisecond);
+  titles_.tick(images.running());
   stacks.flush();
   observer.tick(now);
   if (++ticks_ % 4 != 0) return;

@@ -8,6 +8,7 @@
 #include "daemon/page_recorder.h"
 #include "daemon/recorder.h"
 #include "daemon/select/selection.h"
+#include "daemon/title_follower.h"
 
 namespace allocprof {
 
@@ -55,6 +56,7 @@ class Pipeline final : private observe::Accounts {
   void extend_timeline(uint64_t now);
 
   Mailbox& mailbox_;
+  TitleFollower titles_{kernel->background(), mailbox_};
   Fd oom_kills_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   uint64_t ticks_ = 0;
   uint64_t lost_mapping_batches_ = 0;

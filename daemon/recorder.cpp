@@ -29,12 +29,13 @@ Result<std::optional<Mechanism>> forced_mechanism(const std::string& name,
   return fail(attacher.why_no_inherit() + "; leave out --mechanism");
 }
 
-// A process can stop being dumpable, or change its user, without any event.
+// A process can stop being dumpable, or change its user or its title, without any event.
 template <class ImageList>
 void note_present_state(ImageList& images) {
   for (wire::Image& image : images) {
     if (image.end() != wire::Image::RUNNING) continue;
     if (const auto status = process::read_status(image.pid())) image.set_rss_bytes(status->rss_bytes);
+    if (std::string title = read_title(image.pid()); !title.empty()) image.set_command_line(std::move(title));
     if (image.owner() != 0 && process::read_owner(image.pid()).value_or(image.owner()) != image.owner())
       image.clear_owner();
   }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "daemon/process/program_name.h"
+
 namespace allocprof::stacks {
 namespace {
 
@@ -27,9 +29,9 @@ void ModuleNamer::name(const ModuleFrames& frames, NamedFrames& named) {
   State& state = states_[module.id];
   if (!state.name) {
     state.module = frames.module;
-    state.name = std::make_shared<const ModuleName>(
-        ModuleName{module.id, module.path, module.file ? module.file->build_id() : "", module.is_program,
-                   module.file ? module.file->code_segments() : std::vector<CodeSegment>()});
+    state.name = std::make_shared<const ModuleName>(ModuleName{
+        module.id, process::shown_path(module), module.file ? module.file->build_id() : "", module.is_program,
+        module.file ? module.file->code_segments() : std::vector<CodeSegment>()});
     if (!module.file) state.detail = Detail::kNothing;
     if (!module.file && !holds_generated_code(module) && module.path.starts_with('/')) {
       warn(*state.name, "it could not be read as an ELF file");
