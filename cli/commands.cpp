@@ -67,6 +67,12 @@ Result<int> export_command(const Options& options) {
   if (auto saved = output->commit(file->contents()); !saved) return fail(saved.error());
   if (options.by || options.limit.value_or(0) != 0)
     print_quietly({TextLine("note: an export holds every stack; --by and --limit shape only tables")});
+  const bool has_sites =
+      request.format() == wire::ExportRequest::HTML || request.format() == wire::ExportRequest::PROFILEGC;
+  if ((options.selection.skip_size() > 0 && !has_sites) ||
+      (options.selection.cumulative() && request.format() != wire::ExportRequest::HTML))
+    print_quietly({TextLine(
+        "note: this format keeps whole stacks; --skip and --cumulative shape the table of a page")});
   print_quietly(caveat_lines(file->summary(), output_width(STDERR_FILENO)));
   return 0;
 }

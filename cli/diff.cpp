@@ -27,6 +27,7 @@ constexpr uint32_t kDiffRows = 30;
 struct DiffSide {
   std::unique_ptr<Source> source;
   wire::View view;
+  wire::Query query;
 };
 
 // A file of that name goes before a moment.
@@ -47,7 +48,21 @@ Result<DiffSide> open_side(const std::string& side, Options options) {
   auto view = (*source)->view(query);
   if (!view && view.error().code == ENODATA) return fail(printable(side) + ": " + view.error().message);
   if (!view) return fail(view.error());
-  return DiffSide{std::move(*source), std::move(*view)};
+  return DiffSide{std::move(*source), std::move(*view), query};
+}
+
+// Otherwise one side's bytes would be in a wrapper's row and the other's in its callers', and all would seem
+// to have moved.
+Result<> agree_on_wrappers(DiffSide& before, DiffSide& after) {
+  for (const auto& [side, names] : {std::pair{&before, profile::wrappers_to_agree(before.view, after.view)},
+                                    {&after, profile::wrappers_to_agree(after.view, before.view)}}) {
+    if (names.empty()) continue;
+    side->query.mutable_selection()->mutable_wrappers()->Assign(names.begin(), names.end());
+    auto view = side->source->view(side->query);
+    if (!view) return fail(view.error());
+    side->view = std::move(*view);
+  }
+  return {};
 }
 
 Result<> write_diff_html(const Options& options, const DiffSide& before, const DiffSide& after,
@@ -97,8 +112,9 @@ TextLines diff_table(const wire::View& view, int width) {
   add("ALLOCATED", "ALLOCS", &wire::Row::allocated, 1);
   int room = 0;
   columns.push_back({"WHERE", [&](int row) { return row_title(view.rows(row), view.by(), room); }, true});
-  room = room_for_last(columns, 0, view.rows_size(), width);
-  return lay_out(columns, 0, view.rows_size(), width);
+  const int least = title_width(view, 0, view.rows_size(), width);
+  room = room_for_last(columns, 0, view.rows_size(), width, least);
+  return lay_out(columns, 0, view.rows_size(), width, least);
 }
 
 TextLines diff_report(const wire::View& view, const Options& options, int width) {
@@ -136,6 +152,7 @@ Result<int> diff_command(const Options& options) {
   auto after = open_side(options.compared[1], options);
   auto before = first.get();
   if (!before || !after) return fail(before ? after.error() : before.error());
+  if (auto agreed = agree_on_wrappers(*before, *after); !agreed) return fail(agreed.error());
   if (auto written = html ? write_diff_html(options, *before, *after, *html) : Result<>(); !written)
     return fail(written.error());
 

@@ -147,6 +147,8 @@ void put_finding(Json& object, const wire::Row& row) {
 
 Json row_json(const wire::Row& row, const wire::View& view) {
   Json object = frame_json(row.site());
+  object["via"] = row.site().via();
+  object["caller"] = row.site().has_caller() ? frame_json(row.site().caller()) : Json();
   put_row_figures(object, row, view);
   if (row.has_finding()) put_finding(object, row);
   if (view.by() == wire::BY_STACK) object["stack"] = array_of(row.stack(), frame_json);

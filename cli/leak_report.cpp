@@ -104,8 +104,9 @@ TextLines verdict_table(const wire::View& view, bool by_churn, int width) {
       {"SHORT-LIVED", brief, false, 0, by_churn ? 0 : 1, by_churn}};
   if (by_churn) columns.push_back({"THEIR BYTES", brief_bytes});
   columns.push_back({"WHERE", [&](int row) { return row_title(view.rows(row), view.by(), room); }, true});
-  room = room_for_last(columns, 0, view.rows_size(), width);
-  return lay_out(columns, 0, view.rows_size(), width);
+  const int least = title_width(view, 0, view.rows_size(), width);
+  room = room_for_last(columns, 0, view.rows_size(), width, least);
+  return lay_out(columns, 0, view.rows_size(), width, least);
 }
 
 std::string smallest_leak_text(const wire::View& view) {

@@ -70,6 +70,10 @@ wire::Summary status_summary(const wire::Status& status) {
   profile::Profile profile;
   profile.images.assign(status.processes().begin(), status.processes().end());
   profile.health = status.health();
+  // The summary has one note for all of the gate's pauses, and a status has one more for each.
+  for (wire::Image& image : profile.images) {
+    if (image.gate_pause_seconds() > 0 && !image.notes().empty()) image.mutable_notes()->RemoveLast();
+  }
   return profile::summarize(*profile::Scope::create(profile, {}));
 }
 

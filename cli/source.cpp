@@ -151,6 +151,7 @@ Result<wire::ViewReply> Source::views(const wire::ViewRequest& queries) {
   auto reply = ask_for(request, &wire::Reply::mutable_view);
   if (reply && reply->views_size() != queries.queries_size())
     return fail("the daemon left out an answer", EPROTO);
+  for (int i = 0; reply && i < reply->views_size(); ++i) symbol_advice_.add_to(*reply->mutable_views(i));
   return reply;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/result.h"
+#include "cli/symbol_advice.h"
 #include "profile/model/profile.h"
 #include "proto/requests.pb.h"
 
@@ -49,6 +50,7 @@ class Source {
   Result<Message> ask_for(wire::Request request, Message* (wire::Reply::*field)());
 
   wire::Moment moment_;
+  SymbolAdvice symbol_advice_;
 };
 
 }  // namespace allocprof::cli

@@ -108,7 +108,10 @@ void append(TextLines& lines, const TextLines& more) { lines.insert(lines.end(),
 
 int output_width(int fd) {
   winsize size{};
-  return ::ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kUnlimitedWidth;
+  if (::ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) return size.ws_col;
+  const char* wanted = std::getenv("COLUMNS");
+  const long columns = wanted ? std::strtol(wanted, nullptr, 10) : 0;
+  return columns > 0 && columns < kUnlimitedWidth ? static_cast<int>(columns) : kUnlimitedWidth;
 }
 
 bool colour_is_wanted() {

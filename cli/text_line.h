@@ -42,7 +42,7 @@ int text_width(std::string_view text);
 TextLines wrap(const std::string& prefix, std::string_view text, Style style, int width);
 void append(TextLines& lines, const TextLines& more);
 
-// Returns the width of the terminal on `fd`, or kUnlimitedWidth for a pipe or a file.
+// Returns the width of the terminal on `fd`. For a pipe or a file it is $COLUMNS, or else kUnlimitedWidth.
 int output_width(int fd);
 // This is false under NO_COLOR or on a dumb terminal.
 bool colour_is_wanted();

@@ -4,7 +4,9 @@
 
 #include "base/units.h"
 #include "cli/choices.h"
+#include "cli/leak_report.h"
 #include "cli/wording.h"
+#include "profile/model/short_names.h"
 
 namespace allocprof::cli {
 namespace {
@@ -89,6 +91,16 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
     add("ALLOCS", 0, table.over_time ? 10 : 3, order == wire::ALLOC_COUNT,
         [](auto& row) { return figure_cell(objects_text(row.allocated()), row.allocated().objects()); });
   }
+  if (any([](auto& row) { return row.has_finding(); })) {
+    add("VERDICT", 9, 1, false, [](const wire::Row& row) {
+      const auto verdict = row.finding().verdict();
+      const Style style = verdict == wire::Finding::LEAK        ? Style::kBad
+                          : verdict == wire::Finding::UNDECIDED ? Style::kWarning
+                                                                : Style::kDim;
+      return row.has_finding() ? TextLine(std::string(name_of(kVerdictNames, verdict)), style) : TextLine();
+    });
+    columns.back().left_aligned = true;
+  }
   if (table.trend && !is_live_unknown) {
     add("TREND", 0, view.by() == wire::BY_PROCESS ? 8 : 3, false,
         [&table](auto& row) { return row.live().lower_bound() ? TextLine() : table.trend(row); });
@@ -106,20 +118,26 @@ TextLine stack_name(const wire::Row& row, bool with_site, int width) {
     if (is_site && !with_site) continue;
     if (name.width() > width) break;
     if (!is_site) name.add(name.spans.empty() ? "< " : " < ", Style::kDim);
-    name.add(brief_name(frame.function()));
+    name.add(short_name(brief_name(frame.function()), kMaxNameWidth));
     if (frame.line() != 0) name.add(":" + std::to_string(frame.line()), Style::kDim);
   }
   return name.spans.empty() ? frame_line(row.site(), width) : name;
+}
+
+std::string short_type(const std::string& type, int width) {
+  return text_width(type) <= width ? type
+                                   : TextLine(profile::without_template_arguments(type)).clip(width).text();
 }
 
 TextLine row_name(const wire::Row& row, wire::Grouping by, int width) {
   const wire::Frame& site = row.site();
   if (by == wire::BY_PROCESS) return command_line(row.process(), width);
   if (by == wire::BY_TYPE)
-    return row.type().empty() ? TextLine("[no type]", Style::kDim) : TextLine(row.type());
+    return row.type().empty() ? TextLine("[no type]", Style::kDim)
+                              : TextLine(short_type(row.type(), std::min(width, kMaxNameWidth)));
   if (by != wire::BY_FILE) return frame_line(site, width);
   const std::string& file = site.file().empty() ? site.module() : site.file();
-  return TextLine(file.empty() ? "[no file]" : keep_end(file, width));
+  return TextLine(file.empty() ? "[no file]" : keep_end(file, std::min(width, 2 * kMaxNameWidth)));
 }
 
 }  // namespace
@@ -129,6 +147,7 @@ TextLine row_title(const wire::Row& row, wire::Grouping by, int width) {
 }
 
 int title_width(const wire::View& view, int first, int end, int width) {
+  if (width >= kUnlimitedWidth) return 0;
   // This leaves 30 of 80 columns, which hold two sizes and an error bar.
   const int most = width * 5 / 8;
   int widest = 0;
@@ -181,9 +200,11 @@ TextLines ViewTable::lines(const wire::View& view, int first, int end, int width
                                                           : row_name(view.rows(row), view.by(), room);
                      },
                      true});
+  // Beside growth, a row gives up a little of its name so that its verdict can stay.
+  const int title_room = std::min(title_width(view, first, end, width), over_time ? width * 11 / 20 : width);
   const int least = processes                     ? std::max(10, width / 4 - 10)
                     : view.by() == wire::BY_STACK ? width / 2
-                                                  : std::max(22, width * 2 / 5 - 10);
+                                                  : std::max(22, title_room);
   room = room_for_last(columns, first, end, width, least);
   return lay_out(columns, first, end, width, least);
 }

@@ -122,17 +122,41 @@ std::string short_name(std::string_view function, int width) {
   const std::string_view name = profile::qualified_name(function);
   if (text_width(name) <= width) return std::string(name);
   // The end of a qualified name says the most.
-  return keep_end(brief_name(function), width);
+  const std::string brief = brief_name(function);
+  for (size_t scope = text_width(brief) > width ? brief.find("::") : brief.npos; scope != brief.npos;
+       scope = brief.find("::", scope + 2)) {
+    if (const std::string rest = ".." + brief.substr(scope + 2); text_width(rest) <= width) return rest;
+  }
+  return keep_end(brief, width);
 }
 
 TextLine frame_line(const wire::Frame& frame, int width) {
+  constexpr int kNarrowest = 8;  // Less of a name says nothing.
+  const Style style = frame.wrapper() ? Style::kDim : Style::kPlain;
+  if (frame.has_caller()) {
+    TextLine line(short_name(frame.function(), std::clamp(width / 2, kNarrowest, kMaxNameWidth)), style);
+    line.add("  in ", Style::kDim);
+    return line.add(frame_line(frame.caller(), width - line.width()));
+  }
+  const int brief = std::min(text_width(brief_name(frame.function())), kMaxNameWidth);
   std::string place(base_name(frame.file()));
   if (!place.empty() && frame.line() != 0) place += fmt::format(":{}", frame.line());
-  if (place.empty() && !frame.function().starts_with(frame.module() + "+")) place = frame.module();
-  const int room = std::max(width - (place.empty() ? 0 : text_width(place) + 2), std::max(width * 3 / 5, 8));
-  TextLine line(short_name(frame.function(), room), frame.wrapper() ? Style::kDim : Style::kPlain);
+  place = keep_end(place, std::clamp(width - 2 - std::min(brief, width * 2 / 5), kNarrowest, kMaxNameWidth));
+  int room = width - (place.empty() ? 0 : text_width(place) + 2);
+  // A module says less than a function, so it is what gets cut.
+  if (place.empty() && !frame.module().empty() && !frame.function().starts_with(frame.module() + "+")) {
+    place = frame.module();
+    room = std::max(width - text_width(place) - 2, std::min(brief, width));
+  }
+  const std::string lead = "  via ";
+  const int via_room = std::min(room - brief - text_width(lead), kMaxNameWidth);
+  const std::string via = via_room < kNarrowest || frame.via().empty()
+                              ? ""
+                              : lead + short_name(brief_name(frame.via()), via_room);
+  TextLine line(short_name(frame.function(), std::clamp(room - text_width(via), kNarrowest, kMaxNameWidth)),
+                style);
   if (!place.empty()) line.add("  " + place, Style::kDim);
-  return line;
+  return line.add(via, Style::kDim);
 }
 
 std::string allocators_text(const wire::Image& image) {

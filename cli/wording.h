@@ -28,13 +28,16 @@ wire::Order shown_order(const wire::View& view, wire::Order order);
 // Explains the marks that the view's figures have.
 TextLines legend_lines(const wire::View& view);
 
+// No name is printed wider than this, even into a file. JSON and exports have them whole.
+constexpr int kMaxNameWidth = 100;
 // `text`, or ".." and as much of its end as fits.
 std::string keep_end(std::string_view text, int width);
 // Without arguments or template arguments.
 std::string brief_name(std::string_view function);
 // The function's name in at most `width` columns. It loses its template arguments first, then its scopes.
 std::string short_name(std::string_view function, int width);
-// "name  file.c:12". If that is wider than `width`, the name loses its arguments, then its middle.
+// "name  file.c:12  via json.loads", or "app+0x1a2b  in main  file.c:12". The line number is the last thing
+// to go if that is wider than `width`.
 TextLine frame_line(const wire::Frame& frame, int width);
 
 std::string allocators_text(const wire::Image& image);

@@ -172,6 +172,24 @@ class CommandLine {
         ->delimiter(',');
   }
 
+  void add_site_flags(CLI::App& app) {
+    const auto checked = [](const char* flag, const std::string& text) {
+      if (text.empty()) throw CLI::ValidationError(flag, "it is empty; give a function, a file or a module");
+      return printable(text);
+    };
+    add_text(
+        app, "--skip", "GLOB", "Step over these functions, files or modules when choosing a site; repeatable",
+        [this, checked](const std::string& text) { options_.selection.add_skip(checked("--skip", text)); })
+        ->take_all();
+    add_text(
+        app, "--focus", "TEXT",
+        "Count only the stacks that pass through a function, file or module with this text",
+        [this, checked](const std::string& text) { options_.selection.set_focus(checked("--focus", text)); });
+    app.add_flag_callback(
+        "--cumulative", [this] { options_.selection.set_cumulative(true); },
+        "A row counts all that is allocated beneath it");
+  }
+
   void add_limit(CLI::App& app, const char* help) {
     add_text(app, "-n,--limit", "N", help, [this](const std::string& text) {
       const auto [end, error] =
@@ -238,6 +256,7 @@ class CommandLine {
                     "  sudo allocprof top --json --sort growth --limit 5",
                     top_command);
     add_source(top);
+    add_site_flags(top);
     add_choice(top, "--sort", "ORDER", kOrderNames, options_.order);
     add_choice(top, "--by", "GROUP", kGroupingNames, options_.by);
     add_limit(top, "At most this many rows; 0 for all. A table has 30 by default, JSON all");
@@ -255,6 +274,7 @@ class CommandLine {
                     "  allocprof export heap.pb.gz --format folded --sort alloc -o - | flamegraph.pl",
                     export_command);
     add_source(save);
+    add_site_flags(save);
     add_path(save, "-o,--output", "FILE", "Where to write; - is stdout", options_.output)->required();
     add_choice(save, "--format", "FORMAT", profile::export_format_names(), options_.format);
     add_choice(save, "--sort", "FIGURE", kOrderNames, options_.order);
@@ -344,6 +364,7 @@ class CommandLine {
         throw CLI::ValidationError("name two files or moments, as in 'allocprof diff 10m now'");
     });
     for (CLI::App* app : {&leaks, &diff}) {
+      add_site_flags(*app);
       add_choice(*app, "--sort", "ORDER", kOrderNames, options_.order);
       add_choice(*app, "--by", "GROUP", kGroupingNames, options_.by);
       add_limit(*app, "At most this many rows; 0 for all. A table has 30 by default, JSON all");

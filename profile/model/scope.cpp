@@ -67,6 +67,13 @@ Result<Scope> Scope::create(const Profile& profile, const wire::Selection& selec
   if (selection.real_sizes() && !profile.knows_waste)
     return fail("this profile has no real sizes, as another tool wrote or rewrote it; leave out --size real",
                 ENODATA);
+  // Anyone may send a selection, and each glob is tried on every function.
+  constexpr int kMaxGlobs = 64;
+  constexpr size_t kMaxGlobBytes = 4096;
+  if (selection.skip_size() > kMaxGlobs || std::ranges::any_of(selection.skip(), [](const std::string& glob) {
+        return glob.size() > kMaxGlobBytes;
+      }))
+    return fail("--skip takes at most 64 globs of 4096 bytes; let one glob cover several names");
   Scope scope;
   scope.selection_ = selection;
   scope.profile_ = &profile;

@@ -21,6 +21,11 @@ Profile diff(const Scope& before, const Scope& after);
 // A row has the lines of the part of it that changed most, or none if that cannot be told.
 Result<wire::View> diff(const wire::View& before, const wire::View& after, wire::Order order, uint32_t limit);
 
+// Evidence may show a wrapper on one side alone, as when the other is a shorter capture or an older release's
+// file. Returns the functions that `view` must also step over to agree with `other`, or none if it agrees
+// already.
+std::vector<std::string> wrappers_to_agree(const wire::View& view, const wire::View& other);
+
 // Compares two whole profiles of one daemon. It keeps lines, labels and images, so any selection applies to
 // the result; a stack may have several samples, which add up to its change.
 Profile change_since(const Profile& baseline, Profile now);

@@ -129,7 +129,8 @@ bool spans_files(const std::vector<SideRow>& rows) {
 uint64_t key_of_lines(const SideRow& side, bool with_file) {
   const wire::Row& row = *side.row;
   if (side.view->by() != wire::BY_STACK)
-    return combine_keys(with_file ? text_key(row.site().file()) : 0, row.site().line());
+    return combine_keys(with_file ? text_key(row.site().file()) : 0,
+                        row.site().has_caller() ? row.site().caller().line() : row.site().line());
   uint64_t key = 0;
   for (const uint32_t number : row.frame_numbers())
     key = combine_keys(key, side.view->frames(static_cast<int>(number)).line());
@@ -178,6 +179,7 @@ ShownRow choose_row(const std::vector<SideRow>& rows, wire::Grouping by, wire::O
 
 void clear_lines(wire::Row& row) {
   if (row.has_site()) row.mutable_site()->clear_line();
+  if (row.site().has_caller()) row.mutable_site()->mutable_caller()->clear_line();
   for (wire::Frame& frame : *row.mutable_stack()) frame.clear_line();
 }
 
@@ -187,7 +189,10 @@ uint64_t matching_key(const wire::Row& row, wire::Grouping by, const std::vector
   if (by == wire::BY_TYPE) return text_key(row.type());
   if (by == wire::BY_FILE)
     return text_key(base_name(row.site().file().empty() ? row.site().module() : row.site().file()));
-  if (by != wire::BY_STACK) return text_key(stable_name(row.site().function()));
+  // All the offsets of a module have one stable name, and only their named callers tell them apart.
+  if (by != wire::BY_STACK)
+    return combine_keys(text_key(stable_name(row.site().function())),
+                        text_key(stable_name(row.site().caller().function())));
   uint64_t key = 0;
   for (const uint32_t number : row.frame_numbers()) key = combine_keys(key, frame_keys[number]);
   for (const wire::Frame& frame : row.stack())
@@ -218,6 +223,19 @@ wire::Row row_of(const RowChange& change, const ShownRow& shown) {
   return row;
 }
 
+// What is true of both sides is said once.
+void join_sentences(const google::protobuf::RepeatedPtrField<std::string>& before,
+                    const google::protobuf::RepeatedPtrField<std::string>& after,
+                    google::protobuf::RepeatedPtrField<std::string>& both) {
+  const std::set<std::string_view> of_before(before.begin(), before.end()),
+      of_after(after.begin(), after.end());
+  for (const std::string& sentence : before)
+    both.Add((of_after.contains(sentence) ? "A and B: " : "A: ") + sentence);
+  for (const std::string& sentence : after) {
+    if (!of_before.contains(sentence)) both.Add("B: " + sentence);
+  }
+}
+
 wire::Summary summary_of_both(const wire::Summary& before, const wire::Summary& after) {
   wire::Summary summary = after;
   summary.set_exact(before.exact() && after.exact());
@@ -233,14 +251,23 @@ wire::Summary summary_of_both(const wire::Summary& before, const wire::Summary& 
   summary.set_totals_are_lower_bounds(before.totals_are_lower_bounds() || after.totals_are_lower_bounds());
   summary.clear_warnings();
   summary.clear_notes();
-  for (const auto& [side, part] : {std::pair{"A: ", &before}, {"B: ", &after}}) {
-    for (const std::string& warning : part->warnings()) summary.add_warnings(side + warning);
-    for (const std::string& note : part->notes()) summary.add_notes(side + note);
-  }
+  join_sentences(before.warnings(), after.warnings(), *summary.mutable_warnings());
+  join_sentences(before.notes(), after.notes(), *summary.mutable_notes());
   return summary;
 }
 
 }  // namespace
+
+std::vector<std::string> wrappers_to_agree(const wire::View& view, const wire::View& other) {
+  std::set<std::string> missed(other.wrappers().begin(), other.wrappers().end());
+  for (const std::string& name : view.wrappers()) missed.erase(name);
+  // A function may pass one block on and keep another.
+  for (const wire::Row& row : other.rows()) missed.erase(row.site().function());
+  const auto is_missed = [&](const wire::Row& row) { return missed.contains(row.site().function()); };
+  const bool may_differ =
+      view.by() == wire::BY_FILE ? !missed.empty() : std::ranges::any_of(view.rows(), is_missed);
+  return may_differ ? std::vector(missed.begin(), missed.end()) : std::vector<std::string>();
+}
 
 Result<wire::View> diff(const wire::View& before, const wire::View& after, wire::Order order,
                         uint32_t limit) {

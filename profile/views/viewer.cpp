@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "profile/model/foreign_figures.h"
 #include "profile/model/summary.h"
+#include "profile/model/wrappers.h"
 #include "profile/views/diff.h"
 #include "profile/views/lifetime_analysis.h"
 #include "profile/views/tally.h"
@@ -81,9 +82,14 @@ void name_row(const Group& group, wire::Grouping by, const Scope& scope, SiteFin
   } else if (by == wire::BY_TYPE) {
     row.set_type(scope.profile().labels[group.sample->type]);
   } else {
-    wire::Frame& site = *row.mutable_site() = sites.site(group.sample->stack);
-    if (by == wire::BY_FUNCTION || by == wire::BY_FILE) site.clear_line();
-    if (by == wire::BY_FILE) site.clear_function();
+    wire::Frame& site = *row.mutable_site() = sites.row_frame(group.sample->stack, by, group.key);
+    if (by != wire::BY_FUNCTION && by != wire::BY_FILE) return;
+    site.clear_line();
+    site.clear_via();
+    if (site.has_caller()) site.mutable_caller()->clear_line();
+    if (by != wire::BY_FILE) return;
+    site.clear_function();
+    site.clear_caller();
   }
 }
 
@@ -113,8 +119,9 @@ void keep_matches(std::vector<Ranked>& rows, const wire::Query& query, const Sco
     name_row(*ranked.group, query.by(), scope, sites, row);
     const wire::Frame& site = row.site();
     const wire::Image& process = row.process();
-    return !(has(site.function()) || has(site.file()) || has(site.module()) || has(row.type()) ||
-             has(process.comm()) || has(process.command_line()) || has(process.unit()) ||
+    return !(has(site.function()) || has(site.file()) || has(site.module()) || has(site.via()) ||
+             has(site.caller().function()) || has(row.type()) || has(process.comm()) ||
+             has(process.command_line()) || has(process.unit()) ||
              (row.has_process() && has(std::to_string(process.pid()))));
   });
 }
@@ -138,6 +145,22 @@ void add_shared_bytes(const Scope& scope, wire::View& view) {
   }
 }
 
+void list_unnamed_modules(const Symbols& symbols, wire::View& view) {
+  absl::flat_hash_map<std::string_view, const std::string*> paths;
+  for (const Mapping& mapping : symbols.mappings) {
+    if (mapping.path.starts_with('/')) paths[base_name(mapping.path)] = &mapping.path;
+  }
+  for (const wire::Row& row : view.rows()) {
+    if (!is_unnamed(row.site().function())) continue;
+    if (const auto module = paths.extract(row.site().module())) view.add_unnamed_modules(*module.mapped());
+  }
+}
+
+bool choose_sites_alike(const wire::Selection& one, const wire::Selection& other) {
+  return one.cumulative() == other.cumulative() && std::ranges::equal(one.skip(), other.skip()) &&
+         std::ranges::equal(one.wrappers(), other.wrappers());
+}
+
 }  // namespace
 
 Result<wire::ViewReply> Viewer::view(const Profile& profile, const wire::ViewRequest& request) {
@@ -158,15 +181,28 @@ Result<wire::ViewReply> Viewer::view_all(const Profile& profile, const wire::Vie
   if (request.queries_size() > kMaxQueries) {
     return fail(fmt::format("a request may hold at most {} queries", kMaxQueries));
   }
-  SiteFinder sites(profile);
+  std::optional<SiteFinder> sites;
+  const wire::Selection* chosen_for = nullptr;
   wire::ViewReply reply;
   for (const wire::Query& query : request.queries()) {
-    auto answer = view(profile, query, sites);
+    if (!chosen_for || !choose_sites_alike(*chosen_for, query.selection()))
+      sites.emplace(profile, query.selection());
+    chosen_for = &query.selection();
+    auto answer = view(profile, query, *sites);
     if (!answer) return fail(answer.error());
     mark_absent_figures(*answer);
     *reply.add_views() = std::move(*answer);
   }
   return reply;
+}
+
+bool Viewer::Reading::has_lost_rows(const Tally& now) const {
+  const auto is_still_there = [this](const Group& group) {
+    const auto then = rows.find(group.key);
+    return then != rows.end() && then->second.allocated > 0;
+  };
+  return std::ranges::count_if(rows, [](const auto& row) { return row.second.allocated > 0; }) >
+         std::ranges::count_if(now.groups, is_still_there);
 }
 
 Viewer::PastAnswers& Viewer::past_answers_to(const wire::Query& query, int64_t now) {
@@ -201,6 +237,10 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
 
   const int64_t now = profile.time_unix_nanos;
   PastAnswers& past = past_answers_to(query, now);
+  // A row goes when its function gets a name or turns out to be a wrapper. Its bytes are then in other rows,
+  // and would look like their growth.
+  if (query.by() <= wire::BY_FILE && past.newer.has_lost_rows(sums)) past.older = past.newer = {};
+  if (query.by() <= wire::BY_FILE && past.older.has_lost_rows(sums)) past.older = {};
   const bool remember = past.newer.unix_nanos == 0 || now - past.newer.unix_nanos >= kHalfWindowNanos;
   if (remember) {
     past.older = std::exchange(past.newer, {now, {}, {sums.total.live.bytes, sums.total.allocated.bytes}});
@@ -260,6 +300,10 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
     if (query.by() == wire::BY_STACK) sites.append_frames(ranked.group->sample->stack, *row.mutable_stack());
   }
   if (query.by() == wire::BY_PROCESS && !query.has_within()) add_shared_bytes(*scope, view);
+  list_unnamed_modules(*profile.symbols, view);
+  if (query.share_frames()) {
+    for (std::string& name : sites.found_wrappers()) view.add_wrappers(std::move(name));
+  }
   return view;
 }
 

@@ -14,6 +14,7 @@
 namespace allocprof::profile {
 
 class SiteFinder;
+struct Tally;
 
 // A Viewer serves one client. Growth and rate compare with that client's own earlier answers to the same
 // query, 5 to 10 seconds back once there are any so old; the first answer compares with the start of the
@@ -31,6 +32,8 @@ class Viewer {
       double live = 0;
       double allocated = 0;
     };
+    bool has_lost_rows(const Tally& now) const;
+
     int64_t unix_nanos = 0;
     absl::flat_hash_map<uint64_t, Totals> rows;
     Totals total;

@@ -127,7 +127,11 @@ void add_question_suites(Suites& suites) {
   for (const int stacks : {100'000, 1'000'000}) {
     Suite suite{"questions-" + std::to_string(stacks), "ms"};
     const auto capture = std::make_shared<std::optional<ManyStacks>>();
-    for (const Args& query : std::vector<Args>{{"leaks"},
+    for (const Args& query : std::vector<Args>{{"top"},
+                                               {"top", "--cumulative"},
+                                               {"top", "--focus", "left", "--skip", "right"},
+                                               {"top", "FILE"},
+                                               {"leaks"},
                                                {"leaks", "--by", "stack"},
                                                {"leaks", "FILE"},
                                                {"diff", "peak", "now"},

@@ -28,8 +28,12 @@ Profile synthetic_profile(uint32_t stacks) {
     const std::string name = fmt::format("{}::Part{}::step(int)", i % 4 == 0 ? "std" : "app", i);
     symbols->functions.push_back({name, name, fmt::format("/src/file{}.cpp", i / 20)});
   }
-  for (uint32_t i = 0; i < kLocations; ++i)
-    symbols->locations.push_back({0, 0x400000 + 16 * i, {{i % kFunctions, i}}});
+  // One call in three returns its block, so that choosing sites must count every function's callers.
+  for (uint32_t i = 0; i < kLocations; ++i) {
+    const uint32_t returns = i % 3 == 0 ? CallFlow::kMayReturnResult | CallFlow::kReturnsResult : 0;
+    symbols->locations.push_back(
+        {0, 0x400000 + 16 * i, {{i % kFunctions, i}}, {.flags = CallFlow::kIsKnown | returns}});
+  }
 
   Profile profile{.symbols = symbols, .time_unix_nanos = 2'000'000'000, .start_unix_nanos = 1};
   for (uint32_t id = 1; id <= kProcesses; ++id) {
@@ -99,6 +103,10 @@ void measure(uint32_t stacks, bool page) {
       return viewer.view(profile, request);
     });
   }
+  wire::ViewRequest cumulative;
+  cumulative.add_queries()->set_limit(200);
+  cumulative.mutable_queries(0)->mutable_selection()->set_cumulative(true);
+  report("top --cumulative", 5, [&] { return Viewer().view(profile, cumulative); });
   Result<std::string> file;
   report("export pprof", 3, [&] { return file = encode_pprof(profile); });
   report("read pprof", 1, [&] { return decode_pprof(*file); });
