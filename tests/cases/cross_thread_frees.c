@@ -1,5 +1,5 @@
 // One thread allocates and another frees, all but every tenth block, while addresses are reused.
-// more-mallocs: jemalloc tcmalloc mimalloc musl
+// mallocs: mimalloc
 // expect: site_producer alloc_objects=3000 alloc_space=600000 inuse_objects=300 inuse_space=60000
 // stack: site_producer main
 #include <pthread.h>

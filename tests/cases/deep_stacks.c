@@ -1,6 +1,6 @@
 // Stacks within the promised 256 frames or 64 KiB reach main. Larger ones still count, and say where they
 // were cut.
-// more-mallocs: jemalloc tcmalloc mimalloc musl
+// mallocs: musl
 // expect: site_deep alloc_objects=1 alloc_space=100
 // expect: site_too_deep alloc_objects=1 alloc_space=200
 // expect: site_large_frame alloc_objects=1 alloc_space=300

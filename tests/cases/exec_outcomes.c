@@ -2,7 +2,7 @@
 // A block allocated before the failed exec and freed after it shows that the first image went on.
 // build: gcc -O2 -g -fno-builtin -DSECOND {src} -o second && gcc -O2 -g -fno-builtin {src} -o {out}
 // only: auto
-// more-mallocs: jemalloc tcmalloc mimalloc
+// mallocs: tcmalloc
 // expect: site_first_image alloc_objects=1 alloc_space=1048576 inuse_objects=1 inuse_space=1048576
 // expect: site_freed_after_failure alloc_objects=1 alloc_space=500 inuse_objects=0 inuse_space=0
 // expect: site_after_failure alloc_objects=1 alloc_space=4000 inuse_objects=1 inuse_space=4000

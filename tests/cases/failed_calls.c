@@ -1,7 +1,7 @@
 // Makes a malloc, a calloc and an mmap that must fail, between calls that succeed.
 // The failures leave no objects and no bytes behind.
 // build: gcc -O2 -g -fno-builtin {src} -o {out}
-// more-mallocs: jemalloc tcmalloc mimalloc musl
+// mallocs: jemalloc tcmalloc mimalloc musl
 // expect: site_failed_malloc alloc_objects=0 alloc_space=0 inuse_objects=0 inuse_space=0
 // expect: site_failed_calloc alloc_objects=0 alloc_space=0 inuse_objects=0 inuse_space=0
 // expect: site_failed_mmap alloc_objects=0 alloc_space=0 inuse_objects=0 inuse_space=0

@@ -2,7 +2,7 @@
 // Each phase has a site of its own and also calls one shared site, whose merged count is 137.
 // build: gcc -O2 -g -fno-builtin {src} -o {out}
 // only: auto
-// more-mallocs: jemalloc tcmalloc mimalloc musl
+// mallocs: jemalloc
 // expect: site_before_fork alloc_objects=100 alloc_space=10000 inuse_objects=100 inuse_space=10000
 // expect: site_parent_after_fork alloc_objects=30 alloc_space=6000 inuse_objects=30 inuse_space=6000
 // expect: site_child alloc_objects=7 alloc_space=2100 inuse_objects=7 inuse_space=2100

@@ -1,7 +1,7 @@
 // A signal handler allocates while an allocator call is under way, and returns into it. Both calls count,
 // and the handler's stack unwinds through the outer call's return probe.
 // The fault comes from posix_memalign's store through its first argument, when it holds no lock.
-// more-mallocs: jemalloc tcmalloc mimalloc musl
+// mallocs: musl
 // expect: site_in_handler alloc_objects=5 alloc_space=500 inuse_objects=5
 // expect: site_interrupted alloc_objects=10 alloc_space=25500 inuse_objects=10
 // stack: site_in_handler make_writable site_interrupted main

@@ -1,7 +1,7 @@
 // Leaves malloc half-way by a jump out of a signal handler, so that the call never returns, and then
 // allocates from shallower, equal and deeper frames. Only the calls that returned count.
 // The fault comes from posix_memalign's store through its first argument.
-// more-mallocs: jemalloc tcmalloc mimalloc
+// mallocs: jemalloc
 // expect: site_abandoned alloc_objects=0 alloc_space=0
 // expect: site_after_jump alloc_objects=300 alloc_space=30000 inuse_objects=300 inuse_space=30000
 // stack: site_after_jump nested nested main

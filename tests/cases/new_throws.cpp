@@ -1,7 +1,7 @@
 // Catches std::bad_alloc from an impossible operator new, then allocates normally two calls deep.
 // The exception object is itself a short-lived malloc, so the failing sites only state live figures.
 // build: g++ -O2 -g -fno-builtin {src} -o {out}
-// more-mallocs: jemalloc tcmalloc
+// mallocs: jemalloc tcmalloc
 // expect: site_throwing_new inuse_objects=0 inuse_space=0
 // expect: site_nothrow_new inuse_objects=0 inuse_space=0
 // expect: site_inner alloc_objects=20 alloc_space=1920 inuse_objects=20 inuse_space=1920

@@ -1,7 +1,7 @@
 // Plugin A leaks and is closed; plugin B, of the same shape, loads at the same address and leaks.
 // Both stacks have identical addresses, yet each block belongs to the plugin that allocated it.
 // build: gcc -O2 -g -fno-builtin -fPIC -shared -DPLUGIN_A {src} -o plugin_a.so && gcc -O2 -g -fno-builtin -fPIC -shared -DPLUGIN_B {src} -o plugin_b.so && gcc -O2 -g -fno-builtin {src} -o {out} -ldl
-// more-mallocs: jemalloc tcmalloc mimalloc
+// mallocs: mimalloc
 // expect: site_plugin_a alloc_objects=10 alloc_space=1000 inuse_objects=10 inuse_space=1000
 // expect: site_plugin_b alloc_objects=25 alloc_space=5000 inuse_objects=25 inuse_space=5000
 // stack: site_plugin_a use_plugin main

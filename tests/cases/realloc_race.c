@@ -1,7 +1,7 @@
 // Threads share one arena, so the address that a moving realloc gives up goes to another thread's malloc
 // before that realloc returns. The new block must stay live.
 // host-only: the race needs two processors
-// more-mallocs: jemalloc tcmalloc mimalloc
+// mallocs: mimalloc
 // expect: site_small alloc_objects=20000 inuse_objects=0
 // expect: site_moved alloc_objects=20000 inuse_objects=0
 // expect: site_kept alloc_objects=20000 alloc_space=40000000 inuse_objects=20000 inuse_space=40000000

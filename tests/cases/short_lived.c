@@ -2,7 +2,7 @@
 // Each child allocates once and exits at once, so it is gone before anyone can look at it.
 // build: gcc -O2 -g -fno-builtin -fPIE -pie {src} -o {out}
 // only: auto
-// more-mallocs: jemalloc tcmalloc mimalloc musl
+// mallocs: musl
 // expect: site_short_lived alloc_objects=100 alloc_space=123400 inuse_objects=100 inuse_space=123400
 // stack: site_short_lived main
 #include <stdlib.h>

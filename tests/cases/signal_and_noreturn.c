@@ -1,7 +1,7 @@
 // Allocates in a raised signal's handler, on the ordinary stack and on an alternate one, and then
 // in a noreturn function whose call is the last instruction of its caller.
 // build: gcc -O2 -g -fno-builtin -fno-align-functions -fno-toplevel-reorder {src} -o {out}
-// more-mallocs: jemalloc tcmalloc mimalloc musl
+// mallocs: tcmalloc
 // expect: site_in_handler alloc_objects=5 alloc_space=500 inuse_objects=5 inuse_space=500
 // expect: site_on_altstack alloc_objects=5 alloc_space=1000 inuse_objects=5 inuse_space=1000
 // expect: site_noreturn alloc_objects=1 alloc_space=300 inuse_objects=1 inuse_space=300

@@ -192,10 +192,7 @@ void register_on_other_mallocs(const Case& program, const Capture& capture) {
                                                      {"tcmalloc", "libtcmalloc_minimal.so.4"},
                                                      {"mimalloc", "libmimalloc.so.2"},
                                                      {"musl", ""}};
-  auto wanted = program.directives("mallocs");
-  if (wanted.empty() && getenv("ALLOCPROF_MORE_MALLOCS") != nullptr)
-    wanted = program.directives("more-mallocs");
-  for (const Directive& mallocs : wanted) {
+  for (const Directive& mallocs : program.directives("mallocs")) {
     for (const std::string& allocator : mallocs.words) {
       const std::string name = program.source().stem().string() + "_" + allocator + "_" + capture.name;
       testing::RegisterTest(

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/un.h>
 
+#include <cstring>
 #include <filesystem>
 #include <random>
 #include <thread>
@@ -34,11 +35,17 @@ class HostFaults : public SystemTest {
   }
   void sleep_within(Span span) { std::this_thread::sleep_for(Span(random_() % span.count())); }
 
-  // A process's figures are right, or it is said that they are not.
-  static void expect_right_or_flagged(const Profile& profile, const std::string& site, const Totals& truth) {
+  static void expect_flagged(const Profile& profile, const std::string& cause) {
+    EXPECT_THAT(profile.comments, Contains("allocprof: not exact"));
+    EXPECT_THAT(profile.comments, Contains(ContainsRegex("warning: .*(" + cause + ")")));
+  }
+
+  // A site's figures are right, or they fall short and a warning names the cause.
+  static void expect_right_or_flagged(const Profile& profile, const std::string& site, const Totals& truth,
+                                      const std::string& cause) {
     if (profile.at(site) == truth) return;
-    EXPECT_THAT(profile.comments, Contains("allocprof: not exact")) << site << ": " << profile.at(site);
-    EXPECT_THAT(profile.comments, Contains(HasSubstr("warning: ")));
+    EXPECT_LT(profile.at(site).alloc_space, truth.alloc_space);
+    expect_flagged(profile, cause);
   }
 
   static void limit_descriptors(pid_t pid, rlim_t count) {
@@ -81,6 +88,58 @@ class ProfiledShell : public Child {
 
  private:
   pid_t daemon_ = 0;
+};
+
+Fd connect_to(const std::string& path) {
+  Fd client(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  if (connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
+    throw std::runtime_error("cannot connect to " + path);
+  return client;
+}
+
+// What `allocprof ARGS` sends first.
+std::string request_of(const Args& args) {
+  const TempDir folder;
+  const Fd listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  (folder / "socket").copy(address.sun_path, sizeof address.sun_path - 1);
+  if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      listen(listener.get(), 1) != 0) {
+    throw std::runtime_error("cannot listen");
+  }
+  const Child client(Args{cli_path()} + args + Args{"--socket", folder / "socket"});
+  const Fd peer(accept(listener.get(), nullptr, nullptr));
+  std::string bytes(4096, '\0');
+  bytes.resize(std::max<ssize_t>(recv(peer.get(), bytes.data(), bytes.size(), 0), 0));
+  return bytes;
+}
+
+// A client that stays connected, and so can be answered by a daemon that has no descriptor to spare.
+class StatusClient {
+ public:
+  explicit StatusClient(const Daemon& daemon) : socket_(connect_to(daemon.socket())) { ask(); }
+
+  // The daemon answers only when it has dealt with every earlier event.
+  void ask() {
+    if (!write_all(socket_.get(), request_)) throw std::runtime_error("the daemon has hung up");
+    const std::string header = receive(8);
+    uint32_t length = 0;
+    std::memcpy(&length, &header[4], sizeof length);
+    receive(length);
+  }
+
+ private:
+  std::string receive(size_t length) {
+    std::string bytes(length, '\0');
+    if (recv(socket_.get(), bytes.data(), length, MSG_WAITALL) != std::ssize(bytes))
+      throw std::runtime_error("the daemon has hung up");
+    return bytes;
+  }
+
+  Fd socket_;
+  std::string request_ = request_of({"status"});
 };
 
 // Allocates 1234 bytes at site_once, from a libc that the daemon has yet to see.
@@ -177,7 +236,8 @@ TEST_P(HostFaultsUnder, ACommandOpensNewProgramsWhileItsDaemonIsStopped) {
   EXPECT_EQ(shell.status_of(once_with(second)), "0");
   kill(shell.daemon(), SIGCONT);
   ASSERT_THAT(shell.finish(), Succeeds());
-  expect_right_or_flagged(read_pprof(output()), "site_once", kept(2, 1234));
+  expect_right_or_flagged(read_pprof(output()), "site_once", kept(2, 1234),
+                          "libc.so.6.*(had ended|before it was probed)|ended before it could be probed");
 }
 
 TEST_P(HostFaultsUnder, TargetsAreKilledDuringTheAttach) {
@@ -201,7 +261,7 @@ TEST_P(HostFaultsUnder, TargetsAreKilledDuringTheAttach) {
     steady.tell("a 1 100");
   }
   EXPECT_TRUE(eventually([&] { return daemon.json({"status"}).at("processes").size() == 1; }));
-  expect_right_or_flagged(daemon.profile({"--pid", steady.id()}), "site_a", kept(count, 100));
+  EXPECT_EQ(daemon.profile({"--pid", steady.id()}).at("site_a"), kept(count, 100));
 }
 
 TEST_P(HostFaultsUnder, TheDaemonStartsWithTooFewDescriptors) {
@@ -225,7 +285,7 @@ TEST_P(HostFaultsUnder, TheDaemonStartsWithTooFewDescriptors) {
     EXPECT_THAT(target.finish(), Succeeds());
     const Outcome outcome = daemon.finish();
     if (outcome.status == 0) {
-      expect_right_or_flagged(read_pprof(output()), "site_a", kept(5, 100));
+      expect_right_or_flagged(read_pprof(output()), "site_a", kept(5, 100), "open files");
     } else {
       EXPECT_EQ(outcome.status, 1);
       EXPECT_THAT(lines_of(outcome.err).back(), HasSubstr("open files"));
@@ -236,16 +296,16 @@ TEST_P(HostFaultsUnder, TheDaemonStartsWithTooFewDescriptors) {
 TEST_P(HostFaultsUnder, TheDaemonRunsOutOfDescriptorsAndRecovers) {
   Puppet target;
   Daemon daemon(Args{"--pid", target.id()} + capture());
+  StatusClient connected(daemon);
   limit_descriptors(daemon.process().pid(), 3);
   Child client({cli_path(), "status", "--socket", daemon.socket()});
   const std::string child = target.ask("fork");
   target.ask("exec " + folder_.copy(program("puppet"), "new"));
   target.tell("a 5 100");
-  // Long enough for the daemon to meet these, though the test holds if it has not.
-  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  connected.ask();
   limit_descriptors(daemon.process().pid(), RLIM_INFINITY);
   EXPECT_THAT(client.finish(), Succeeds());
-  expect_right_or_flagged(daemon.profile({"--pid", child}), "site_a", kept(5, 100));
+  expect_flagged(daemon.profile({"--pid", child}), "/new cannot be read.*open files");
   EXPECT_EQ(target.ask("exit 0"), "0");
   target.tell("b 7 100");
   EXPECT_EQ(daemon.profile({"--pid", target.id()}).at("site_b"), kept(7, 100));
@@ -258,7 +318,7 @@ TEST_P(HostFaultsUnder, ACommandOpensNewProgramsWhileItsDaemonHasNoDescriptors) 
   EXPECT_EQ(shell.status_of(once_with(libc)), "0");
   limit_descriptors(shell.daemon(), RLIM_INFINITY);
   ASSERT_THAT(shell.finish(), Succeeds());
-  expect_right_or_flagged(read_pprof(output()), "site_once", kept(1, 1234));
+  expect_right_or_flagged(read_pprof(output()), "site_once", kept(1, 1234), "open files");
 }
 
 // Touching a page of it that is gone would raise SIGBUS, in the daemon or in the target.
@@ -343,32 +403,6 @@ TEST_F(HostFaults, WithNoRoomForTheGateOrTheLogTheCaptureGoesOn) {
   target.tell("a 5 100");
   output_of({cli_path(), "export", "--socket", socket, "-o", output()});
   EXPECT_EQ(read_pprof(output()).at("site_a"), kept(5, 100));
-}
-
-Fd connect_to(const std::string& path) {
-  Fd client(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
-  if (connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
-    throw std::runtime_error("cannot connect to " + path);
-  return client;
-}
-
-// What `allocprof ARGS` sends first.
-std::string request_of(const Args& args) {
-  const TempDir folder;
-  const Fd listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  (folder / "socket").copy(address.sun_path, sizeof address.sun_path - 1);
-  if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      listen(listener.get(), 1) != 0) {
-    throw std::runtime_error("cannot listen");
-  }
-  const Child client(Args{cli_path()} + args + Args{"--socket", folder / "socket"});
-  const Fd peer(accept(listener.get(), nullptr, nullptr));
-  std::string bytes(4096, '\0');
-  bytes.resize(std::max<ssize_t>(recv(peer.get(), bytes.data(), bytes.size(), 0), 0));
-  return bytes;
 }
 
 TEST_F(HostFaults, JunkAndHalfOpenClientsCostNothing) {
