@@ -103,6 +103,14 @@ Result<> arm(Pid thread, const std::vector<BreakpointSite>& sites, const std::se
   return write_code(thread, *memory, breakpoints);
 }
 
+bool lacks_breakpoints(Pid thread, const std::vector<BreakpointSite>& sites) {
+  const auto memory = open_file(proc_path(thread, "mem"), O_RDONLY);
+  return memory && !sites.empty() && std::ranges::all_of(sites, [&](const BreakpointSite& site) {
+           const auto bytes = read_site(*memory, site);
+           return bytes && bytes->present != kBreakpoint;
+         });
+}
+
 bool can_write_code(Pid own_process, uint64_t address) {
   const auto memory = open_memory(own_process);
   CodeByte same{address};

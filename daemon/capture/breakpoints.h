@@ -32,6 +32,9 @@ Result<> disarm(Pid thread, const std::vector<BreakpointSite>& sites, std::set<u
 Result<> arm(Pid thread, const std::vector<BreakpointSite>& sites, const std::set<uint64_t>& removed,
              const std::function<bool()>& is_same_image);
 
+// Whether the process has the code of these sites, and a breakpoint at none of them.
+bool lacks_breakpoints(Pid thread, const std::vector<BreakpointSite>& sites);
+
 // Whether this kernel lets us write to a process's code at all, tried on one that is ours.
 bool can_write_code(Pid own_process, uint64_t address);
 

@@ -20,7 +20,7 @@ struct core_bpf;
 
 namespace allocprof::capture {
 
-// The device and inode that the kernel keys uprobes by.
+// The address and number of the inode that the kernel keys uprobes by. It holds only while the file is open.
 using FileIdentity = std::pair<uint64_t, uint64_t>;
 
 // Attach types that Debian 12's headers lack.
