@@ -30,6 +30,7 @@ enum class Shape : uint8_t {
   kFree,  // (block)
   // These are only watched, for a Bypass.
   kShadowed,       // Any
+  kUncounted,      // Any
   kOpenLibrary,    // (path, flags)
   kOpenNamespace,  // (namespace, path, flags)
   kHook,           // Replaced by a function of ours.

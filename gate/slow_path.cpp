@@ -175,8 +175,9 @@ Outcome resize(State& state, const Call& call, const Request& request) {
 void watch_for_bypass(const State& state, const Call& call, Shape shape) {
   if (shape == Shape::kOpenLibrary && (call.arguments[1] & RTLD_DEEPBIND) == 0) return;
   if (shape == Shape::kOpenNamespace && call.arguments[0] == LM_ID_BASE) return;
-  const auto bypass =
-      static_cast<uint8_t>(shape == Shape::kOpenNamespace ? Bypass::kNamespace : Bypass::kShadowedLibc);
+  const auto bypass = static_cast<uint8_t>(shape == Shape::kOpenNamespace ? Bypass::kNamespace
+                                           : shape == Shape::kUncounted   ? Bypass::kUncounted
+                                                                          : Bypass::kShadowedLibc);
   uint8_t& reported = call.countdown->reported_bypasses;
   if (state.switches.sampling == 0 || (reported >> bypass & 1) != 0) return;
   reported |= 1 << bypass;

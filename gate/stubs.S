@@ -121,7 +121,7 @@
   check_kHeapResize
 .endm
 // These are rare, and always take the slow path. The first may have six arguments.
-.irp shape, kHeapResizeCount, kString, kReleaseHeap, kShadowed, kOpenLibrary, kOpenNamespace
+.irp shape, kHeapResizeCount, kString, kReleaseHeap, kShadowed, kUncounted, kOpenLibrary, kOpenNamespace
   .macro check_\shape
     jmp 1f
   .endm

@@ -1,7 +1,7 @@
 #include "daemon/observe/catalog.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -12,6 +12,13 @@ namespace {
 
 bool exports_symbol(const process::Module& module, std::string_view name) {
   return std::ranges::any_of(module.file->find_symbols({name}), &binary::Symbol::is_exported);
+}
+
+std::string list_briefly(const std::vector<std::string>& names) {
+  constexpr size_t kMostNames = 4;
+  if (names.size() <= kMostNames) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + kMostNames, ", "),
+                     names.size() - kMostNames);
 }
 
 bool is_ready(const std::shared_future<Catalog::EntryPointer>& entry) {
@@ -84,6 +91,8 @@ Catalog::Entry Catalog::examine(const process::Module& module, const Pools& pool
   const size_t without_pools = findings.allocators.size();
   pools.recognise(module, findings);
   Entry entry{.uncovered = std::move(findings.gaps), .has_pool = findings.allocators.size() > without_pools};
+  entry.uncovered_runtime = std::move(findings.uncovered_runtime);
+  entry.unknown_entry_points = list_briefly(findings.unknown_entry_points);
   const bool allocates = !findings.allocators.empty() || !findings.collectors.empty();
   if (allocates || module.is_program)
     entry.ends_gates_search = exports_symbol(module, module.is_program ? "malloc" : "__libc_start_main");

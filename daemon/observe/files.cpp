@@ -11,8 +11,13 @@ namespace {
 
 using process::Remark;
 
-void add_remarks(Image& image, const process::Module& module, const Catalog::Entry& entry) {
+// The gate can cover a malloc that uprobes cannot, but it knows no more of its functions than they do.
+void add_remarks(Image& image, const process::Module& module, const Catalog::Entry& entry, bool is_gated) {
+  if (!entry.unknown_entry_points.empty())
+    image.remarks.add(Remark::kUnknownEntryPoints, module.path, entry.unknown_entry_points);
+  if (is_gated) return;
   for (const std::string& sentence : entry.uncovered) image.remarks.add(Remark::kUncoveredHeap, sentence);
+  if (!entry.uncovered_runtime.empty()) image.uncovered_runtime = entry.uncovered_runtime;
   if (!entry.why_not_probed.empty()) image.remarks.add(Remark::kNotProbed, module.path, entry.why_not_probed);
 }
 
@@ -91,7 +96,7 @@ void Observer::add_file(Observed& observed, const UnexaminedFile& file, const Ca
   const ModulePointer& module = file.mapping.module;
   Image& image = *observed.image;
   const bool is_gated = std::ranges::count(observed.gate.modules, module->id) != 0;
-  if (!is_gated) add_remarks(image, *module, *entry);
+  add_remarks(image, *module, *entry, is_gated);
   if (!is_gated && entry->set && has_probes_in_moved_code(image, *module, *entry->set))
     image.remarks.add(Remark::kNotProbed, module->path, "the process has moved its code onto huge pages");
   catalog_.introduce_interpreter(image.pid, image.generation, file.mapping, *entry);
@@ -126,7 +131,7 @@ void Observer::on_examined() {
     const auto& [image, file] = ended;
     const auto entry = catalog_.find(file.mapping.module);
     if (!entry) return false;
-    add_remarks(*image, *file.mapping.module, *entry);
+    add_remarks(*image, *file.mapping.module, *entry, false);
     if (entry->set && file.mapped_at != 0)
       image->remarks.add(Remark::kNotProbed, file.mapping.module->path, "the process had ended");
     return true;

@@ -33,11 +33,28 @@ constexpr EntryPoint kCppOperators[] = {
     {"_ZdaPvSt11align_val_tRKSt9nothrow_t", kLikeFree},
 };
 
+bool has_any(std::string_view name, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [name](std::string_view part) { return name.find(part) != name.npos; });
+}
+
+bool is_cpp_operator(std::string_view name) {
+  return name.starts_with("_Znw") || name.starts_with("_Zna") || name.starts_with("_Zdl") ||
+         name.starts_with("_Zda");
+}
+
 bool could_be_of_malloc(std::string_view name) {
-  if (name.starts_with("_Z")) return name.starts_with("_Zn") || name.starts_with("_Zd");
-  constexpr std::string_view kParts[] = {"alloc",  "free",  "memalign", "morecore", "size_tab",
-                                         "mi_new", "__dls", "strdup",   "strndup",  "mi_heap_destroy"};
-  return std::ranges::any_of(kParts, [name](std::string_view part) { return name.find(part) != name.npos; });
+  if (name.starts_with("_Z")) return is_cpp_operator(name);
+  return name.starts_with("mi_") || name.starts_with("tc_") ||
+         has_any(name, {"alloc", "free", "memalign", "morecore", "size_tab", "__dls", "strdup", "strndup"});
+}
+
+// A C library has many other functions with such words in their names, as fallocate and freeaddrinfo are.
+bool is_named_like_entry_point(std::string_view name, bool is_libc) {
+  if (is_libc) {
+    return name.starts_with("free_") || name.starts_with("aligned_") ||
+           (!name.starts_with('_') && has_any(name, {"malloc", "calloc", "realloc", "memalign"}));
+  }
+  return is_cpp_operator(name) || has_any(name, {"alloc", "free", "memalign", "dup", "_new", "tc_delete"});
 }
 
 }  // namespace
@@ -127,6 +144,30 @@ Result<> AllocatorBuilder::place(const binary::Symbol& function, const ap_probe&
   allocator_.points.push_back({signature, *offset});
   if (!site->emulated) allocator_.points.back().meaning.flags |= AP_SINGLE_STEPPED;
   return (signature.flags & AP_RETURNS_PROBED) != 0 ? place_exits(function, signature, findings) : Result<>();
+}
+
+void AllocatorBuilder::note_unknown(const MallocSymbols& symbols, std::string_view library,
+                                    std::string_view prefix, std::span<const std::string_view> others,
+                                    Findings& findings) {
+  // These only ask or advise, in every allocator that has them.
+  constexpr std::string_view kQueries[] = {
+      "malloc_usable_size", "malloc_size", "malloc_good_size", "malloc_stats",
+      "malloc_info",        "malloc_trim", "nallocx"};
+  const bool is_own_library = file_.soname().starts_with(library);
+  const bool is_libc = symbols.has("__default_morecore") || symbols.has("__dls3");
+  for (const auto& [name, symbol] : symbols.all()) {
+    const bool has_prefix = !prefix.empty() && name.starts_with(prefix);
+    if (!symbol.is_function || !symbol.is_exported || symbol.is_old_version ||
+        !(is_own_library || has_prefix))
+      continue;
+    const std::string_view plain = std::string_view(name).substr(has_prefix ? prefix.size() : 0);
+    const auto is_listed = [&](std::string_view other) { return other == name || other == plain; };
+    if (!is_named_like_entry_point(name, is_libc) || functions_.contains(symbol.address) ||
+        std::ranges::any_of(kQueries, is_listed) || std::ranges::any_of(others, is_listed)) {
+      continue;
+    }
+    findings.unknown_entry_points.push_back(name);
+  }
 }
 
 void AllocatorBuilder::check_leaves() {

@@ -49,6 +49,8 @@ class MallocSymbols {
   const binary::ElfFile& file() const { return file_; }
   const binary::Symbol* find(std::string_view name) const;
   bool has(std::string_view name) const { return find(name) != nullptr; }
+  // CPython has a mimalloc of its own from 3.13, whose blocks are counted as Python's objects.
+  bool is_cpython() const { return has("PyObject_Malloc"); }
   const auto& all() const { return symbols_; }
 
  private:
@@ -67,6 +69,11 @@ class AllocatorBuilder {
   void add(const MallocSymbols& symbols, std::span<const EntryPoint> entries, std::string_view prefix = "");
   // Adds operator new and delete, unless they are the C++ library's and only call malloc. Call this last.
   void add_cpp_operators(const MallocSymbols& symbols);
+  // Call it after everything has been added. Notes each exported function that is named like an entry point
+  // and is neither probed nor among `others`. In the allocator's own library, whose name begins with
+  // `library`, that is any such function; elsewhere, only one with this `prefix`.
+  void note_unknown(const MallocSymbols& symbols, std::string_view library, std::string_view prefix,
+                    std::span<const std::string_view> others, Findings& findings);
   // Clears AP_LEAF from each function that, in this build, can reach another that is probed.
   void check_leaves();
   // Adds the allocator to `findings`, or a gap if one of its functions cannot be probed.

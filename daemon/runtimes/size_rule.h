@@ -1,5 +1,5 @@
 // The rules by which an allocator rounds a request up. They give what malloc_usable_size would say, since
-// nothing may be called in the target.
+// a probe cannot call it. The tests compare each rule with that function, in each version that gets the rule.
 #pragma once
 
 #include <algorithm>
@@ -30,6 +30,12 @@ struct RealSize {
 };
 
 using SizeRule = RealSize (*)(const GivenBlock& block);
+
+// For a build whose rule has never been compared with its own answers: the nearest rule, as an estimate.
+template <SizeRule kNearest>
+RealSize unchecked(const GivenBlock& block) {
+  return {kNearest(block).bytes, true};
+}
 
 // `step` is a power of two.
 constexpr uint64_t round_up(uint64_t size, uint64_t step) { return (size + step - 1) & ~(step - 1); }

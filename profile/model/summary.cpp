@@ -231,8 +231,7 @@ wire::Summary summarize(const Scope& scope) {
                     format_size(unknown.bytes), format_count(unknown.objects)));
   }
   if (has_estimated_sizes)
-    summary.add_notes(
-        "the real sizes of some aligned or resized blocks are estimates; --by type sets them apart");
+    summary.add_notes("the real sizes of some blocks are estimates; --by type sets them apart");
   if (summary.before_attach_bytes() > 0) {
     summary.add_notes(fmt::format("up to {} was allocated before the attach, and has no stacks",
                                   format_size(static_cast<double>(summary.before_attach_bytes()))));

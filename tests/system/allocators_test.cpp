@@ -1,6 +1,5 @@
-// Real sizes, pools, and programs in other languages. The cases cover each allocator's counts.
+// Views of real sizes, pools, and programs in other languages. The cases cover each allocator's counts.
 #include <filesystem>
-#include <sstream>
 
 #include "tests/system/support/system_test.h"
 
@@ -16,58 +15,6 @@ Json site_named(const Json& view, const std::string& function) {
   if (sites.size() != 1) throw std::runtime_error("no one site is " + function + " in " + view.dump());
   return sites[0];
 }
-
-struct RealSizeRun {
-  std::string allocator;
-  std::string library;
-  std::string gate_flag;
-};
-void PrintTo(const RealSizeRun& run, std::ostream* out) { *out << run.allocator << " " << run.gate_flag; }
-
-class HostRealSizes : public SystemTest, public testing::WithParamInterface<RealSizeRun> {};
-
-TEST_P(HostRealSizes, EqualMallocUsableSize) {
-  const auto& [allocator, library, gate_flag] = GetParam();
-  const std::string file = folder_ / "sizes.pb.gz";
-  std::istringstream truth(
-      output_of({cli_path(), "run", "--exact", gate_flag, "-o", file, "--", "env", "LD_PRELOAD=" + library,
-                 program(allocator == "musl" ? "real_sizes_musl" : "real_sizes")}));
-  const Json as_asked = cli_json({"top", file, "--by", "function"});
-  const Json as_given = cli_json({"top", file, "--by", "function", "--size", "real"});
-  int sites = 0;
-  std::string site;
-  for (int64_t requested = 0, real = 0; truth >> site >> requested >> real; sites++) {
-    SCOPED_TRACE(site);
-    EXPECT_EQ(site_named(as_asked, site).at("live_bytes"), requested);
-    const Json given = site_named(as_given, site);
-    if (allocator == "mimalloc" && site == "site_aligned") {
-      const int64_t error = std::abs(given.at("live_bytes").get<int64_t>() - real);
-      EXPECT_LT(error, real / 10);
-      EXPECT_GT(given.at("live_bytes_error").get<double>(), error) << given;
-    } else {
-      EXPECT_EQ(given.at("live_bytes_error").get<double>(), 0) << given;
-      EXPECT_EQ(given.at("live_bytes"), real);
-      EXPECT_EQ(given.at("live_waste_bytes"), real - requested);
-    }
-  }
-  EXPECT_EQ(sites, allocator == "jemalloc" ? 6 : 5);
-  EXPECT_EQ(as_given.at("exact") == as_asked.at("exact"), allocator != "mimalloc") << as_asked.at("warnings");
-  EXPECT_THAT(read_pprof(file).through({"site_small"}).labelled("allocator", allocator).samples,
-              Not(IsEmpty()));
-}
-
-INSTANTIATE_TEST_SUITE_P(Host, HostRealSizes,
-                         testing::Values(RealSizeRun{"glibc", "", "--no-fast"},
-                                         RealSizeRun{"glibc", "", "--fast"},
-                                         RealSizeRun{"musl", "", "--no-fast"},
-                                         RealSizeRun{"jemalloc", "libjemalloc.so.2", "--no-fast"},
-                                         RealSizeRun{"jemalloc", "libjemalloc.so.2", "--fast"},
-                                         RealSizeRun{"tcmalloc", "libtcmalloc_minimal.so.4", "--no-fast"},
-                                         RealSizeRun{"mimalloc", "libmimalloc.so.2", "--no-fast"},
-                                         RealSizeRun{"mimalloc", "libmimalloc.so.2", "--fast"}),
-                         [](const auto& run) {
-                           return run.param.allocator + (run.param.gate_flag == "--fast" ? "_gate" : "");
-                         });
 
 TEST_F(HostAllocators, AnExportInRealSizesKeepsBothFigures) {
   Puppet target;
@@ -136,7 +83,6 @@ TEST_F(HostAllocators, AGoProgramIsUnharmedAndItsHeapIsNamed) {
 }
 
 TEST_F(HostAllocators, AJvmIsUnharmedAndItsHeapIsNamed) {
-  if (!std::filesystem::exists("/usr/bin/java")) GTEST_SKIP() << "default-jre-headless is not installed";
   for (const char* gate_flag : {"--no-fast", "--fast"}) {
     const std::string file = folder_ / "java.pb.gz";
     EXPECT_THAT(output_of({cli_path(), "run", gate_flag, "-o", file, "--", "/usr/bin/java", "--version"}),

@@ -4,7 +4,6 @@
 namespace allocprof::runtimes {
 namespace {
 
-// reallocarray needs no probe of its own: it checks its product and jumps to realloc.
 constexpr EntryPoint kGlibcEntries[] = {
     {"__libc_malloc", kLeafMalloc},         {"__libc_calloc", kLeafCalloc},
     {"__libc_realloc", kLikeRealloc},       {"__libc_free", kLikeFree},
@@ -13,10 +12,19 @@ constexpr EntryPoint kGlibcEntries[] = {
     {"__libc_pvalloc", kLikePvalloc},
 };
 
-// The chunk's size precedes the block. A chunk in a heap also has the use of the next one's first word.
+// The first three need no probe, since they jump to whichever realloc or free the program uses.
+constexpr std::string_view kOtherGlibcFunctions[] = {"reallocarray", "free_sized",       "free_aligned_sized",
+                                                     "memalignment", "malloc_get_state", "malloc_set_state"};
+
+// The chunk's size precedes the block. A chunk in a heap also has the use of the next one's first word. From
+// 2.43 a mapped chunk ends just short of its mapping, and has the use of that word too.
 RealSize glibc_real_size(const GivenBlock& block) {
-  constexpr uint64_t kFlags = 7, kIsMapped = 2, kLargestExcess = uint64_t{1} << 30;
-  const uint64_t usable = (block.word_before & ~kFlags) - ((block.word_before & kIsMapped) != 0 ? 16 : 8);
+  constexpr uint64_t kFlags = 7, kIsMapped = 2, kHeader = 16, kPage = 4096,
+                     kLargestExcess = uint64_t{1} << 30;
+  const uint64_t chunk = block.word_before & ~kFlags;
+  const bool ends_its_mapping =
+      (block.word_before & kIsMapped) != 0 && (block.address - kHeader + chunk) % kPage == 0;
+  const uint64_t usable = chunk - (ends_its_mapping ? kHeader : kHeader / 2);
   const bool is_sound = usable >= block.size && usable - block.size < kLargestExcess;
   return {is_sound ? usable : block.size, !is_sound};
 }
@@ -27,6 +35,7 @@ void recognise_glibc(const MallocSymbols& symbols, Findings& findings) {
     return;
   AllocatorBuilder builder(symbols.file(), "glibc", glibc_real_size);
   builder.add(symbols, kGlibcEntries);
+  builder.note_unknown(symbols, "libc.so", "", kOtherGlibcFunctions, findings);
   std::move(builder).finish(findings);
 }
 

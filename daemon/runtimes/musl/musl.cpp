@@ -4,11 +4,13 @@
 namespace allocprof::runtimes {
 namespace {
 
-// memalign, valloc and reallocarray jump to these.
 constexpr EntryPoint kMuslEntries[] = {
     {"malloc", kLeafMalloc}, {"calloc", kLikeCalloc},          {"realloc", kLikeRealloc},
     {"free", kLikeFree},     {"aligned_alloc", kLikeMemalign}, {"posix_memalign", kLikePosixMemalign},
 };
+
+// They jump to those above.
+constexpr std::string_view kOtherMuslFunctions[] = {"memalign", "valloc", "reallocarray"};
 
 void recognise_musl(const MallocSymbols& symbols, Findings& findings) {
   if (!symbols.has("__dls3") && !symbols.has("__libc_malloc_impl") && !symbols.has("__malloc_donate")) return;
@@ -19,6 +21,8 @@ void recognise_musl(const MallocSymbols& symbols, Findings& findings) {
   // Its malloc_usable_size gives the requested size.
   AllocatorBuilder builder(symbols.file(), "musl", nullptr);
   builder.add(symbols, kMuslEntries);
+  // Some builds have no soname, so the dynamic linker is told by its own function.
+  if (symbols.has("__dls3")) builder.note_unknown(symbols, "", "", kOtherMuslFunctions, findings);
   std::move(builder).finish(findings);
 }
 

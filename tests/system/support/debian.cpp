@@ -7,6 +7,19 @@
 #include "tests/system/support/child.h"
 
 namespace allocprof::test {
+namespace {
+
+// Up to Debian 12, libc6 has its files outside /usr.
+std::string library_path_in(const std::string& root) {
+  return root + "/usr/lib/x86_64-linux-gnu:" + root + "/lib/x86_64-linux-gnu";
+}
+
+std::string linker_in(const std::string& root) {
+  const std::string linker = "/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2";
+  return std::filesystem::exists(root + "/usr" + linker) ? root + "/usr" + linker : root + linker;
+}
+
+}  // namespace
 
 std::optional<std::string> debian_root(const std::string& suite, const Args& packages) {
   const char* chosen = std::getenv("ALLOCPROF_DEBIAN");
@@ -26,12 +39,14 @@ std::optional<std::string> debian_root(const std::string& suite, const Args& pac
 }
 
 Args with_libraries_of(const std::string& root, const std::string& preload, const Args& argv) {
-  // Up to Debian 12, libc6 has its files outside /usr.
-  const std::string newer = root + "/usr/lib/x86_64-linux-gnu", older = root + "/lib/x86_64-linux-gnu";
-  const std::string linker = "/ld-linux-x86-64.so.2";
-  const Args start{(std::filesystem::exists(newer + linker) ? newer : older) + linker, "--library-path",
-                   newer + ":" + older};
+  const Args start{linker_in(root), "--library-path", library_path_in(root)};
   return start + (preload.empty() ? Args{} : Args{"--preload", preload}) + argv;
+}
+
+void compile_against(const std::string& root, const std::string& source, const std::string& output) {
+  output_of({"gcc", "-O2", "-g", "-fno-builtin", "-fno-optimize-sibling-calls", "-D_GNU_SOURCE",
+             source_path("tests/programs/" + source), "-o", output, "-Wl,--dynamic-linker=" + linker_in(root),
+             "-Wl,--disable-new-dtags,-rpath," + library_path_in(root)});
 }
 
 }  // namespace allocprof::test

@@ -24,4 +24,8 @@ std::optional<std::string> debian_root(const std::string& suite, const Args& pac
 // of its libraries, or is empty.
 Args with_libraries_of(const std::string& root, const std::string& preload, const Args& argv);
 
+// Compiles a C file of tests/programs into a program that starts with the dynamic linker and libraries of
+// such a folder. Unlike a command of with_libraries_of(), it can have the gate preloaded.
+void compile_against(const std::string& root, const std::string& source, const std::string& output);
+
 }  // namespace allocprof::test
