@@ -59,6 +59,16 @@ Json collections_json(const wire::Collections& collections) {
           {"longest_pause_nanos", collections.longest_pause_nanos()}};
 }
 
+Json unseen_growth_json(const wire::UnseenGrowth& growth) {
+  constexpr std::array<std::string_view, 6> kPlaces{"mappings", "runtime_heap", "malloc_heap",
+                                                    "break",    "stacks",       "static_data"};
+  return {{"bytes", growth.bytes()},
+          {"most_bytes", growth.most_bytes()},
+          {"nanos", growth.nanos()},
+          {"place", name_of(kPlaces, growth.place())},
+          {"where", growth.where()}};
+}
+
 Json image_json(const wire::Image& image) {
   constexpr std::array<std::string_view, 3> kOrigins{"attach", "fork", "exec"};
   const int status = image.wait_status();
@@ -90,6 +100,8 @@ Json image_json(const wire::Image& image) {
   object["why_windows"] = image.why_windows();
   object["gate_pause_seconds"] = image.gate_pause_seconds();
   object["has_uncovered_heap"] = image.has_uncovered_heap();
+  object["uncovered_runtime"] = image.uncovered_runtime();
+  object["unseen_growth"] = image.has_unseen_growth() ? unseen_growth_json(image.unseen_growth()) : Json();
   object["lost_events"] = image.lost_events();
   object["gaps"] = array_of(image.gaps());
   object["notes"] = array_of(image.notes());

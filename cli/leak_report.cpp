@@ -14,6 +14,7 @@ namespace allocprof::cli {
 namespace {
 
 constexpr int kLabelWidth = 11;
+constexpr const char* kLeastUnseenText = " Growth outside the allocators shows only from 16 MiB.";
 constexpr std::array<const char*, kSizeBuckets> kSizeLabels{
     "<=16B", "<=64B", "<=256B", "<=1K", "<=4K", "<=16K", "<=64K", "<=256K", "<=1M", "<=16M", ">16M"};
 constexpr std::array<const char*, kAgeBuckets> kAgeLabels{"<=1ms", "<=10ms", "<=100ms", "<=1s", "<=10s",
@@ -139,7 +140,7 @@ std::string leak_conclusion(const wire::View& view) {
   const std::string smallest = smallest_leak_text(view);
   if (first == wire::Finding::UNDECIDED)
     return "No leak is certain, but not every site is cleared." + smallest;
-  if (!smallest.empty()) return "No leak was found." + smallest;
+  if (!smallest.empty()) return "No leak was found." + smallest + kLeastUnseenText;
   return summary.exact() ? "No leak was found: every block has been freed."
                          : "Leaks cannot be ruled out after so short a time.";
 }

@@ -49,7 +49,10 @@ process::ImagePointer Pipeline::adopt(Pid pid, Pid parent) {
   const uint64_t now = monotonic_nanos();
   reader.mappings().discard_before(pid, now);
   const process::ImagePointer& known = images.find(parent);
-  return images.adopt(process::Image::Origin::kAttach, known ? known->id : 0, pid, now);
+  process::ImagePointer image =
+      images.adopt(process::Image::Origin::kAttach, known ? known->id : 0, pid, now);
+  image->growth.seen_from = process::Growth::kNotYet;
+  return image;
 }
 
 void Pipeline::end(process::Image& image, process::Image::End how, uint64_t time) {
@@ -125,6 +128,7 @@ bool Pipeline::read_up_to(uint64_t position, uint64_t end, uint64_t time) {
   }
   if (position != end) return false;
   reader.mappings().advance_all(time);
+  growth.note_counted(time);
   pass_on_facts();
   if (std::exchange(repaired_mapping_batches_, lost_mapping_batches_) != lost_mapping_batches_)
     observer.rescan_all(time);
@@ -187,6 +191,7 @@ void Pipeline::tick(uint64_t now) {
   // A busy thread sends its types itself, well within this time.
   read_late_types(now - 200 * kMillisecond);
   titles_.tick(images.running());
+  growth.tick();
   stacks.flush();
   observer.tick(now);
   if (++ticks_ % 4 != 0) return;

@@ -2,6 +2,7 @@
 // the facts that the reader queues to the observer and the selection. They do not know each other.
 #pragma once
 
+#include "daemon/ingest/growth_watch.h"
 #include "daemon/ingest/ring_reader.h"
 #include "daemon/ingest/timeline.h"
 #include "daemon/mailbox.h"
@@ -37,6 +38,7 @@ class Pipeline final : private observe::Accounts {
   ingest::Images images;
   ingest::RingReader reader;
   ingest::Timeline timeline;
+  ingest::GrowthWatch growth{images, ledger};
   observe::Observer observer;
   select::Selection selection;
   PageRecorder pages;

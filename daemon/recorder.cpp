@@ -50,7 +50,11 @@ process::ImageId shown_parent(const ingest::Images& images, const process::Image
   return parent != 0 && is_shown(*images.all().at(parent)) ? parent : 0;
 }
 
-wire::Image describe(Pipeline& pipeline, process::Image& image) {
+// `count` is how many running images the query may be about.
+wire::Image describe(Pipeline& pipeline, process::Image& image, size_t count) {
+  // The ring waits meanwhile, so the growth of more than these is as the last round found it.
+  constexpr size_t kMostFreshLooks = 64;
+  if (count <= kMostFreshLooks) pipeline.growth.look_at(image);
   if (image.end == process::Image::End::kRunning) pipeline.observer.describe(image);
   return to_message(image, shown_parent(pipeline.images, image));
 }
@@ -69,7 +73,8 @@ RecorderSnapshot take_snapshot(Pipeline& pipeline, const ImageChoice& choice, in
   std::vector<wire::Image> images;
   images.reserve(choice.listed().size());
   for (const process::ImageId id : choice.listed())
-    images.push_back(describe(pipeline, *pipeline.images.all().at(id)));
+    images.push_back(describe(pipeline, *pipeline.images.all().at(id),
+                              std::min(choice.listed().size(), pipeline.images.running().size())));
   pipeline.stacks.flush();
   return {.ledger = choice.take_blocks(pipeline.ledger),
           .stacks = pipeline.stacks.nodes(),
@@ -86,7 +91,8 @@ wire::Status take_status(Pipeline& pipeline, int64_t started_at) {
   wire::Status status;
   for (const auto& [id, image] : pipeline.images.all()) {
     if (image->end != process::Image::End::kRunning || !is_shown(*image)) continue;
-    wire::Image& process = *status.add_processes() = describe(pipeline, *image);
+    wire::Image& process = *status.add_processes() =
+        describe(pipeline, *image, pipeline.images.running().size());
     // A profile's views have one note for the pauses of all its processes.
     if (const double pause = process.gate_pause_seconds(); pause > 0)
       process.add_notes(fmt::format("Placing the gate paused it for {:.2f} ms.", pause * 1e3));

@@ -18,7 +18,8 @@ struct Extent {
   uint64_t serial = 0;  // Shared by the pieces of one range, in every image that holds them.
   ImageId origin = 0;
   uint32_t stack = 0;
-  uint16_t weight = 1;  // How many like it this one stands for.
+  uint32_t mapped_by = 0;  // For a mapping, the id of the file whose code called mmap, if that is known.
+  uint16_t weight = 1;     // How many like it this one stands for.
   uint8_t source = 0;
 };
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "bpf/core/sampling.h"
 #include "bpf/pages/page_events.h"
+#include "daemon/ingest/claims.h"
 
 namespace allocprof::ingest {
 namespace {
@@ -102,6 +103,7 @@ void Collectors::on_detail(Image& owner, const ap_detail& detail, std::span<cons
   }
   allocation.sampling.interval = interval;
   if (sampler != nullptr) sampler->on_block(allocation.size, allocation.chance);
+  claim_block(pages_, owner, allocation);
   if (describe(owner, header, nullptr, record, allocation)) {
     if (is_by_sampler) allocation.repeats = sampler->count_repeats(allocation.site.stack);
     ledger_.allocate(owner.heap, allocation);
@@ -111,7 +113,7 @@ void Collectors::on_detail(Image& owner, const ap_detail& detail, std::span<cons
 
 bool Collectors::describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,
                           heap::Allocation& allocation) {
-  if (!registry_.has_collectors()) {
+  if (!registry_.has_collectors() && !is_page_source(header.allocator)) {
     if (captured != nullptr) allocation.site.stack = stacks_.intern(*captured, *owner.space);
     return true;
   }
@@ -139,6 +141,7 @@ bool Collectors::describe(Image& owner, const ap_header& header, const stacks::C
     }
   }
   if (captured != nullptr) block.unwound = stacks_.unwind(*captured, *owner.space);
+  last_caller_ = block.unwound.size() > 1 ? block.unwound[1].address : 0;
   frames_.clear();
   for (const stacks::UnwoundFrame& frame : block.unwound) frames_.push_back(frame.frame);
 

@@ -26,6 +26,8 @@ class Collectors {
   // Fills in the stack and type of an allocation by any allocator. False if it is not to be counted.
   bool describe(Image& owner, const ap_header& header, const stacks::CapturedStack* captured,
                 heap::Allocation& allocation);
+  // For the mapping or fault that was described last, an address in its second frame; 0 if it has none.
+  uint64_t last_caller() const { return last_caller_; }
   // A block's late type comes with its thread's next event. These serve a thread that has had none since
   // `time`, by reading the process's memory.
   bool awaits_types(const Image& owner, uint64_t time) const;
@@ -69,7 +71,7 @@ class Collectors {
   runtimes::Registry& registry_;
   stacks::Stacks& stacks_;
   heap::Ledger& ledger_;
-  [[maybe_unused]] heap::PageLedger& pages_;
+  heap::PageLedger& pages_;
   Facts& facts_;
   LateTypes late_types_{ledger_};
   absl::flat_hash_map<uint32_t, ImageRuntimes> images_;
@@ -77,6 +79,7 @@ class Collectors {
   std::vector<runtimes::BlockType> types_ = std::vector<runtimes::BlockType>(1);
   absl::flat_hash_map<std::string, uint32_t> type_numbers_;
   uint32_t estimated_size_type_ = 0;
+  uint64_t last_caller_ = 0;
   std::vector<stacks::FrameId> frames_;  // Kept for its buffer.
 };
 

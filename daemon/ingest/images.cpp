@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "daemon/heap/peaks.h"
+#include "daemon/ingest/unseen_growth.h"
 
 namespace allocprof::ingest {
 namespace {
@@ -60,6 +61,10 @@ ImagePointer Images::fork(const Image& parent, Pid pid, bool shares_memory, uint
   child->owner = parent.owner;
   child->allocators = parent.allocators;
   child->remarks = parent.remarks.gaps_only();
+  child->remarks.remove(process::Remark::kUnseenGrowth);
+  child->uncovered_runtime = parent.uncovered_runtime;
+  child->growth.allocator_modules = parent.growth.allocator_modules;
+  child->growth.widest_interval = parent.growth.widest_interval;
   if (shares_memory) {
     child->heap = parent.heap;
     child->space = parent.space;
@@ -97,6 +102,7 @@ void Images::pass_on_heap(const Image& owner, uint64_t time) {
 
 void Images::end(Image& image, Image::End how, uint64_t time) {
   const ImagePointer kept = images_.at(image.id);
+  judge_growth(image, pages_, ledger_, time);
   running_.erase(image.pid);
   pass_on_heap(image, time);
   image.end = how;

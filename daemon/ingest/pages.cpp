@@ -18,14 +18,19 @@ bool is_in_gate(const process::AddressSpace& space, uint64_t address) {
   });
 }
 
-void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack) {
+void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack,
+                  uint32_t mapped_by) {
   const uint64_t start = event.block.address;
-  heap::Extent extent{.end = start + event.block.size, .stack = stack, .source = event.header.allocator};
+  heap::Extent extent{.end = start + event.block.size,
+                      .stack = stack,
+                      .mapped_by = mapped_by,
+                      .source = event.header.allocator};
   if (extent.source != AP_FROM_FAULT) {
     if (extent.source == AP_FROM_MREMAP) {
       extent.source = AP_FROM_MMAP;
     } else {
       ledger.resident.release(image, start, extent.end);
+      if (extent.source == AP_FROM_MMAP) ledger.claimed.release(image, start, extent.end);
     }
     return ledger.mapped.add(image, start, extent);
   }
@@ -41,8 +46,10 @@ void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_alloca
 void record_release(heap::PageLedger& ledger, heap::ImageId image, const ap_release& event) {
   const uint64_t end = event.address + event.length;
   if (event.stays_mapped == 0) ledger.mapped.release(image, event.address, end);
-  ledger.resident.release(image, event.address + event.moved_length, end);
-  ledger.resident.move(image, event.address, event.address + event.moved_length, event.moved_to);
+  for (heap::RangeLedger* contents : {&ledger.resident, &ledger.claimed}) {
+    contents->release(image, event.address + event.moved_length, end);
+    contents->move(image, event.address, event.address + event.moved_length, event.moved_to);
+  }
 }
 
 }  // namespace allocprof::ingest

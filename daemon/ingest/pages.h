@@ -9,7 +9,8 @@ namespace allocprof::ingest {
 
 // The gate's tables are not the program's memory.
 bool is_in_gate(const process::AddressSpace& space, uint64_t address);
-void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack);
+void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack,
+                  uint32_t mapped_by);
 void record_release(heap::PageLedger& ledger, heap::ImageId image, const ap_release& event);
 
 }  // namespace allocprof::ingest

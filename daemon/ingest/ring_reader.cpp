@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "bpf/core/size_hints.h"
+#include "daemon/ingest/claims.h"
 #include "daemon/ingest/pages.h"
 #include "daemon/ingest/records.h"
 #include "daemon/process/procfs.h"
@@ -125,9 +126,12 @@ void RingReader::on_allocation(Image& image, const ap_allocation& event,
   const ap_block& block = event.block;
   if (is_page_source(event.header.allocator)) {
     if (is_in_gate(*image.space, block.address)) return;
+    if (event.header.allocator == AP_FROM_FAULT) claim_page(images_.pages(), image, event);
     heap::Allocation pages{.address = block.address, .size = block.size};
     collectors_.describe(image, event.header, stack.get(), pages);
-    return record_pages(images_.pages(), image.heap, event, pages.site.stack);
+    const process::Mapping* caller = image.space->find_code(collectors_.last_caller());
+    return record_pages(images_.pages(), image.heap, event, pages.site.stack,
+                        caller != nullptr ? caller->module->id : 0);
   }
   const uint8_t allocator = freeing_allocator(image, event.header);
   // Before the old block is freed, since some allocators keep its size.
@@ -141,6 +145,8 @@ void RingReader::on_allocation(Image& image, const ap_allocation& event,
                               .chance = chance_of(block),
                               .time = event.header.time,
                               .sampling = sampling_of(block)};
+  // What backs a collector's heap is not counted, but it is accounted for.
+  claim_block(images_.pages(), image, allocation);
   if (collectors_.describe(image, event.header, stack.get(), allocation)) {
     if (real_size.is_estimate)
       allocation.site.type =

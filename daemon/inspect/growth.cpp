@@ -14,7 +14,8 @@ void note_other_growth(profile::Profile& profile) {
   constexpr double kLeastExplainedShare = 0.5;
   absl::flat_hash_map<uint32_t, double> held;
   for (const wire::Image& image : profile.images) {
-    const bool is_watched = image.end() == wire::Image::RUNNING && image.coverage() == 1;
+    const bool is_watched =
+        image.end() == wire::Image::RUNNING && image.coverage() == 1 && !image.has_unseen_growth();
     if (is_watched && image.rss_bytes() >= image.before_attach_bytes() + kLeastGrowthBytes)
       held[image.id()] = 0;
   }

@@ -259,6 +259,7 @@ void Observer::begin_waiting(Observed& observed) {
   wake_at(observed,
           observed.spending.phase_ends = std::max(observed.spending.new_until / kStep * kStep, kStep));
   observed.image->remarks.add(process::Remark::kWaited);
+  observed.image->growth.seen_from = process::Growth::kNotYet;
 }
 
 void Observer::begin_gap(Observed& observed) {
@@ -288,6 +289,7 @@ void Observer::end_phase(Observed& observed, uint64_t now) {
   if (observed.state.window == WindowPhase::kWaiting) {
     // From here on it is as if it had been attached to late.
     spending.new_until = 0;
+    observed.image->growth.seen_from = now;
     if (const auto status = process::read_status(observed.image->pid))
       observed.image->before_attach_bytes = status->anonymous_bytes;
     return begin_phase(observed, WindowPhase::kContinuous, 0);

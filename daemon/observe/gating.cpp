@@ -144,6 +144,7 @@ void Observer::note_gated(Observed& observed, uint64_t code_address) {
   }
   if (mapping == nullptr || observed.gate.modules.size() >= kMostModules) return;
   observed.gate.modules.push_back(mapping->module->id);
+  image.growth.allocator_modules.insert(mapping->module->id);
   for (const std::string& sentence : entry->uncovered) image.remarks.remove(Remark::kUncoveredHeap, sentence);
   if (!entry->why_not_probed.empty()) image.remarks.remove(Remark::kNotProbed, mapping->module->path);
   if (!is_known) return;

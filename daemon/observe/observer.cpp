@@ -187,6 +187,7 @@ void Observer::remove(Pid pid) {
   observed->image->awaits_launch |= !observed->is_started;
   report(*observed, monotonic_nanos());
   observed->state.is_leaving = true;
+  observed->image->growth.seen_until = monotonic_nanos();
   observed->next_policy = nullptr;
   leaving_.insert(pid);
   apply(*observed);

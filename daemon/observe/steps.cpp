@@ -34,6 +34,7 @@ void Observer::apply(Observed& observed) {
       observed.policy->kernel_settings(static_cast<uint32_t>(observed.probes.mechanism)));
   observed.configured_at = monotonic_nanos();
   observed.needs_settings = false;
+  if (is_first) observed.image->growth.seen_from = observed.configured_at;
   if (is_first) begin_trial(observed);
 }
 
@@ -93,7 +94,14 @@ bool Observer::open(Observed& observed, ProbedFile& file) {
   }
   if (has_disarmed_leaver_ && image.origin == Image::Origin::kAttach)
     uprobes_.restore_breakpoints(observed.probes, (*attachment)->set);
+  // Once an overlay has copied a file up, no path leads to the lower one that an older process has mapped.
+  const bool is_from_before = image.origin == Image::Origin::kAttach && mapped_at == 0;
+  if (is_from_before && file.disarmed.empty() && process::is_on_overlay(set->file->fd()) &&
+      capture::lacks_breakpoints(process::live_thread(image.pid), sites_of(observed, file))) {
+    image.remarks.add(Remark::kProbesMissFile, file.module->path);
+  }
   for (const std::string& name : set->allocators) image.add_allocator(name);
+  image.growth.allocator_modules.insert(file.module->id);
   if (mapped_at != 0 && (*attachment)->since > mapped_at)
     image.remarks.add(Remark::kProbedLate, file.module->path);
   return true;

@@ -22,12 +22,10 @@ std::string_view wording_of(Remark code) {
     case Remark::kUnseenGrowth:
     case Remark::kGrowthOutsideHeaps:
       return "It grew by {0} that no recorded block accounts for, in {1}; --profile resident shows what "
-             "touched "
-             "that memory.";
+             "touched that memory.";
     case Remark::kProbesMissFile:
       return "The allocator in {0} is not probed, since the overlay has copied the file up after it was "
-             "loaded; "
-             "restart the process.";
+             "loaded; restart the process.";
     case Remark::kUnreadableFile:
       return "{0} cannot be read, so an allocator in it would be missed: {1}.";
     case Remark::kNotProbed:

@@ -1,5 +1,6 @@
 #include "daemon/snapshot/image_message.h"
 
+#include <algorithm>
 #include <array>
 
 namespace allocprof {
@@ -25,6 +26,14 @@ void add_observation(const process::Observation& observation, wire::Image& messa
     message.add_unknown_live_allocators(allocator);
   message.set_why_windows(observation.why_windows);
   message.set_gate_pause_seconds(static_cast<double>(observation.gate_pause_nanos) / 1e9);
+}
+
+// Whether some allocator's calls go unseen for good, so that a leak there would not show.
+bool has_uncovered_heap(const process::Image& image) {
+  using enum process::Remark;
+  constexpr std::array kLasting{kUncoveredHeap, kUnknownEntryPoints, kProbesMissFile, kUnreadableFile,
+                                kNotProbed,     kCannotPause,        kGateBypassed,   kGateAvoided};
+  return std::ranges::any_of(kLasting, [&](process::Remark code) { return image.remarks.has(code); });
 }
 
 }  // namespace
@@ -70,7 +79,16 @@ wire::Image to_message(const process::Image& image, process::ImageId parent) {
   add_observation(image.observation, message);
   for (std::string& gap : image.remarks.gap_sentences()) message.add_gaps(std::move(gap));
   for (std::string& note : image.remarks.note_sentences()) message.add_notes(std::move(note));
-  message.set_has_uncovered_heap(image.remarks.has(process::Remark::kUncoveredHeap));
+  message.set_has_uncovered_heap(has_uncovered_heap(image));
+  message.set_uncovered_runtime(image.uncovered_runtime);
+  if (const auto& unseen = image.growth.unseen) {
+    wire::UnseenGrowth& growth = *message.mutable_unseen_growth();
+    growth.set_bytes(unseen->bytes);
+    growth.set_most_bytes(unseen->most_bytes);
+    growth.set_nanos(unseen->nanos);
+    growth.set_place(static_cast<wire::UnseenGrowth::Place>(unseen->place));
+    growth.set_where(unseen->where);
+  }
   return message;
 }
 

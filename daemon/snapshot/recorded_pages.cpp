@@ -61,6 +61,7 @@ class RecordedPages final : public profile::PageProfiles {
     image.clear_unknown_live_allocators();
     image.clear_why_windows();
     image.clear_gaps();
+    image.clear_unseen_growth();
     image.clear_notes();
     if (has_placed_gate && !is_resident)
       image.add_notes("The gate's tables are among its mappings; --no-fast has none.");

@@ -1,4 +1,5 @@
-// Calls malloc from many goroutines while their stacks grow and the collector runs.
+// Calls malloc from many goroutines while their stacks grow and the collector runs. Given an argument,
+// it keeps 96 MiB in its own heap instead, between the same steps as unseen.c.
 // build: GOCACHE=$PWD/.go-cache go build -o {out} {src}
 package main
 
@@ -10,7 +11,9 @@ __attribute__((noinline)) void site_in_c(void) { block = malloc(123); }
 import "C"
 
 import (
+	"bytes"
 	"fmt"
+	"os"
 	"runtime"
 	"sync"
 )
@@ -24,7 +27,23 @@ func descend(depth int) int {
 	return descend(depth-1) + 1
 }
 
+func grow() {
+	var kept [][]byte
+	fmt.Println(os.Getpid())
+	fmt.Scanln()
+	for i := 0; i < 96; i++ {
+		kept = append(kept, bytes.Repeat([]byte{1}, 1<<20))
+	}
+	fmt.Println("ok")
+	fmt.Scanln()
+	runtime.KeepAlive(kept)
+}
+
 func main() {
+	if len(os.Args) > 1 {
+		grow()
+		return
+	}
 	var group sync.WaitGroup
 	for i := 0; i < 40; i++ {
 		group.Add(1)
