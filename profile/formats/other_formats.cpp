@@ -50,8 +50,10 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {"{", "\"callFrame\"", "a CPU profile of V8"},
     {"{", "\"dhatFileVersion\"", "the output of DHAT"},
     {"{", "\"", "JSON"},
-    {"<", "<svg", "an SVG picture or a page"},
-    {"<", "html", "an HTML page"},
+    {"<!doctype html", "", "an HTML page"},
+    {"<!DOCTYPE html", "", "an HTML page"},
+    {"<html", "", "an HTML page"},
+    {"<", "<svg", "an SVG picture"},
 });
 
 bool is_plain_text(std::string_view bytes) {
