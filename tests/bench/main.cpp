@@ -24,6 +24,7 @@ Suites all_suites() {
   add_sampling_suites(suites);
   add_script_suites(suites);
   add_server_suites(suites);
+  add_symbolize_suites(suites);
   return suites;
 }
 

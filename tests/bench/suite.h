@@ -50,5 +50,6 @@ void add_question_suites(Suites& suites);
 void add_sampling_suites(Suites& suites);
 void add_script_suites(Suites& suites);
 void add_server_suites(Suites& suites);
+void add_symbolize_suites(Suites& suites);
 
 }  // namespace allocprof::test
