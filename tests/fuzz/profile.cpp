@@ -59,6 +59,10 @@ Seeds profile_seeds() {
   for (uint8_t kind = 0; kind < 16; kind++)
     seeds.push_back(packed(kind, uint8_t{1}) + (kind % 2 ? shop : recorded));
   seeds.push_back(packed(uint8_t{0}, uint8_t{16}) + recorded);
+  seeds.push_back(packed(uint16_t{0}) +
+                  "heap profile: 1: 64 [2: 128] @ heap/1024\n1: 64 [2: 128] @ 0x401001 0x401101\n"
+                  "#\t0x401000\tmain.grow+0x30\t/src/main.go:12\n\nMAPPED_LIBRARIES:\n"
+                  "00401000-00402000 r-xp 00001000 08:01 77 /srv/shop\n");
   return seeds;
 }
 

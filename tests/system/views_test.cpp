@@ -1,4 +1,5 @@
 // What users see of a live daemon: top, its JSON, and exports in other tools.
+#include "tests/system/support/go_pprof.h"
 #include "tests/system/support/system_test.h"
 #include "tests/system/support/terminal.h"
 
@@ -6,10 +7,6 @@ namespace allocprof::test {
 namespace {
 
 using HostViews = SystemTest;
-
-std::string go_pprof(const Args& args) {
-  return output_of(Args{"go", "tool", "pprof", "-symbolize=none"} + args);
-}
 
 TEST_F(HostViews, TopAndExportsAgreeWithTheProgram) {
   Puppet target;

@@ -56,11 +56,9 @@ class EachDebugForm : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(EachDebugForm, GivesTheLinesThatLlvmGives) {
   const std::string name = GetParam();
-  const std::map<std::string, std::string> made_from = {{"zlib-gnu.so", "dwarf5.so"},
-                                                        {"zstd.so", "dwarf5.so"},
-                                                        {"debuglink.so", "dwarf5.so"},
-                                                        {"checksum.so", "no-build-id.so"},
-                                                        {"dwz.so", "dwarf4.so"}};
+  const std::map<std::string, std::string> made_from = {
+      {"zlib-gnu.so", "dwarf5.so"},      {"zstd.so", "dwarf5.so"}, {"debuglink.so", "dwarf5.so"},
+      {"checksum.so", "no-build-id.so"}, {"dwz.so", "dwarf4.so"},  {"debug-sup.so", "dwarf5.so"}};
   const auto reference = elf(made_from.contains(name) ? made_from.at(name) : name);
   std::vector<uint64_t> addresses;
   for (const Symbol& symbol :
@@ -75,7 +73,7 @@ TEST_P(EachDebugForm, GivesTheLinesThatLlvmGives) {
 INSTANTIATE_TEST_SUITE_P(Symbolizer, EachDebugForm,
                          ::testing::Values("dwarf5.so", "dwarf4.so", "gold.so", "mold.so", "clang-lld.so",
                                            "zlib.so", "zlib-gnu.so", "zstd.so", "debuglink.so", "checksum.so",
-                                           "dwz.so"),
+                                           "dwz.so", "debug-sup.so"),
                          test_name);
 
 TEST(Symbolizer, GivesTheLinesThatLlvmGivesForLibc) {
@@ -105,8 +103,35 @@ TEST(Symbolizer, NeverBorrowsTheNameOfANeighbour) {
 
 TEST(Symbolizer, SaysWhenASupplementIsMissing) {
   const ScratchFolder folder;
-  EXPECT_THAT(symbolizer_for(open_elf(folder.write("dwz.so", bytes_of("dwz.so"))).value()).problem(),
-              ::testing::HasSubstr("dwz"));
+  for (const char* name : {"dwz.so", "debug-sup.so"}) {
+    EXPECT_THAT(symbolizer_for(open_elf(folder.write(name, bytes_of(name))).value()).problem(),
+                ::testing::HasSubstr("supplement is missing"));
+  }
+}
+
+// dwz moves the declarations of inlined functions into the supplement, and their names with them.
+TEST(Symbolizer, GivesTheSameNamesFromADwarf5Supplement) {
+  const auto original = elf("dwarf5.so");
+  Symbolizer whole = symbolizer_for(original), shared = symbolizer_for(elf("debug-sup.so"));
+  const auto names = [](Symbolizer& symbolizer, uint64_t address) {
+    std::vector<std::string> functions;
+    for (const SourceLine& line : symbolizer.find_address(address)) functions.push_back(line.function);
+    return functions;
+  };
+  size_t deepest = 0;
+  for (uint64_t address = original->code_range().start; address < original->code_range().end; ++address) {
+    ASSERT_EQ(names(shared, address), names(whole, address)) << std::hex << address;
+    deepest = std::max(deepest, names(whole, address).size());
+  }
+  EXPECT_GT(deepest, 1);
+}
+
+TEST(CodeSegments, AreWorkedOutFromADebugFile) {
+  const ScratchFolder folder;
+  for (const std::string name : {"dwarf5.so", "gold.so", "mold.so", "clang-lld.so"}) {
+    output_of(fmt::format("objcopy --only-keep-debug {} {}", path_of(name), folder.place(name)));
+    EXPECT_TRUE(open_elf(folder.place(name)).value()->code_segments() == elf(name)->code_segments()) << name;
+  }
 }
 
 TEST(Demangle, KnowsThreeLanguagesAndCompilerSuffixes) {
