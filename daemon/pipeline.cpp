@@ -63,6 +63,10 @@ void Pipeline::thin_out(process::Image& image, const std::set<uint8_t>& allocato
   image.was_sampled |= ledger.thin_out(image.heap, allocators, most);
 }
 
+void Pipeline::lose_track(const process::Image& image, uint8_t allocator) {
+  ledger.lose_track(image.heap, allocator);
+}
+
 std::vector<uint64_t> Pipeline::live_blocks(const process::Image& image,
                                             const std::set<uint8_t>& allocators) {
   return ledger.live_addresses(image.heap, allocators);

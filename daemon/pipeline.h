@@ -47,6 +47,7 @@ class Pipeline final : private observe::Accounts {
   process::ImagePointer adopt(Pid pid, Pid parent) override;
   void end(process::Image& image, process::Image::End how, uint64_t time) override;
   void thin_out(process::Image& image, const std::set<uint8_t>& allocators, size_t most) override;
+  void lose_track(const process::Image& image, uint8_t allocator) override;
   std::vector<uint64_t> live_blocks(const process::Image& image,
                                     const std::set<uint8_t>& allocators) override;
 

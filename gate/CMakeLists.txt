@@ -1,6 +1,7 @@
 # The gate runs inside other programs, so it takes none of the project's options: no C library, no
 # sanitizer, no vector registers, and always optimised.
-add_library(allocprof_gate MODULE stubs.S slow_path.cpp constructor.cpp exec_hooks.cpp sandbox_hooks.cpp)
+add_library(allocprof_gate MODULE stubs.S slow_path.cpp constructor.cpp exec_hooks.cpp sandbox_hooks.cpp
+  python_stubs.S python_slow_path.cpp)
 set_target_properties(allocprof_gate PROPERTIES PREFIX "" OUTPUT_NAME allocprof-gate UNITY_BUILD OFF
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(allocprof_gate PRIVATE ${PROJECT_SOURCE_DIR})

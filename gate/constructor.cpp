@@ -6,8 +6,13 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include <optional>
+
 #include "gate/exec_environment.h"
 #include "gate/memory_limits.h"
+#include "gate/own_memory.h"
+#include "gate/python_places.h"
+#include "gate/python_tables.h"
 #include "gate/redirector.h"
 #include "gate/symbols.h"
 
@@ -21,12 +26,6 @@ const char* allocprof_gate_path;
 namespace allocprof::gate {
 namespace {
 
-struct OwnMemory {
-  template <class T>
-  T read(uint64_t address) const {
-    return *reinterpret_cast<const T*>(address);
-  }
-};
 using OwnObject = LoadedObject<OwnMemory>;
 
 // Writes words of one object, opening a read-only part for as long as writes stay within it.
@@ -159,6 +158,24 @@ Refusal map_sampling_memory(OwnMemory& memory, State& state) {
   return Refusal::kNone;
 }
 
+// The tables are initialised data, so this can come before the interpreter has run.
+void enter_python(OwnMemory& memory) {
+  std::optional<OwnObject> program;
+  PythonPlaces places{};
+  for_each_object(memory, [&](const OwnObject& object, const char*) {
+    if (!program) program.emplace(object);
+    if (!places) places = PythonFinder(memory, *program, object).find();
+  });
+  if (!places) return;
+  PythonRoutes& routes = allocprof_gate_python.routes;
+  const PythonTables tables(memory, places, reinterpret_cast<uint64_t>(allocprof_gate_python_stubs), routes,
+                            0);
+  if (!tables.are_found() || !tables.need_stubs()) return;
+  routes = tables.routes();
+  routes.awaits_configuration = 1;
+  tables.enter(OwnMemory::write);
+}
+
 Refusal stand_in_front(State& state, char** environment) {
   OwnMemory memory;
   const auto stubs = reinterpret_cast<uint64_t>(allocprof_gate_stubs);
@@ -194,6 +211,7 @@ Refusal stand_in_front(State& state, char** environment) {
     });
   });
   if (refusal != Refusal::kNone) return refusal;
+  enter_python(memory);
   redirector.for_each_allocator(
       [](const Range& code) { allocprof_gate_noticed(Notice::kCovers, code.start); });
   allocprof_gate_noticed(Notice::kStarted, 0);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "gate/notices.h"
+#include "gate/python_state.h"
 #include "gate/state.h"
 
 #pragma GCC visibility push(hidden)
@@ -18,6 +19,8 @@ void allocprof_gate_noticed(allocprof::gate::Notice notice, uint64_t value);
 
 extern allocprof::gate::State allocprof_gate_state;
 extern const char allocprof_gate_stubs[];
+extern allocprof::gate::PythonState allocprof_gate_python;
+extern const char allocprof_gate_python_stubs[];
 extern const uint64_t allocprof_gate_interval;  // For a preloaded gate; the daemon writes it into the file.
 extern const char* allocprof_gate_path;         // As the dynamic linker found it.
 extern bool allocprof_gate_is_sandboxed;        // Any system call of the gate's might now kill the process.

@@ -12,22 +12,29 @@ static __always_inline __u64* resize_start(void) {
                               BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
 
+static __always_inline __u64 unmarked(__u64 address) { return address & ~(1ULL << AP_OBJECT_BIT); }
+
+static __always_inline __u8 allocator_of_marked(__u64 address) {
+  return address >> AP_OBJECT_BIT ? (__u8)AP_OBJECT_ALLOCATOR : (__u8)AP_GATE_ALLOCATOR;
+}
+
 static __always_inline void on_gate_allocated(struct pt_regs* regs, const struct caller* caller) {
-  struct ap_block block = {.address = regs->di,
+  const __u8 allocator = allocator_of_marked(regs->di | regs->cx);
+  struct ap_block block = {.address = unmarked(regs->di),
                            .size = regs->si,
                            .interval = regs->dx,
                            .stratum = regs->dx >> 32,
                            .level = regs->dx >> 48,
-                           .old_address = regs->cx,
+                           .old_address = unmarked(regs->cx),
                            .alignment = regs->r8};
   if (block.old_address) {
     const __u64* started = resize_start();
     block.started = started && *started ? *started : bpf_ktime_get_ns();
   }
   if (block.address && !is_inside_pool(regs->sp)) {
-    emit_allocation(regs, caller, &block, AP_GATE_ALLOCATOR);
+    emit_allocation(regs, caller, &block, allocator);
   } else if (block.old_address) {
-    emit_free(caller, AP_GATE_ALLOCATOR, block.old_address, block.started);
+    emit_free(caller, allocator, block.old_address, block.started);
   }
 }
 
@@ -51,14 +58,15 @@ int on_gate(struct pt_regs* regs) {
   caller.allocator = AP_GATE_ALLOCATOR;
   count_traps(&caller, 1);
   const __u64 probe = regs->ip / 16 % 4;
-  if (probe == RESIZING || probe == FREED) before_release(regs, &caller, probe == FREED ? regs->di : 0);
+  if (probe == RESIZING || probe == FREED)
+    before_release(regs, &caller, probe == FREED ? unmarked(regs->di) : 0);
   if (probe == ALLOCATED) {
     on_gate_allocated(regs, &caller);
   } else if (probe == RESIZING) {
     __u64* started = resize_start();
     if (started) *started = bpf_ktime_get_ns();
   } else if (probe == FREED) {
-    emit_free(&caller, AP_GATE_ALLOCATOR, regs->di, ~0ULL);
+    emit_free(&caller, allocator_of_marked(regs->di), unmarked(regs->di), ~0ULL);
   } else {
     on_gate_noticed(regs, &caller);
   }

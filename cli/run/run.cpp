@@ -9,6 +9,7 @@
 #include "cli/invoker.h"
 #include "cli/reports.h"
 #include "cli/run/launcher.h"
+#include "cli/run/python_command.h"
 #include "cli/source.h"
 #include "profile/formats/exports.h"
 
@@ -95,6 +96,7 @@ Result<int> run_command(const Options& options) {
   wire::AttachRequest request;
   request.mutable_targets()->add_pids(*pid);
   *request.mutable_capture() = options.capture;
+  if (!options.capture.has_fast() && names_python(options.command)) request.mutable_capture()->set_fast(true);
   request.set_launch(true);
   const auto attached = Source::of_daemon(daemon.socket())->attach(request);
   if (!attached) return fail(daemon.explain(attached.error()));

@@ -84,6 +84,7 @@ void Collectors::on_detail(Image& owner, const ap_detail& detail, std::span<cons
   const ap_header& header = detail.header;
   if ((header.flags & AP_STACK_FOLLOWS) != 0)
     return runtimes_of(owner).details[header.tid].assign(record.begin(), record.end());
+  if (header.allocator == owner.hand_over->ignored_pools) return;
   const ap_block& block = detail.block;
   heap::Allocation allocation{
       .site = {.allocator = allocator_of(header.allocator, block.address)},
@@ -148,8 +149,10 @@ bool Collectors::describe(Image& owner, const ap_header& header, const stacks::C
   // The profiles of mappings and faults keep a collector's backing, since they do not have its blocks.
   const bool is_heap = !is_page_source(header.allocator);
   uint8_t late_runtime = 0;
+  const uint8_t allocator =
+      header.allocator == AP_OBJECT_ALLOCATOR ? owner.hand_over->object_allocator : header.allocator;
   for (const Runtime& runtime : image.runtimes) {
-    block.is_own = runtime.allocator == header.allocator;
+    block.is_own = runtime.allocator == allocator;
     if (is_heap && !block.is_own && passes_through(block.unwound, runtime.backing_functions)) return false;
     if (runtime.decoder) runtime.decoder->describe(block);
     if (std::exchange(block.has_late_type, false)) late_runtime = runtime.allocator;
@@ -175,6 +178,7 @@ bool Collectors::awaits_types(const Image& owner, uint64_t time) const {
 
 void Collectors::read_types(Image& owner, uint64_t time, process::RemoteMemory& memory) {
   runtimes::ProcessView process{owner.pid, 0, *owner.space, stacks_};
+  process.sees_reuse = owner.hand_over->sees_reuse;
   const auto read = [&](uint64_t address) { return memory.read<uint64_t>(address); };
   for (auto& [thread, waiting] : runtimes_of(owner).untyped) {
     const heap::Allocation& block = waiting.allocation;
@@ -203,17 +207,19 @@ uint32_t Collectors::intern_type(const runtimes::BlockType& type) {
     }
     return estimated_size_type_;
   }
-  if (const auto known = type_numbers_.find(name); known != type_numbers_.end()) return known->second;
+  const std::string key = (type.is_approximate ? '~' : '=') + name;
+  if (const auto known = type_numbers_.find(key); known != type_numbers_.end()) return known->second;
   const std::string rest = "[too many types]";
   if (types_.size() >= kMaxTypes && name != rest) return intern_type({rest});
   types_.push_back({printable(name), type.is_approximate});
-  return type_numbers_[name] = static_cast<uint32_t>(types_.size() - 1);
+  return type_numbers_[key] = static_cast<uint32_t>(types_.size() - 1);
 }
 
 void Collectors::on_message(const ImagePointer& owner, const ap_detail& detail,
                             std::span<const std::byte> bytes) {
   runtimes::ProcessView process{owner->pid, detail.header.tid, *owner->space, stacks_};
   process.uid = owner->uid;
+  process.sees_reuse = owner->hand_over->sees_reuse;
   process.ran_before_attach = owner->before_attach_bytes > 0;
   runtimes::Message message{process, detail.type, bytes};
   ImageRuntimes& image = runtimes_of(*owner);

@@ -10,6 +10,7 @@
 #include "daemon/ingest/records.h"
 #include "daemon/process/procfs.h"
 #include "gate/notices.h"
+#include "gate/python_state.h"
 
 namespace allocprof::ingest {
 namespace {
@@ -18,6 +19,7 @@ using process::Remark;
 
 // The allocator whose block an event frees. 0, which has no blocks, for a gate that was never heard of.
 uint8_t freeing_allocator(const Image& image, const ap_header& event) {
+  if (event.allocator == AP_OBJECT_ALLOCATOR) return image.hand_over->object_allocator;
   return event.allocator == AP_GATE_ALLOCATOR ? image.hand_over->gate_allocator : event.allocator;
 }
 
@@ -25,6 +27,7 @@ uint8_t freeing_allocator(const Image& image, const ap_header& event) {
 bool is_counted(const Image& image, const ap_header& event) {
   const process::HandOver& hand_over = *image.hand_over;
   const bool is_gates_turn = hand_over.gate_allocator != 0 && event.time < hand_over.ends_at;
+  if (event.allocator == AP_OBJECT_ALLOCATOR) return hand_over.object_allocator != 0;
   if (event.allocator == AP_GATE_ALLOCATOR) return is_gates_turn;
   return !is_gates_turn || !hand_over.gated_allocators[event.allocator];
 }
@@ -159,8 +162,8 @@ void RingReader::on_allocation(Image& image, const ap_allocation& event,
 runtimes::RealSize RingReader::real_size_of(const Image& image, uint8_t allocator,
                                             const ap_block& block) const {
   const runtimes::SizeRule rule = registry_.size_rule(allocator);
-  if (rule == nullptr) return {};
   if ((block.alignment & AP_SIZE_IS_GIVEN) != 0) return {block.alignment & ~AP_SIZE_HINTS};
+  if (rule == nullptr) return {};
   return rule({.address = block.address,
                .size = block.size,
                .alignment = block.alignment & ~AP_SIZE_HINTS,
@@ -198,7 +201,8 @@ void RingReader::on_gate_notice(const ImagePointer& image, const ap_gate_notice&
       return image->remarks.add(Remark::kHeapReleased);
     case gate::Notice::kMissedFree:
       // A realloc that was under way at the hand-over goes around the gate, but its uprobe reports it.
-      if (ledger_.holds(image->heap, image->hand_over->gate_allocator, event.value))
+      if (ledger_.holds(image->heap, image->hand_over->gate_allocator, event.value) ||
+          ledger_.holds(image->heap, image->hand_over->object_allocator, event.value - gate::kObjectKey))
         image->remarks.add(Remark::kGateMissedFree);
       return;
     default:

@@ -7,12 +7,13 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 
 #include "base/files.h"
 #include "daemon/binary/elf_file.h"
-#include "gate/state.h"
+#include "gate/python_state.h"
 
 extern "C" const char allocprof_gate_image[], allocprof_gate_image_end[];
 
@@ -28,10 +29,15 @@ Result<GateLayout> read_layout(int fd) {
   if (!file) return fail(file.error());
   GateLayout layout;
   const std::pair<std::string_view, uint64_t*> wanted[] = {
-      {"allocprof_gate_allocated", &layout.allocated}, {"allocprof_gate_resizing", &layout.resizing},
-      {"allocprof_gate_freed", &layout.freed},         {"allocprof_gate_noticed", &layout.noticed},
-      {"allocprof_gate_stubs", &layout.stubs},         {"allocprof_gate_interval", &layout.interval},
-      {"allocprof_gate_state", &layout.state}};
+      {"allocprof_gate_allocated", &layout.allocated},
+      {"allocprof_gate_resizing", &layout.resizing},
+      {"allocprof_gate_freed", &layout.freed},
+      {"allocprof_gate_noticed", &layout.noticed},
+      {"allocprof_gate_stubs", &layout.stubs},
+      {"allocprof_gate_interval", &layout.interval},
+      {"allocprof_gate_state", &layout.state},
+      {"allocprof_gate_python", &layout.python_state},
+      {"allocprof_gate_python_stubs", &layout.python_stubs}};
   for (const auto& [name, offset] : wanted) {
     const auto symbols = (*file)->find_symbols({name});
     if (symbols.empty()) return fail(fmt::format("the built-in gate has no {}: rebuild allocprof", name));
@@ -39,7 +45,8 @@ Result<GateLayout> read_layout(int fd) {
   }
   const auto whole_pages = [](uint64_t bytes) { return (bytes + gate::kPageBytes - 1) & -gate::kPageBytes; };
   layout.code_bytes = whole_pages((*file)->code_range().end);
-  layout.total_bytes = whole_pages(layout.state + sizeof(gate::State));
+  layout.total_bytes = whole_pages(
+      std::max(layout.state + sizeof(gate::State), layout.python_state + sizeof(gate::PythonState)));
   return layout;
 }
 

@@ -23,9 +23,11 @@ struct GateLayout {
   uint64_t freed = 0;
   uint64_t noticed = 0;
   uint64_t stubs = 0;
+  uint64_t python_stubs = 0;
   uint64_t interval = 0;
   uint64_t code_bytes = 0;
   uint64_t state = 0;
+  uint64_t python_state = 0;
   uint64_t total_bytes = 0;
 };
 

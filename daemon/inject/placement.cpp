@@ -13,6 +13,7 @@
 #include "daemon/binary/byte_reader.h"
 #include "daemon/inject/gate_memory.h"
 #include "daemon/inject/helper_process.h"
+#include "daemon/inject/python_gate.h"
 #include "daemon/inject/saved_pointers.h"
 #include "daemon/process/procfs.h"
 
@@ -116,6 +117,7 @@ class PlacementAttempt {
   const PlacementOptions& options_;
   std::unique_ptr<TargetSurvey> target_;
   uint64_t buckets_ = 0;
+  gate::PythonPlaces python_{};
   MappedMemory draft_;
   uint64_t draft_buckets_ = 0;
   PlacedGate placement_;
@@ -128,8 +130,10 @@ Result<PlacedGate> PlacementAttempt::place() {
   const auto buckets = (*running)->choose_buckets(options_.interval);
   if (!buckets) return fail(buckets.error());
   buckets_ = *buckets;
+  python_ = find_python(**running);
   // This is done first, because the daemon wants the result soon after the pause.
-  for (const std::string& pointer : find_pointers_on_heap(**running)) placement_.bypasses.push_back(pointer);
+  for (const std::string& pointer : find_pointers_on_heap(**running, python_.code))
+    placement_.bypasses.push_back(pointer);
   read_slots_ahead(**running);
   // An earlier attempt has made room for many blocks, and the pages to build their table in are got
   // beforehand.
@@ -243,7 +247,9 @@ Result<> PlacementAttempt::start_sampling(const StoppedProcess& process, GateMem
   return memory.store(&State::routes, routes)
       .and_then([&] { return memory.store(&State::sampler, {}); })
       .and_then([&] { return redirect_all(*target_, process, gate::Direction::kToGate); })
-      .and_then([&] {
+      .and_then([&] { return enter_python(*target_, attempt_.file.layout(), python_); })
+      .and_then([&](const PythonStatus& python) {
+        placement_.python = python;
         return memory.store(&State::switches, {.sampling = 1,
                                                .interval = options_.interval.value_or(gate::kAdaptive),
                                                .slowdown = options_.is_busy ? 1U : 0U});
@@ -268,6 +274,7 @@ Result<> take_gate_out(const Attempt& attempt) {
   if (!target) return fail(target.error());
   const std::optional<MappedGate>& gate = (*target)->gate;
   if (!gate) return {};
+  if (auto left = leave_python(**target, attempt.file.layout(), process); !left) return left;
   if (auto restored = redirect_all(**target, process, gate::Direction::kToAllocator); !restored)
     return restored;
   if (gate->state.table.buckets == 0) return {};
@@ -276,6 +283,24 @@ Result<> take_gate_out(const Attempt& attempt) {
   if (!memory.is_in_use() && StoppedProcess::Clock::now() < process.deadline(kShareForAsking))
     (void)memory.release();
   return {};
+}
+
+Result<PlacedGate> put_gate_in_python(const Attempt& attempt) {
+  const auto running = TargetSurvey::take(attempt.pid, attempt.file, nullptr);
+  if (!running) return fail(running.error());
+  TargetSurvey& before = **running;
+  const gate::PythonPlaces places = find_python(before);
+  if (!places) return fail("its allocator's tables were not found");
+  const process::CallRepair repair(before.memory, before.code_for_repairs());
+  StoppedProcess process(attempt.pid, repair, attempt.allowance, attempt.pause);
+  const auto target =
+      process.stop().and_then([&] { return TargetSurvey::take(attempt.pid, attempt.file, &before); });
+  if (!target) return fail(target.error());
+  // After an exec it has no gate, or one that has seen to its own Python.
+  if (!(*target)->gate || !(*target)->gate->is_in_use) return fail("the gate is not there", ESRCH);
+  return enter_python(**target, attempt.file.layout(), places).map([](const PythonStatus& python) {
+    return PlacedGate{.python = python};
+  });
 }
 
 // An attempt's outcome, as it comes back from the helper.
@@ -298,6 +323,8 @@ Message encode(Duration pause, const Result<PlacedGate>& result) {
   put_all(result->allocators);
   put_all(result->bypasses);
   put_all(result->other_bypasses);
+  message.put(result->python.tables);
+  message.put(result->python.code);
   return message;
 }
 
@@ -317,6 +344,7 @@ Result<PlacedGate> decode(const Message& message, Duration& pause) {
     placement.bypasses.emplace_back(reader.c_string());
   for (auto left = reader.read<size_t>(); left > 0; --left)
     placement.other_bypasses.push_back(reader.read<gate::Bypass>());
+  placement.python = {reader.read<PythonStatus::Tables>(), reader.read<uint64_t>()};
   return placement;
 }
 
@@ -363,6 +391,12 @@ Result<PlacedGate> place_gate(pid_t pid, const GateFile& file, const PlacementOp
   auto placement = run_attempts(pid, file, options.pause, job, answer, options.on_retry);
   if (placement) placement->untracked_blocks += left_out;
   return placement;
+}
+
+Result<PythonStatus> place_python_gate(pid_t pid, const GateFile& file, const PauseOptions& pause) {
+  return run_attempts(pid, file, pause, put_gate_in_python).map([](const PlacedGate& gate) {
+    return gate.python;
+  });
 }
 
 Result<> slow_gate(pid_t pid, const GateFile& file, uint64_t address, uint64_t slowdown,

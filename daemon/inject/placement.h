@@ -13,6 +13,7 @@
 
 #include "base/result.h"
 #include "daemon/inject/gate_file.h"
+#include "daemon/inject/python_status.h"
 #include "gate/notices.h"
 
 namespace allocprof::inject {
@@ -47,11 +48,16 @@ struct PlacedGate {
   // libx.so".
   std::vector<std::string> bypasses;
   std::vector<gate::Bypass> other_bypasses;  // Those that arise later come as notices.
+  PythonStatus python;
 };
 
 // Attach the probes to the file first: sampling has begun on return. Children forked later inherit the gate.
 // Fails with EAGAIN if the process is still starting or will not stop, so that later may do.
 Result<PlacedGate> place_gate(pid_t pid, const GateFile& file, const PlacementOptions& options);
+
+// Puts a gate that is sampling already, placed or preloaded, into the tables of the process's Python. `file`
+// may be any of this build's. The process is not stopped unless it has a Python.
+Result<PythonStatus> place_python_gate(pid_t pid, const GateFile& file, const PauseOptions& pause);
 
 // Has the gate at `address`, which was placed with `is_busy`, sample `slowdown` times less often than it
 // would by itself. `is_same_image` is asked once the process's memory is pinned. The process is not stopped.

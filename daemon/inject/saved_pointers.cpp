@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/files.h"
@@ -22,7 +23,8 @@ constexpr size_t kMostSavedPointers = 8;  // As many as a message can name.
 
 class PointerSearch {
  public:
-  explicit PointerSearch(const TargetSurvey& target) : target_(target) {}
+  explicit PointerSearch(const TargetSurvey& target, const gate::Range& python = {})
+      : target_(target), python_(python) {}
 
   void search_globals();
   void search_heap();
@@ -33,14 +35,17 @@ class PointerSearch {
  private:
   struct Pointer {
     size_t row;
+    uint64_t address;
     bool frees() const { return gate::kEntryPoints[row].shape == gate::Shape::kFree; }
   };
 
   std::vector<Pointer> search(uint64_t address, uint64_t size) const;
   void search_heap_page(uint64_t address);
+  bool is_tracemallocs(const Pointer& pointer) const;
   bool is_address_taken(size_t row) const;
 
   const TargetSurvey& target_;
+  gate::Range python_;
   std::set<std::string> found_;
 };
 
@@ -60,15 +65,24 @@ std::vector<PointerSearch::Pointer> PointerSearch::search(uint64_t address, uint
     std::memcpy(&word, start + at, sizeof word);
     if (word < functions.start || word >= functions.end) continue;
     if (const size_t row = target_.redirector->row_of_function(word); row != gate::kRows)
-      pointers.push_back({row});
+      pointers.push_back({row, address + at});
   }
   return pointers;
+}
+
+// From 3.13 every CPython has tracemalloc's hash tables, whose entries are none of the program's memory. Each
+// table has two functions of the interpreter's, two optional ones, and then malloc.
+bool PointerSearch::is_tracemallocs(const Pointer& pointer) const {
+  std::array<uint64_t, 4> before{};
+  const std::string bytes = target_.memory.read_now(pointer.address - sizeof before, sizeof before);
+  std::memcpy(before.data(), bytes.data(), bytes.size());
+  return python_.contains(before[0]) && python_.contains(before[1]);
 }
 
 // `free` is left out: it is a common destructor, and the gate notices by itself if that matters.
 void PointerSearch::search_heap_page(uint64_t address) {
   for (const Pointer& pointer : search(address, gate::kPageBytes)) {
-    if (!pointer.frees()) add(pointer.row, "on the heap");
+    if (!pointer.frees() && !is_tracemallocs(pointer)) add(pointer.row, "on the heap");
   }
 }
 
@@ -175,8 +189,8 @@ std::set<std::string> find_pointers_on_stacks(const TargetSurvey& target, std::s
   return search.found();
 }
 
-std::set<std::string> find_pointers_on_heap(const TargetSurvey& target) {
-  PointerSearch search(target);
+std::set<std::string> find_pointers_on_heap(const TargetSurvey& target, const gate::Range& python_code) {
+  PointerSearch search(target, python_code);
   search.search_heap();
   return search.found();
 }

@@ -19,6 +19,6 @@ std::set<std::string> find_pointers_in_globals(const TargetSurvey& target);
 // In the frames above these stack pointers. The process may be running.
 std::set<std::string> find_pointers_on_stacks(const TargetSurvey& target, std::span<const uint64_t> stacks);
 // This takes up to 30 ms, and the process may be running.
-std::set<std::string> find_pointers_on_heap(const TargetSurvey& target);
+std::set<std::string> find_pointers_on_heap(const TargetSurvey& target, const gate::Range& python_code);
 
 }  // namespace allocprof::inject

@@ -148,6 +148,7 @@ void Observer::tick(uint64_t now) {
   for (auto& [pid, observed] : observed_) {
     look_for_slowed(observed, now);
     pace_gate(observed, now);
+    check_objects(observed, now);
   }
 }
 

@@ -106,4 +106,14 @@ void GateJobs::remove(Pid pid, std::function<void(const Result<>&)> on_done) {
   });
 }
 
+void GateJobs::enter_python(Pid pid, std::function<void(const Result<inject::PythonStatus>&)> on_done) {
+  pause_nanos_ = 0;
+  worker_.run([this, pid, file = &any_file(), pause = begin_job(), done = std::move(on_done)] {
+    post_([this, done, status = inject::place_python_gate(static_cast<pid_t>(pid), *file, pause)] {
+      is_idle_ = true;
+      done(status);
+    });
+  });
+}
+
 }  // namespace allocprof::observe

@@ -32,12 +32,15 @@ class GateJobs {
   Result<std::string> prepare_preload(inject::GateInterval interval);
 
   const inject::GateFile& placed_file() const { return *placed_.file; }  // Once it has been placed.
+  // All have one layout. Some process must have had the gate.
+  const inject::GateFile& any_file() const { return placed_.file ? *placed_.file : *preloaded_.front().file; }
   // The longest that the latest job stopped its process, in attempts that failed too.
   uint64_t pause_nanos() const { return pause_nanos_; }
   bool is_idle() const { return is_idle_; }
   // Only while it is idle.
   void place(Pid pid, inject::PlacementOptions options, PlaceCalls calls);
   void remove(Pid pid, std::function<void(const Result<>&)> on_done);
+  void enter_python(Pid pid, std::function<void(const Result<inject::PythonStatus>&)> on_done);
 
  private:
   struct ProbedFile {

@@ -62,6 +62,9 @@ void Observer::start_gate_job() {
       gate_job_image_ = observed->image;
       gate_jobs_.remove(pid, [this, pid](const Result<>& removal) { on_removal(pid, removal); });
     }
+    if (std::exchange(observed->objects.wants_entry, false) && state.gate == GatePhase::kActive &&
+        !state.is_leaving)
+      start_python_job(*observed);
     if (state.gate != GatePhase::kPlacing) continue;
     const auto is_on_fuse = [](const process::Mapping& mapping) {
       return mapping.module->problem == binary::kOnFuse;
@@ -75,7 +78,9 @@ void Observer::start_gate_job() {
     } else {
       gate_job_image_ = observed->image;
       observed->gate.interval = observed->policy->interval;
-      accounts_.thin_out(*observed->image, gateable_allocators(*observed), kMostCarriedBlocks);
+      std::set<uint8_t> carried = gateable_allocators(*observed);
+      carried.insert(observed->image->hand_over->object_allocator);
+      accounts_.thin_out(*observed->image, carried, kMostCarriedBlocks);
       gate_jobs_.place(
           pid, {.interval = observed->gate.interval, .is_busy = observed->policy->gate == GateUse::kWhenBusy},
           {[this, pid] { return blocks_for_gate(pid); },
@@ -92,7 +97,10 @@ std::vector<uint64_t> Observer::blocks_for_gate(Pid pid) {
     observed->state.gate = GatePhase::kPlacing;
     observed->gate.interval = observed->policy->interval;
   }
-  return accounts_.live_blocks(*observed->image, gateable_allocators(*observed));
+  std::vector<uint64_t> blocks = accounts_.live_blocks(*observed->image, gateable_allocators(*observed));
+  const std::vector<uint64_t> objects = objects_for_gate(*observed);
+  blocks.insert(blocks.end(), objects.begin(), objects.end());
+  return blocks;
 }
 
 void Observer::on_placement(Pid pid, const Result<inject::PlacedGate>& placement) {
@@ -113,17 +121,25 @@ void Observer::on_placement(Pid pid, const Result<inject::PlacedGate>& placement
     image.remarks.add(Remark::kGateAvoided, inject::describe(bypass));
   if (placement->untracked_blocks != 0)
     image.remarks.add(Remark::kGateTableFull, std::to_string(placement->untracked_blocks));
-  if (observed->policy->gate == GateUse::kWhenBusy)
+  const Policy& policy = *observed->policy;
+  if (image.hand_over->ignored_pools != 0 && policy.gates_objects && policy.gate != GateUse::kFromStart) {
+    announce_objects(*observed, pause_millis);
+  } else if (policy.gate == GateUse::kWhenBusy) {
     options_.announce(observed->gate.announcement = observe::gate_announcement(image, pause_millis));
+  }
 
   (void)kernel_.programs().set_gate(pid, placement->address, gate_jobs_.placed_file().layout().code_bytes);
   observed->gate.address = placement->address;
   observed->gate.is_paced = observed->policy->gate == GateUse::kWhenBusy && !observed->gate.interval;
   observed->gate.slowdown = 1;
-  *image.hand_over = {};
+  observed->objects.gate_address = placement->address;
+  const uint8_t objects = image.hand_over->object_allocator;
+  *image.hand_over = {.object_allocator = objects, .ignored_pools = objects};
   observed->gate.modules.clear();
   for (const uint64_t allocator : placement->allocators) note_gated(*observed, allocator);
   begin_gate(*observed);
+  on_python_status(*observed, placement->python);
+  apply(*observed);
 }
 
 // The first library names the allocator; the others only fill in what it lacks.
@@ -197,6 +213,7 @@ void Observer::refuse_gate(Observed& observed, const Error& reason) {
     image.remarks.add(Remark::kGateHandOverFailed);
     image.hand_over->end_at(monotonic_nanos());
   }
+  end_objects(observed);
   observed.gate.modules.clear();
   observed.gate.refusal = reason.message;
   image.remarks.remove(Remark::kGateRefused);
@@ -253,8 +270,9 @@ void Observer::on_gate_notice(const Image& image, const ap_gate_notice& notice) 
     case gate::Notice::kStarted:
       if (!is_starting) break;
       for (const process::Mapping& code : image.space->mappings()) {
-        if (code.module->is_profiler_code)
-          (void)kernel_.programs().set_gate(image.pid, code.start, code.end - code.start);
+        if (!code.module->is_profiler_code) continue;
+        (void)kernel_.programs().set_gate(image.pid, code.start, code.end - code.start);
+        observed->objects.gate_address = code.start - code.file_offset;
       }
       observed->gate.interval = observed->policy->interval;
       begin_gate(*observed);
@@ -269,6 +287,13 @@ void Observer::on_gate_notice(const Image& image, const ap_gate_notice& notice) 
       refuse_gate(*observed, {inject::describe(refusal)});
       break;
     }
+    case gate::Notice::kObjects:
+    case gate::Notice::kObjectsAndReuse:
+      begin_objects(*observed, notice.value);
+      observed->image->hand_over->sees_reuse =
+          notice.notice == static_cast<uint64_t>(gate::Notice::kObjectsAndReuse);
+      apply(*observed);
+      break;
     case gate::Notice::kStartedLate:
       observed->image->remarks.add(Remark::kGateStartedLate);
       break;

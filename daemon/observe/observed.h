@@ -71,6 +71,16 @@ struct GateRecord {
   std::string announcement;
 };
 
+// The gate's part in a Python. Whether its objects count is in the image's HandOver.
+struct ObjectRecord {
+  uint64_t gate_address = 0;
+  bool was_seen_starting = false;  // So objects from before the gate went in are missing.
+  bool wants_entry = false;        // A job that puts the gate in the tables is queued.
+  uint32_t entries = 0;            // How many such jobs there have been.
+  uint64_t check_at = 0;
+  std::set<uint64_t> retired;  // The addresses of the pools' breakpoints that were taken out.
+};
+
 struct Observed {
   process::ImagePointer image;
   PolicyPointer policy;
@@ -82,6 +92,7 @@ struct Observed {
   std::vector<UnexaminedFile> unexamined;
   Spending spending;
   GateRecord gate;
+  ObjectRecord objects;
   std::map<uint32_t, capture::Watchpoints> watchpoints;  // By module.
 
   bool is_started = false;         // Until then, its attach may yet be undone.

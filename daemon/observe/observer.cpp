@@ -90,6 +90,7 @@ void Observer::begin_image(Observed& observed, const ImagePointer& image, uint64
   observed.state = {.gate_use = observed.policy->gate, .is_leaving = observed.state.is_leaving};
   observed.files.clear();
   observed.gate = {};
+  observed.objects = {};
   observed.watchpoints.clear();
   observed.exempt_at = 0;
   observed.spending = {.meter = CostMeter(time), .budget = observed.spending.budget, .began = time};
@@ -167,7 +168,8 @@ void Observer::set_policy(Pid pid, const PolicyPointer& policy) {
   latest_policy_ = observed->policy = policy;
   observed->needs_settings = true;
   observed->image->is_hidden_unless_probed = !options_.only_files.empty() && policy->everywhere;
-  on_policy(observed->state, policy->gate, observed->gate.interval != policy->interval);
+  on_policy(observed->state, gate_use_of(*observed), observed->gate.interval != policy->interval);
+  want_object_gate(*observed);
   const uint64_t now = monotonic_nanos();
   set_budgets(*observed, now);
   if (!std::exchange(observed->is_started, true)) {
@@ -295,6 +297,8 @@ void Observer::on_fork(const ImagePointer& parent_image, const ImagePointer& ima
   if (parent->exempt_at != 0) wake_at(child, child.exempt_at = time);
   child.gate = {parent->gate.interval, parent->gate.modules, parent->gate.refusal, parent->gate.address,
                 parent->gate.is_paced};
+  child.objects = parent->objects;
+  child.objects.wants_entry = false;
   child.spending.meter = parent->spending.meter.for_child(time);
   image->awaits_launch = parent->state.is_leaving && !parent->is_started;
 

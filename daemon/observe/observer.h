@@ -31,6 +31,8 @@ class Accounts {
   // Has a random sample of about `most` of those blocks stand for them all, if there are more.
   virtual void thin_out(Image& image, const std::set<uint8_t>& allocators, size_t most) = 0;
   virtual std::vector<uint64_t> live_blocks(const Image& image, const std::set<uint8_t>& allocators) = 0;
+  // The frees of that allocator's live blocks will not be seen.
+  virtual void lose_track(const Image& image, uint8_t allocator) = 0;
 };
 
 class Observer {
@@ -175,6 +177,20 @@ class Observer {
   void note_gated(Observed& observed, uint64_t code_address);
   void begin_gate(Observed& observed);
   void refuse_gate(Observed& observed, const Error& reason);
+
+  // object_gating.cpp
+  static GateUse gate_use_of(const Observed& observed);
+  void note_object_heap(Observed& observed);
+  void want_object_gate(Observed& observed);
+  void on_python_status(Observed& observed, const inject::PythonStatus& status);
+  void begin_objects(Observed& observed, uint64_t code_address);
+  void end_objects(Observed& observed);
+  static void retire_pool_probes(Observed& observed);
+  std::vector<uint64_t> objects_for_gate(const Observed& observed);
+  void drop_costly_probes(Observed& observed, size_t index, uint64_t now);
+  void check_objects(Observed& observed, uint64_t now);
+  void start_python_job(Observed& observed);
+  void announce_objects(Observed& observed, double pause_millis) const;
 
   // held_opens.cpp
   void serve_held_opens();

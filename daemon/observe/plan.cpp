@@ -49,6 +49,10 @@ std::optional<Action> next_action(const State& state, const FileState& file) {
       return file.probes == Probes::kClosed ? Action::kOpen : towards_silence(state, file);
     case Method::kGate:
       if (file.has_open_window) return Action::kUnmute;
+      // An interpreter's frame walker must know that these are out, so they are muted and not closed.
+      if (file.is_dropped && file.muted != Known::kYes) return Action::kMute;
+      if (file.is_dropped)
+        return file.is_held() && !file.cannot_disarm ? towards_silence(state, file) : std::nullopt;
       if (file.probes == Probes::kHeld) return Action::kRelease;
       if (file.probes != Probes::kShared) return {};
       return file.cannot_disarm ? Action::kWithdraw : towards_silence(state, file);
@@ -100,13 +104,13 @@ bool may_have_gate(const State& state) {
 }
 
 bool can_pause(const State& state, const FileState& file) {
-  return !state.shares_heap && file.is_held() && !file.is_gated &&
+  return !state.shares_heap && file.is_held() && !file.is_gated && !file.is_optional &&
          !(file.is_gateable && is_gate_coming(state) && !state.is_gate_late);
 }
 
 Method decide(const State& state, const FileState& file) {
   if (state.is_unsafe) return Method::kNothing;
-  if (file.is_gated && !must_remove_gate(state)) return Method::kGate;
+  if ((file.is_gated || file.is_dropped) && !must_remove_gate(state)) return Method::kGate;
   const bool awaits_gate = file.is_gateable && is_gate_coming(state);
   if (awaits_gate && file.probes == Probes::kClosed) return Method::kGate;
   if (file.probes == Probes::kFailed || file.cannot_disarm) return Method::kNothing;
@@ -211,6 +215,16 @@ void on_gate_retry(State& state) {
 void on_gate_removed(State& state) {
   state.gate = GatePhase::kAbsent;
   state.may_hold_gate = false;
+}
+
+void on_objects_gated(FileState& file) {
+  file.is_optional = true;
+  file.is_costly = false;
+}
+
+void on_objects_ungated(FileState& file) {
+  file.is_optional = file.is_dropped = false;
+  if (file.is_held()) file.armed = Known::kUnknown;
 }
 
 State state_of_child(const State& parent, bool inherits_probes, bool raced) {

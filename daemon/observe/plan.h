@@ -9,7 +9,8 @@
 //             a microsecond or more a call, it is affordable only while the process is quiet.
 //   gate      Only sampled calls trap, and the live heap stays known. Placing it stops the process for a few
 //             milliseconds and writes to its memory, so it waits until the process is busy, and is used only
-//             where the user named the process or asked for it. It serves only a shared library's malloc.
+//             where the user named the process or asked for it. It serves a shared library's malloc, and
+//             Python's objects. Uprobes cannot see those, so a Python does not wait to be busy.
 //   paused    The breakpoints are out, between the windows of a process that is over its budget. Frees are
 //             missed, so that allocator's live heap is lost. It is the last resort: only the costly files
 //             are paused, and never one that the gate is about to take over.
@@ -83,6 +84,10 @@ struct FileState {
   bool has_trapped = false;  // While muted.
   bool has_open_window = false;
   bool cannot_disarm = false;
+  // The gate samples this interpreter's objects, so its probes only add detail. They are never paused between
+  // windows, which would lose the live heap; if they are costly they are dropped.
+  bool is_optional = false;
+  bool is_dropped = false;
 };
 
 struct State {
@@ -145,6 +150,8 @@ void on_gate_refused(State& state);
 void on_gate_cancelled(State& state);  // Before its job began.
 void on_gate_retry(State& state);
 void on_gate_removed(State& state);
+void on_objects_gated(FileState& file);
+void on_objects_ungated(FileState& file);  // Once the pools' breakpoints are noted as disarmed.
 // With `raced`, the parent's breakpoints or muting may have changed since the fork.
 State state_of_child(const State& parent, bool inherits_probes, bool raced);
 

@@ -66,7 +66,10 @@ bool Observer::take(Observed& observed, const Step& step) {
       return set_paused(observed, 0, false, 0);
     case Step::Action::kRemoveGate:
       // The uprobes are in, so they count from now on. A process that is leaving has none.
-      if (!observed.state.is_leaving) observed.image->hand_over->end_at(monotonic_nanos());
+      if (!observed.state.is_leaving) {
+        observed.image->hand_over->end_at(monotonic_nanos());
+        end_objects(observed);
+      }
       observed.gate.modules.clear();
       [[fallthrough]];
     case Step::Action::kPlaceGate:

@@ -119,6 +119,7 @@ struct Collector {
   std::string tagged_name;  // The label of its blocks whose addresses have a tag: see AP_TAG_SHIFT.
   // Set if the gate can sample its objects. It has a bit for each role whose probes are then needless.
   std::optional<uint64_t> pool_roles;
+  std::string gap_without_gate;  // The one of its file's gaps that does not hold while the gate does so.
 };
 
 template <class Layout>

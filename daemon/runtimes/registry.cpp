@@ -1,6 +1,6 @@
 #include "daemon/runtimes/registry.h"
 
-#include "bpf/pages/page_events.h"
+#include "bpf/core/events.h"
 
 namespace allocprof::runtimes {
 
@@ -11,7 +11,7 @@ uint8_t Registry::number_of(const std::string& name, SizeRule real_size) {
       return static_cast<uint8_t>(number);
   }
   // The numbers from here up stand for sources of pages and for the gate.
-  if (names_.size() >= AP_FROM_FAULT) return 0;
+  if (names_.size() >= AP_OBJECT_ALLOCATOR) return 0;
   size_rules_[names_.size()] = real_size;
   names_.push_back(name);
   return static_cast<uint8_t>(names_.size() - 1);

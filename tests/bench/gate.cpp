@@ -2,8 +2,6 @@
 // profiled process and an unprofiled one take short turns on one core, and the median pair of turns counts.
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "tests/bench/instruments.h"
 #include "tests/system/support/usage.h"
 
@@ -43,22 +41,6 @@ Workload with_environment(Workload workload, const Args& environment) {
 }
 
 Args placed(const Turns& turns) { return turns.one_core ? on_core(usable_cores().back()) : Args{}; }
-
-double median_ratio(const std::function<double()>& plain, const std::function<double()>& profiled,
-                    int count) {
-  std::vector<double> ratios;
-  for (int turn = 0; turn < count; ++turn) {
-    const double before = turn % 2 == 0 ? plain() : 0;
-    const double figure = profiled();
-    ratios.push_back(figure / (turn % 2 == 0 ? before : plain()));
-  }
-  std::ranges::sort(ratios);
-  return ratios[ratios.size() / 2];
-}
-
-double take_turns(Job& plain, Job& profiled, int count) {
-  return median_ratio([&] { return plain.work(); }, [&] { return profiled.work(); }, count);
-}
 
 // `base` is the environment of both processes, and `profiling` and `wrapper` are for one of them.
 Contender beside(const std::string& name, const Turns& turns, const Args& base, const Args& profiling,

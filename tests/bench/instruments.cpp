@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <regex>
 
 #include "tests/system/support/usage.h"
@@ -23,6 +24,17 @@ double Job::work() {
     answer = read_until(process_, "done");
   });
   return answer == "done" ? elapsed : std::stod(answer.substr(answer.find(' ')));
+}
+
+double take_turns(Job& plain, Job& profiled, int count) {
+  std::vector<double> ratios;
+  for (int turn = 0; turn < count; ++turn) {
+    const double before = turn % 2 == 0 ? plain.work() : 0;
+    const double figure = profiled.work();
+    ratios.push_back(figure / (turn % 2 == 0 ? before : plain.work()));
+  }
+  std::ranges::sort(ratios);
+  return ratios[ratios.size() / 2];
 }
 
 std::string read_until(Child& child, const std::string& part) {

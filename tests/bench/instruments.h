@@ -29,6 +29,9 @@ class Job {
   Child process_;
 };
 
+// The median ratio of so many pairs of turns, in which each goes first as often as the other.
+double take_turns(Job& plain, Job& profiled, int count);
+
 // Reads past other lines, such as a profiler's chatter.
 std::string read_until(Child& child, const std::string& part);
 

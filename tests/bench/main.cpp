@@ -20,6 +20,7 @@ Suites all_suites() {
   add_machine_suites(suites);
   add_page_suites(suites);
   add_ocaml_suites(suites);
+  add_python_suites(suites);
   add_question_suites(suites);
   add_sampling_suites(suites);
   add_script_suites(suites);

@@ -120,8 +120,8 @@ print(200_000 * sys.getsizeof(kept)); input())py"}};
     SCOPED_TRACE(script[0]);
     Child target(script);
     target.read_line();
-    const Daemon daemon(
-        {"--pid", target.id(), "--sample", "16k", "--max-overhead", "off", "--record", "mapped"});
+    const Daemon daemon({"--pid", target.id(), "--sample", "16k", "--max-overhead", "off", "--record",
+                         "mapped", "--no-fast"});
     const double before = bytes_of(daemon.json({"explain", "--pid", target.id()}), "collector heaps");
     target.write_line("");
     const double kept = std::stod(target.read_line());

@@ -13,7 +13,7 @@ constexpr const char* kPython = "/usr/bin/python3.11";
 constexpr const char* kDictsAndStrings = R"(import os, sys
 def build():
     dicts = [{"id": None, "name": None} for _ in range(DICTS)]
-    strings = ["x" * (100_000 + i) for i in range(50)]
+    strings = ["x" * (100_000 + i) for i in range(STRINGS)]
     return dicts, strings
 kept = build()
 if "tracemalloc" in sys._xoptions:
@@ -36,8 +36,9 @@ class HostPython : public SystemTest {
     return read_pprof(file_);
   }
 
-  static std::string with_dicts(int count) {
+  static std::string with_dicts(int count, int strings = 50) {
     std::string text = kDictsAndStrings;
+    text.replace(text.find("STRINGS"), 7, std::to_string(strings));
     return text.replace(text.find("DICTS"), 5, std::to_string(count));
   }
 
@@ -63,9 +64,9 @@ TEST_F(Python, ItsProgramsPassTheVerifier) {
 }
 
 TEST_F(HostPython, LinesRankAsTracemallocHasThem) {
-  for (const int count : {15'000, 60'000}) {
-    const auto [dicts, strings] = tracemalloc_of(with_dicts(count));
-    const Profile profile = profile_of(command(with_dicts(count)));
+  for (const int count : {1500, 6000}) {
+    const auto [dicts, strings] = tracemalloc_of(with_dicts(count, 5));
+    const Profile profile = profile_of(command(with_dicts(count, 5)));
     EXPECT_NEAR(real_sum(on_line(profile, "main.py", 3), "inuse_space"), dicts, dicts / 8);
     EXPECT_NEAR(real_sum(on_line(profile, "main.py", 4), "inuse_space"), strings, strings / 100);
 

@@ -69,8 +69,10 @@ static __always_inline void sweep_if_due(const struct hit* hit, struct ap_heap* 
 
 static __always_inline void walk_for_malloc(struct frame_walk* walk, const struct walk_request* request) {
   // A page fault can come between an allocation and the writing of its type.
-  if (!is_page_source(request->allocator)) {
+  const bool is_from_table = request->allocator == AP_OBJECT_ALLOCATOR;
+  if (is_from_table || (!is_page_source(request->allocator) && !is_latest_block_blank(walk))) {
     send_latest_block();
+    walk->own.is_latest_from_table = is_from_table;
     walk->own.latest_block = request->address;
   }
   walk_python_frames(walk);

@@ -17,9 +17,10 @@ typedef struct {
   __u64 code_type;                   // The address of PyCode_Type.
   __u64 co_filename, filename_hash;  // Neighbouring frames often share a file.
   __u64 window, window_end;          // The part of the frame stack that `message.text.file` holds.
-  // These two last from one walk to the thread's next.
+  // These last from one walk to the thread's next.
   __u64 known_thread;  // Its PyThreadState, when it last had one.
   __u64 latest_block;  // See python_types.bpf.h.
+  __u64 is_latest_from_table;
 } walker_state;
 
 #include "bpf/collector/frame_walk.bpf.h"

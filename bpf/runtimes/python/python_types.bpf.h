@@ -33,6 +33,13 @@ __noinline int read_python_type(__u64 place) {
   return 1;
 }
 
+// The gate clears an object's block. tracemalloc then calls malloc before the interpreter has filled it.
+static __always_inline bool is_latest_block_blank(const struct frame_walk* walk) {
+  const __u64 address = walk->own.latest_block;
+  return address && walk->own.is_latest_from_table &&
+         !(read_user_word(address) | read_user_word(address + 8) | read_user_word(address + 16));
+}
+
 // Sends the thread's latest block, if that has not been done.
 __noinline int send_latest_block(void) {
   struct frame_walk* walk = current_walk();

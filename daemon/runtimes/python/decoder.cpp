@@ -1,9 +1,11 @@
 #include "daemon/runtimes/python/decoder.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "daemon/runtimes/interpreter/frames.h"
+#include "daemon/runtimes/python/free_lists.h"
 #include "daemon/runtimes/python/line_table.h"
 #include "daemon/runtimes/python/objects.h"
 
@@ -96,8 +98,12 @@ class PythonDecoder final : public Decoder {
   };
 
   // Much of what malloc gives to a Python process has nothing to do with Python, and gets no type.
-  BlockType mark_type(const Contents& contents, const LateBlock& block, ProcessView& /*process*/) {
-    return {.name = contents.type.empty() && block.is_own ? "(buffer)" : contents.type};
+  BlockType mark_type(const Contents& contents, const LateBlock& block, ProcessView& process) {
+    const bool may_move = is_reused_unseen(build_, contents.type, block.size, process.sees_reuse);
+    if (may_move && !std::exchange(has_noted_reuse_[process.sees_reuse ? 1 : 0], true))
+      process.notes.emplace_back(unseen_reuse_note(build_, process.sees_reuse));
+    return {.name = contents.type.empty() && block.is_own ? "(buffer)" : contents.type,
+            .is_approximate = may_move};
   }
 
   // Whether the native frame at `index` is the call of the interpreter's loop that runs `outermost`.
@@ -132,6 +138,7 @@ class PythonDecoder final : public Decoder {
   std::vector<binary::AddressRange> loop_;  // In the process.
   interpreter::KeyTable<Code> codes_;
   bool has_warned_ = false;
+  std::array<bool, 2> has_noted_reuse_{};  // Without the reference tracer, and with it.
 };
 
 }  // namespace

@@ -29,8 +29,10 @@ Collector python_collector(const binary::ElfFile& file, python::Build build, std
   if (found.collections.empty())
     gaps.push_back(fmt::format("The pauses of the Python in {} are not seen.", file.path()));
   if (found.pools.empty()) {
-    gaps.push_back(fmt::format("The {}objects of the Python in {} are seen only through the gate.",
-                               build.is_free_threaded ? "" : "small ", file.path()));
+    collector.gap_without_gate =
+        fmt::format("The {}objects of the Python in {} are seen only through the gate.",
+                    build.is_free_threaded ? "" : "small ", file.path());
+    gaps.push_back(collector.gap_without_gate);
   }
   return collector;
 }
