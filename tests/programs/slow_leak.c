@@ -16,10 +16,10 @@ SITE static void* xmalloc(size_t size) {
   return block;
 }
 
-static void* (*allocate)(size_t) = xmalloc;
+static int is_wrapped;
 
-SITE static void churn(size_t size) { free(allocate(size)); }
-SITE static void leak(void) { memset(allocate(48), 1, 48); }
+SITE static void churn(size_t size) { free(is_wrapped ? xmalloc(size) : malloc(size)); }
+SITE static void leak(void) { memset(is_wrapped ? xmalloc(48) : malloc(48), 1, 48); }
 SITE static void deeper(void) { leak(); }
 
 static int leaks_asked_for(void) {
@@ -33,7 +33,7 @@ static int leaks_asked_for(void) {
 int main(int count, char** arguments) {
   REQUIRE(count >= 4 && atoi(arguments[2]) > 0);
   const char* way = count > 4 ? arguments[4] : "plain";
-  if (strcmp(way, "plain") == 0) allocate = malloc;
+  is_wrapped = strcmp(way, "plain") != 0;
   void (*const lose)(void) = strcmp(way, "deeper") == 0 ? deeper : leak;
   const int size = atoi(arguments[2]), leaks = atoi(arguments[3]);
   const int calls = count > 5 ? atoi(arguments[5]) : 5000000 / size;
