@@ -39,42 +39,49 @@ class Estimates {
   double count_ = 0, covered_ = 0, sum_ = 0, bars_ = 0;
 };
 
-// `command` starts `runs` processes that allocate alike.
-Reading coverage_of(const Args& command, size_t runs, Estimates busy, Estimates quiet, Estimates peak) {
+constexpr int kRuns = 100, kRunsInBatch = 10;
+
+// `command` starts a batch of processes that allocate alike.
+Reading coverage_of(const Args& command, Estimates busy, Estimates quiet, Estimates peak) {
   const TempDir folder;
-  // Lost events would widen the bars, so the daemon goes first when the processor is short.
-  output_of(Args{cli_path(), "run", "-o", folder / "out", "--", "nice", "-n", "19"} + command);
-  const Json tree = cli_json({"tree", folder / "out"});
-  size_t found = 0;
-  double lost = 0;
-  for (const Json& image : tree.at("images")) {
-    if (image.at("alloc_bytes") < 1'000'000) continue;
-    const Args top{"top", folder / "out", "--pid", image.at("pid").dump()};
-    const Json at_end = cli_json(top);
-    busy.add(at_end);
-    quiet.add(at_end);
-    peak.add(cli_json(top + Args{"--at", "peak"}));
-    lost = std::max(lost, at_end.at("lost_events").get<double>());
-    found++;
+  const std::string file = folder / "out";
+  int runs = 0, spoiled = 0;
+  for (int batch = 0; batch < kRuns / kRunsInBatch;) {
+    output_of(Args{cli_path(), "run", "-o", file, "--"} + command);
+    const Json tree = cli_json({"tree", file});
+    // After a loss the bars are so wide that they could not fail.
+    if (tree.at("lost_events") != 0) {
+      if (++spoiled > 5) throw std::runtime_error("the daemon keeps losing events");
+      continue;
+    }
+    batch++;
+    for (const Json& image : tree.at("images")) {
+      if (image.at("alloc_bytes") < 1'000'000) continue;
+      const Args top{"top", file, "--pid", image.at("pid").dump()};
+      const Json at_end = cli_json(top);
+      busy.add(at_end);
+      quiet.add(at_end);
+      peak.add(cli_json(top + Args{"--at", "peak"}));
+      runs++;
+    }
   }
-  if (found != runs) throw std::runtime_error(fmt::format("{} runs of {} were seen", found, runs));
+  if (runs != kRuns) throw std::runtime_error(fmt::format("{} runs of {} were seen", runs, kRuns));
   return {std::min({busy.percent_covered(), quiet.percent_covered(), peak.percent_covered()}),
-          fmt::format("{} events lost\n    busy: {}\n    quiet: {}\n    peak: {}", lost, busy.text(),
-                      quiet.text(), peak.text())};
+          fmt::format("\n    busy: {}\n    quiet: {}\n    peak: {}", busy.text(), quiet.text(), peak.text())};
 }
 
 Reading coverage_of_turnover(int threads) {
-  constexpr size_t kRuns = 100;
   // The C library allocates about 300 bytes for each thread.
-  return coverage_of({program("turnover"), std::to_string(kRuns), std::to_string(threads)}, kRuns,
+  return coverage_of({program("turnover"), std::to_string(kRunsInBatch), std::to_string(threads)},
                      {"site_busy", "alloc_bytes", 240'000 * 200}, {"site_quiet", "live_bytes", 4000 * 48},
                      {"", "live_bytes", 20'000 * 200 + 4000 * 48 + threads * 300.0});
 }
 
 Reading coverage_of_slow_leak() {
-  const char* script = R"(for run in $(seq 100); do "$0" 4 50000 1 wrapper & sleep 0.5; done; wait)";
-  return coverage_of({"sh", "-c", script, program("slow_leak")}, 100, {"churn", "alloc_bytes", 400 * 5e6},
-                     {"leak", "live_bytes", 400 * 48}, {"", "live_bytes", 399 * 48 + 50'000});
+  const char* script = R"(for run in $(seq "$1"); do "$0" 4 50000 1 wrapper & sleep 0.2; done; wait)";
+  return coverage_of({"sh", "-c", script, program("slow_leak"), std::to_string(kRunsInBatch)},
+                     {"churn", "alloc_bytes", 400 * 5e6}, {"leak", "live_bytes", 400 * 48},
+                     {"", "live_bytes", 399 * 48 + 50'000});
 }
 
 }  // namespace
