@@ -13,10 +13,8 @@ namespace {
 constexpr int kMaxTypeLinks = 8;
 
 std::optional<Dwarf_Die> linked_die(Dwarf_Die die, unsigned attribute) {
-  Dwarf_Attribute link;
-  Dwarf_Die target;
-  return dwarf_formref_die(dwarf_attr_integrate(&die, attribute, &link), &target) ? std::optional(target)
-                                                                                  : std::nullopt;
+  const auto link = find_attribute(die, attribute);
+  return link ? follow_reference(*link) : std::nullopt;
 }
 
 bool is_type_alias(Dwarf_Die type) {
