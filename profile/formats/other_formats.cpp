@@ -61,10 +61,18 @@ bool is_plain_text(std::string_view bytes) {
                              [](unsigned char c) { return c >= ' ' || c == '\n' || c == '\r' || c == '\t'; });
 }
 
-// A line of folded stacks is like "main;work 12".
-bool is_folded_line(std::string_view line) {
-  const size_t blank = line.find_last_not_of("0123456789");
-  return blank != line.npos && blank + 1 < line.size() && line[blank] == ' ' && line.find(';') < blank;
+// A line of folded stacks is like "main;work 12", though a stack of one frame has no semicolon.
+bool is_folded_text(std::string_view text) {
+  text = text.substr(0, text.rfind('\n'));  // What follows may be part of a line.
+  if (text.find(';') == text.npos) return false;
+  while (!text.empty()) {
+    std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    const size_t blank = line.find_last_not_of("0123456789");
+    if (blank == line.npos || blank + 1 == line.size() || line[blank] != ' ') return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -77,7 +85,7 @@ std::string why_not_pprof(std::string_view bytes) {
   });
   std::string_view format = known == kSignatures.end() ? "" : known->format;
   if (format.empty() && start.size() > 2 && is_plain_text(start))
-    format = is_folded_line(start.substr(0, start.find_first_of("\r\n"))) ? "folded stacks" : "text";
+    format = is_folded_text(start) ? "folded stacks" : "text";
   if (format.empty()) return "it is not a pprof profile, or is truncated";
   return "it is " + std::string(format) + ", not a pprof profile";
 }

@@ -71,6 +71,10 @@ TEST_F(HostOtherTools, ARefusalSaysWhatTheFileIs) {
   EXPECT_THAT(top_of("heap.txt.xz"), FailsWith(1, "compressed with xz"));
   run_here({"valgrind", "--tool=massif", "--massif-out-file=massif", "true"});
   EXPECT_THAT(top_of("massif"), FailsWith(1, "massif, not a pprof"));
+  write_file(folder_ / "stacks", "start 7\r\nmain;work 12\r\n");
+  EXPECT_THAT(top_of("stacks"), FailsWith(1, "it is folded stacks"));
+  write_file(folder_ / "notes", "first; chapter 1\nand more\n");
+  EXPECT_THAT(top_of("notes"), FailsWith(1, "it is text"));
   for (const auto& [format, what] : std::map<std::string, std::string>{
            {"folded", "folded stacks"}, {"speedscope", "speedscope's JSON"}, {"html", "an HTML page"}}) {
     run_here({cli_path(), "export", "heap.pb.gz", "--format", format, "-o", "exported"});
