@@ -131,6 +131,7 @@ bool Pipeline::read_up_to(uint64_t position, uint64_t end, uint64_t time) {
     if (!has_reached && !reader.has_facts()) return false;
   }
   if (position != end) return false;
+  caught_up_time_ = time;
   reader.mappings().advance_all(time);
   growth.note_counted(time);
   pass_on_facts();
@@ -181,17 +182,20 @@ void Pipeline::repair_lineage() {
   });
 }
 
-void Pipeline::extend_timeline(uint64_t now) {
-  if (!timeline.is_due(now, images.running().size())) return;
+// While events wait in the ring, the ledger is of an earlier time. A point must say so, to line up with the
+// peak.
+void Pipeline::extend_timeline() {
+  const uint64_t time = std::max(caught_up_time_, reader.latest_time());
+  if (!timeline.is_due(time, images.running().size())) return;
   std::vector<Pid> pids;
   for (const auto& [pid, image] : images.running()) {
     if (!image->is_hidden() && !image->shares_heap()) pids.push_back(pid);
   }
-  timeline.add(now, ledger.peaks().live_bytes(), pids);
+  timeline.add(time, ledger.peaks().live_bytes(), pids);
 }
 
 void Pipeline::tick(uint64_t now) {
-  extend_timeline(now);
+  extend_timeline();
   // A busy thread sends its types itself, well within this time.
   read_late_types(now - 200 * kMillisecond);
   titles_.tick(images.running());

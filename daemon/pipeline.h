@@ -56,12 +56,13 @@ class Pipeline final : private observe::Accounts {
   void pass_on_facts();
   void repair_lineage();
   void read_late_types(uint64_t time);
-  void extend_timeline(uint64_t now);
+  void extend_timeline();
 
   Mailbox& mailbox_;
   TitleFollower titles_{kernel->background(), mailbox_};
   Fd oom_kills_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   uint64_t ticks_ = 0;
+  uint64_t caught_up_time_ = 0;  // Every event before it has been counted.
   uint64_t lost_mapping_batches_ = 0;
   uint64_t repaired_mapping_batches_ = 0;
   uint64_t repaired_lineage_losses_ = 0;

@@ -75,6 +75,7 @@ bool RingReader::count(std::span<const std::byte> record) {
 
 void RingReader::count_for(const ImagePointer& image, const ap_header& header,
                            std::span<const std::byte> record) {
+  latest_time_ = std::max<uint64_t>(latest_time_, header.time);
   if ((header.flags & AP_GUARDED) != 0 && header.kind != AP_EXEC) image->owner = 0;
   ledger_.set_time(header.time);
   switch (header.kind) {

@@ -45,6 +45,8 @@ class RingReader {
   Collectors& collectors() { return collectors_; }
   // Samples for which a gate's table had no room.
   uint64_t dropped_samples() const { return dropped_samples_; }
+  // The time of the latest event that has been counted.
+  uint64_t latest_time() const { return latest_time_; }
 
  private:
   const ImagePointer* image_of(const ap_header& header, bool may_be_older);
@@ -66,6 +68,7 @@ class RingReader {
   Collectors collectors_;
   bool has_asked_for_image_ = false;  // About the record that is to be offered again.
   uint64_t dropped_samples_ = 0;
+  uint64_t latest_time_ = 0;
 };
 
 }  // namespace allocprof::ingest
