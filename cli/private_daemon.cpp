@@ -15,6 +15,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "cli/notices.h"
 #include "cli/text_line.h"
 #include "proto/channel.h"
 
@@ -178,7 +179,9 @@ std::vector<std::string> PrivateDaemon::read_log(size_t& position) const {
 }
 
 void PrivateDaemon::relay_log() {
-  for (const std::string& line : read_log(relayed_bytes_)) print_quietly({TextLine(line)});
+  for (const std::string& line : read_log(relayed_bytes_)) {
+    if (relayed_kinds_.insert(kind_of_notice(line)).second) print_quietly({TextLine(line)});
+  }
 }
 
 Result<std::string> daemon_output(const std::vector<std::string>& arguments) {

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,7 @@ class PrivateDaemon {
   // Returns the whole lines that were logged after byte `position`, and advances it.
   std::vector<std::string> read_log(size_t& position) const;
   // Prints on stderr the lines that it has not printed yet, such as the notice that a gate was placed.
+  // Of lines that say the same of several processes, it prints the first.
   void relay_log();
 
  private:
@@ -48,6 +50,7 @@ class PrivateDaemon {
   std::string folder_;
   Fd log_;
   size_t relayed_bytes_ = 0;
+  std::set<std::string> relayed_kinds_;
   pid_t pid_ = 0;
   int wait_status_ = 0;
 };

@@ -57,7 +57,9 @@ std::future<Delivery> start_explanation(Source& source, uint32_t pid) {
   return std::async(std::launch::async, [&source, pid]() -> Delivery {
     Result<wire::Explanation> reply =
         pid != 0 ? source.explain(pid) : fail("Choose a process: Tab lists them.");
-    return [reply](TopModel& model) { model.state().explanation = reply; };
+    return [reply, pid](TopModel& model) {
+      if (model.explained_pid() == pid) model.state().explanation = reply;
+    };
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/notices.h"
 #include "cli/wording.h"
 
 namespace allocprof::cli {
@@ -11,18 +12,19 @@ using Glossary = std::initializer_list<std::pair<const char*, const char*>>;
 
 constexpr Glossary kKeyHelp = {{"Up Down j k", "Move; also PgUp, PgDn, Home and End"},
                                {"Enter, Esc", "Open a process, a site's stacks or a stack; go back"},
+                               {"c", "Show a row's callers as a tree; Right opens and Left closes"},
                                {"s S", "Sort by live, live-count, growth, alloc, alloc-count or rate"},
                                {"g G", "Group by site, function, file, stack, type or process"},
-                               {"Tab, p, m", "Sites or processes; the process pane; the memory pane"},
-                               {"/", "Filter by text"},
+                               {"Tab, /", "Sites or processes; filter by text"},
+                               {"p, m, t", "Show or hide the processes; the memory pane; the graph"},
                                {"Space, b", "Pause or resume; mark a baseline and show changes, or stop"},
                                {"e", "Export: folded stacks for *.folded, else pprof"},
-                               {"w", "Read all warnings and notes"},
-                               {"q", "Quit"}};
+                               {"w, q", "Read all warnings and notes; quit"}};
 
 constexpr Glossary kColumnHelp = {
     {"LIVE OBJECTS", "Allocated and not yet freed; TREND is its recent history"},
     {"GROWTH ALLOC/s", "Change of LIVE, and bytes allocated, over the last 5 to 10 s"},
+    {"VERDICT", "leak, turnover, steady or undecided, as in 'allocprof leaks'"},
     {"~ +- >= ?", "An estimate, its 95% error; a lower bound; an unknown figure"},
     {"UNKNOWN", "Blocks whose free may have been missed; not in LIVE"},
     {"SHARED", "Also held since a fork, but counted under another process"},
@@ -46,8 +48,12 @@ TextLines help_pane(int width) {
 TextLines caveats_pane(const TopState& state, int width) {
   TextLines lines;
   if (state.fault) append(lines, wrap("error: ", state.fault->message, Style::kBad, width));
-  if (const auto& view = state.levels.back().view) append(lines, caveat_lines(view->summary(), width));
-  for (const std::string& notice : state.notices) append(lines, wrap("", notice, Style::kWarning, width));
+  const auto& view = state.levels.back().view;
+  if (view) append(lines, caveat_lines(view->summary(), width));
+  for (const std::string& notice : state.notices) {
+    if (!view || !is_said_in(view->summary(), notice))
+      append(lines, wrap("", notice, Style::kWarning, width));
+  }
   if (lines.empty()) lines.emplace_back("There are no warnings or notes.");
   return lines;
 }

@@ -10,7 +10,10 @@
 #include "cli/choices.h"
 #include "cli/explain_report.h"
 #include "cli/leak_report.h"
+#include "cli/notices.h"
 #include "cli/source.h"
+#include "cli/top/caller_table.h"
+#include "cli/top/top_graph.h"
 #include "cli/top/top_panes.h"
 #include "cli/view_table.h"
 #include "cli/wording.h"
@@ -103,7 +106,7 @@ class TopPainter {
       const bool blind = summary.uncovered() > 0 && summary.uncovered() == summary.processes();
       add_fact(lines[0], "live", blind ? "not covered" : live_total_text(*level_.view),
                total.live().lower_bound() ? Style::kWarning : Style::kBold);
-      if (is_live_ && !blind) {
+      if (is_live_ && !blind && !is_tree()) {
         if (!total.live().lower_bound()) add_fact(lines[0], "growth", growth_text(total) + "/s");
         add_fact(lines[0], "alloc", marked(total.allocated(), rate_text(total.rate(), false)) + "/s");
       }
@@ -123,8 +126,21 @@ class TopPainter {
     }
     if (level_.view && size_.height >= 20 && !level_.view->total().live().lower_bound())
       append(lines, shape_lines(level_.view->total().shape(), size_.width));
+    append(lines, graph());
     append(lines, caveats());
     return lines;
+  }
+
+  bool is_tree() const { return level_.query.has_callers(); }
+
+  // Stacks and the memory pane need the room more.
+  TextLines graph() const {
+    const bool is_crowded =
+        level_.query.has_within() || level_.query.by() == wire::BY_STACK || state_.memory_pane;
+    if (!state_.graph || !level_.view || size_.width < 60 || size_.height < (is_crowded ? 40 : 20)) return {};
+    const wire::Summary& summary = level_.view->summary();
+    if (summary.uncovered() > 0 && summary.uncovered() == summary.processes()) return {};
+    return graph_lines(level_.timeline, level_.view->total().live(), size_.height < 30 ? 2 : 4, size_);
   }
 
   TextLines caveats() const {
@@ -136,7 +152,8 @@ class TopPainter {
                              : state_.fault->message,
                          Style::kBad, size_.width));
     }
-    if (state_.has_new_notice) append(lines, wrap("", state_.notices.front(), Style::kWarning, size_.width));
+    if (state_.has_new_notice && !(level_.view && is_said_in(level_.view->summary(), state_.notices.front())))
+      append(lines, wrap("", state_.notices.front(), Style::kWarning, size_.width));
     if (level_.view) append(lines, caveat_lines(level_.view->summary(), size_.width));
     // Where the live heap is unknown, its warning matters more than the rows, so it gets twice the room.
     const int share = level_.view && level_.view->total().live().unknown() ? 4 : 8;
@@ -167,10 +184,11 @@ class TopPainter {
   TextLines list(int height) {
     const wire::Order order =
         level_.view ? shown_order(*level_.view, level_.query.order()) : level_.query.order();
-    std::string choice = fmt::format("by {}, sorted by {}", name_of(kGroupingNames, level_.query.by()),
-                                     name_of(kOrderNames, order));
+    std::string choice =
+        fmt::format("by {}, sorted by {}", is_tree() ? "caller" : name_of(kGroupingNames, level_.query.by()),
+                    name_of(kOrderNames, order));
     if (!level_.query.filter().empty()) choice += fmt::format(", with '{}'", level_.query.filter());
-    if (table().over_time && level_.rows() > 0 && size_.width >= 70) {
+    if (table().over_time && !is_tree() && level_.rows() > 0 && size_.width >= 70) {
       choice += ", rates over " + format_seconds(level_.view->window_seconds());
     }
     TextLines lines{rule(
@@ -192,8 +210,9 @@ class TopPainter {
         main.trend = [this](const wire::Row& row) {
           return sparkline(level_.trends[row.key()], size_.unicode);
         };
-      append(lines, main.lines(*level_.view, level_.scroll, std::min(level_.scroll + rows, level_.rows()),
-                               size_.width));
+      const int end = std::min(level_.scroll + rows, level_.rows());
+      append(lines, is_tree() ? caller_lines(level_, level_.scroll, end, size_.width)
+                              : main.lines(*level_.view, level_.scroll, end, size_.width));
       lines[2 + level_.cursor - level_.scroll].highlighted = true;
     }
     lines.resize(height - height_of(below));
@@ -206,21 +225,36 @@ class TopPainter {
     const wire::Row* row = level_.selected();
     if (height < 10) return {};
     if (state_.memory_pane) {
-      TextLines lines{rule("resident memory", "m: close")};
+      TextLines lines{
+          rule(state_.explained.empty() ? "resident memory" : "resident memory of " + state_.explained,
+               "m: close")};
       append(lines, explanation_pane(state_.explanation, size_.width, height - 5));
       return lines;
     }
     if (row && level_.view->by() == wire::BY_STACK)
       return stack_pane(*row, std::max(height / 2, height - level_.rows() - 1));
-    if (state_.process_pane && level_.processes && level_.processes->rows_size() > 1 &&
+    TextLines lines = row ? verdict_lines(*row) : TextLines{};
+    if (state_.process_pane && level_.processes && level_.processes->rows_size() > 1 && !is_tree() &&
         level_.view->by() != wire::BY_PROCESS) {
       const wire::View& view = *level_.processes;
       const int rows = std::min(view.rows_size(), std::max(height / 3 - 1, 2));
-      TextLines lines{rule("processes", fmt::format("{} of {}", rows, view.row_count()))};
+      lines.push_back(rule("processes", fmt::format("{} of {}", rows, view.row_count())));
       append(lines, table().lines(view, 0, rows, size_.width));
       return lines;
     }
-    return row ? TextLines{TextLine(details(*row), Style::kDim)} : TextLines{};
+    if (row) lines.emplace_back(details(*row), Style::kDim);
+    return lines;
+  }
+
+  // The reason for the selected row's verdict.
+  TextLines verdict_lines(const wire::Row& row) const {
+    if (!row.has_finding()) return {};
+    const wire::Finding& finding = row.finding();
+    TextLines lines = wrap(std::string(name_of(kVerdictNames, finding.verdict())) + ": ", finding.reason(),
+                           finding.verdict() == wire::Finding::LEAK ? Style::kBad : Style::kDim, size_.width);
+    if (lines.size() > 2) lines[1].add(" " + lines[2].text()).clip(size_.width);
+    lines.resize(std::min<size_t>(lines.size(), 2));
+    return lines;
   }
 
   static std::string details(const wire::Row& row) {
@@ -281,15 +315,16 @@ class TopPainter {
       if (more_below_) hint("Down", "more", 0);
       return line;
     }
-    hint("Enter", "open");
+    hint("Enter", is_tree() ? "open or close" : "open");
     if (state_.levels.size() > 1 || !level_.query.filter().empty()) hint("Esc", "back");
+    if (!is_tree()) hint("c", "callers");
     hint("s", "sort");
-    hint("g", "group");
-    hint("/", "filter");
+    if (!is_tree()) hint("g", "group");
+    if (!is_tree()) hint("/", "filter");
     if (is_live_) hint("Space", state_.paused ? "resume" : "pause");
     hint("e", "export");
     if (is_live_) hint("b", state_.baseline == 0 ? "baseline" : "unmark");
-    hint("Tab", level_.query.by() == wire::BY_PROCESS ? "sites" : "processes");
+    if (!is_tree()) hint("Tab", level_.query.by() == wire::BY_PROCESS ? "sites" : "processes");
     return line.add("?", Style::kAccent)
         .add(" help  ", Style::kDim)
         .add("q", Style::kAccent)

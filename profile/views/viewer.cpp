@@ -9,9 +9,11 @@
 #include "profile/model/foreign_figures.h"
 #include "profile/model/summary.h"
 #include "profile/model/wrappers.h"
+#include "profile/views/callers.h"
 #include "profile/views/diff.h"
 #include "profile/views/lifetime_analysis.h"
 #include "profile/views/tally.h"
+#include "profile/views/timeline.h"
 
 namespace allocprof::profile {
 namespace {
@@ -233,6 +235,7 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   }
   const auto scope = Scope::create(profile, query.selection());
   if (!scope) return fail(scope.error());
+  if (query.has_callers()) return view_callers(*scope, query, sites);
   const Tally sums = tally(*scope, query, sites);
 
   const int64_t now = profile.time_unix_nanos;
@@ -254,7 +257,8 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   const double window = since > 0 && now > since ? static_cast<double>(now - since) / 1e9 : 0;
   std::optional<LifetimeAnalysis> analysis;
   if (query.question() != wire::Query::TOTALS) analysis.emplace(*scope, query, sites);
-  const bool is_ranked = analysis && query.question() != wire::Query::SHAPE;
+  const bool is_ranked =
+      analysis && (query.question() == wire::Query::LEAKS || query.question() == wire::Query::CHURN);
   if (window == 0 && !is_ranked && !sums.groups.empty() &&
       (query.order() == wire::GROWTH || query.order() == wire::RATE)) {
     return fail(
@@ -286,6 +290,7 @@ Result<wire::View> Viewer::view(const Profile& profile, const wire::Query& query
   *view.mutable_summary() = summarize(*scope);
   if (view.summary().has_known_live())
     *view.mutable_summary()->mutable_known_live() = to_figure(sums.known_live);
+  add_timeline(*scope, query, view);
   if (analysis) analysis->describe_total(*view.mutable_total());
   if (query.limit() != 0 || !query.share_frames()) keep_first(rows, query);
   for (const Ranked& ranked : rows) {

@@ -1,6 +1,7 @@
 // The screens under screens/ are snapshots. ALLOCPROF_UPDATE_SCREENS=1 rewrites them; read the diff.
 #include "cli/top/top_screen.h"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <random>
@@ -13,6 +14,7 @@
 namespace allocprof::cli {
 namespace {
 
+using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -118,6 +120,72 @@ TEST_F(TopScreen, OpensASiteAndAStack) {
   EXPECT_THAT(screen(), HasSubstr("parse_request  shop.c:40 <<"));
 }
 
+TEST_F(TopScreen, CallersOpenAndClose) {
+  press(U"sss");  // By allocated bytes.
+  press(U"jjc");
+  EXPECT_THAT(screen(), ContainsRegex("62.8 KiB +1005 +100.0% +- parse_request  shop.c:40 <<\n"
+                                      " *62.5 KiB +1000 +99.5% +\\+ serve  shop.c:50\n"
+                                      " *320 B +5 +0.5% +\\+ replay  shop.c:60\n"));
+  press(std::u32string(3, kKeyRight));
+  EXPECT_THAT(screen(), ContainsRegex("- serve  shop.c:50\n *62.5 KiB[^\n]* main  shop.c:30 <<\n"));
+  expect_snapshot("callers-80x24");
+  pass_seconds(1);
+  EXPECT_THAT(screen(), ContainsRegex("68.8 KiB[^\n]* main  shop.c:30 <<")) << "it stays open";
+  press(std::u32string(2, kKeyLeft));
+  EXPECT_THAT(screen(), HasSubstr("+ serve  shop.c:50 <<"));
+  EXPECT_THAT(screen(), Not(HasSubstr("main")));
+  press(U"\x1b");
+  EXPECT_THAT(screen(), HasSubstr("cache_insert"));
+}
+
+TEST_F(TopScreen, CallersStartAboveTheWrappers) {
+  refresh();
+  press(U"jc");
+  EXPECT_THAT(screen(), ContainsRegex("- load_config  shop.c:20 <<\n *1000 B[^\n]* main  shop.c:30\n"));
+  EXPECT_THAT(screen(), Not(HasSubstr("xmalloc")));
+}
+
+TEST_F(TopScreen, TheGraphHasTheTimeBeforeTheScreenOpened) {
+  for (uint64_t second = 0; second <= 10; ++second) {
+    profile_.timeline.push_back({profile_.start_unix_nanos + static_cast<int64_t>(second) * test::kSecond,
+                                 second << 20, uint64_t{second < 5 ? 16U : 32U} << 20});
+  }
+  EXPECT_THAT(screen(), ContainsRegex("live bytes over 10.0s +RSS over 10.0s\n"
+                                      " 10.0 MiB {14,}[_.o#]+ +32.0 MiB {12,}[_.o]*#{14,}\n"
+                                      " +0 B _[_.o]+#+ +16.0 MiB _{11,}[.o]*#+\n"));
+  press(U"t");
+  EXPECT_THAT(screen(), Not(HasSubstr("RSS over")));
+}
+
+TEST_F(TopScreen, TheGraphOfOneProcessIsItsOwn) {
+  profile_.timeline = {{1000 * test::kSecond, 0, 1 << 30}, {1010 * test::kSecond, 1 << 30, 1 << 30}};
+  refresh();
+  press(U"\t\n");
+  pass_seconds(4);
+  // The worker holds 1 MiB and 1,320 B, and gains 32 KiB a second.
+  EXPECT_THAT(screen(), ContainsRegex("live bytes over 4.0s.*1.13 MiB .*1.00 MiB .* 4.00 MiB _+\n"));
+  EXPECT_THAT(screen(), Not(HasSubstr("GiB")));
+}
+
+TEST_F(TopScreen, MemoryIsExplainedForTheProcessThatHoldsMost) {
+  refresh();
+  press(U"m");
+  EXPECT_EQ(model_.explained_pid(), 101);
+  EXPECT_THAT(screen(), HasSubstr("resident memory of worker (101)"));
+  press(U"\tj");
+  EXPECT_EQ(model_.explained_pid(), 100) << "or for the one under the cursor";
+}
+
+TEST_F(TopScreen, ANoticeAboutEveryWorkerIsSaidOnce) {
+  for (const char* pid : {"101", "202"})
+    model_.add_notice(
+        fmt::format("Process {0} (shop) is busy, so the sampling gate was placed in it, for 0.{0} ms", pid));
+  model_.add_notice("Something else.");
+  press(U"w");
+  EXPECT_THAT(screen(), ContainsRegex("Something else.*Process 101"));
+  EXPECT_THAT(screen(), Not(HasSubstr("202")));
+}
+
 TEST_F(TopScreen, OpensAProcess) {
   pass_seconds(1);
   press(U"\tj\n");
@@ -189,8 +257,8 @@ TEST_F(TopScreen, ScrollsPastTheRowsFirstFetched) {
 }
 
 TEST_F(TopScreen, NoKeysAndNoSizeOverflowIt) {
-  std::u32string keys = U"jk\n\n\x1b\x7fsSgG\tp /ew?割";
-  keys += {kKeyEnd, kKeyHome, kKeyPageDown};
+  std::u32string keys = U"jk\n\n\x1b\x7fsSgG\tp /ew?cctm割";
+  keys += {kKeyLeft, kKeyRight, kKeyEnd, kKeyHome, kKeyPageDown};
   profile_.images[1].add_gaps(std::string(300, 'x'));
   std::mt19937 random(3);
   for (int round = 0; round < 1500; ++round) {
