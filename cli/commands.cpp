@@ -54,6 +54,14 @@ Result<int> export_command(const Options& options) {
   *request.mutable_selection() = options.selection;
   request.set_format(options.format.value_or(profile::format_for(options.output)));
   if (options.order) request.set_measure(*options.order);
+  if (!options.base.empty()) {
+    const bool is_now = options.at.kind() == wire::Moment::NOW;
+    request.set_base_name(printable(base_name(options.base)));
+    request.set_name((options.file.empty() ? "the daemon" : printable(base_name(options.file))) +
+                     (is_now                                    ? ""
+                      : options.at.kind() == wire::Moment::PEAK ? " at its peak"
+                                                                : " in the past"));
+  }
   auto output = create_output(options.output);
   if (!output) return fail(output.error());
   if (output->is_terminal() && request.format() == wire::ExportRequest::PPROF) {

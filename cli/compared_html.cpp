@@ -3,6 +3,8 @@
 #include "profile/formats/exports.h"
 #include "profile/formats/profile_file.h"
 #include "profile/model/scope.h"
+#include "profile/views/diff.h"
+#include "profile/views/viewer.h"
 
 namespace allocprof::cli {
 namespace {
@@ -12,6 +14,17 @@ Result<profile::Profile> selected_profile(Source& source, wire::ExportRequest re
   request.set_format(wire::ExportRequest::PPROF);
   return source.export_file(request).and_then(
       [](const wire::ExportReply& file) { return profile::decode_pprof(file.contents()); });
+}
+
+Result<wire::View> functions_of(const profile::Profile& profile, const wire::Selection& selection) {
+  wire::ViewRequest request;
+  wire::Query& query = *request.add_queries();
+  *query.mutable_selection() = selection;
+  query.set_by(wire::BY_FUNCTION);
+  query.set_share_frames(true);
+  return profile::Viewer().view(profile, request).map([](wire::ViewReply&& reply) {
+    return std::move(*reply.mutable_views(0));
+  });
 }
 
 }  // namespace
@@ -31,11 +44,19 @@ Result<wire::ExportReply> export_compared_html(Source& source, const wire::Expor
   if (!after) return fail(after.error());
 
   wire::ExportRequest whole = request;
-  whole.clear_selection();
-  whole.mutable_selection()->set_with_ended(true);
-  whole.mutable_selection()->set_profile(request.selection().profile());
-  whole.mutable_selection()->set_real_sizes(request.selection().real_sizes());
-  return profile::Scope::create(*before, whole.selection()).and_then([&](const profile::Scope& scope) {
+  wire::Selection& everything = *whole.mutable_selection();
+  everything.clear_pids();
+  everything.clear_trees();
+  everything.clear_images();
+  everything.set_with_ended(true);
+  const auto old_rows = functions_of(*before, everything), new_rows = functions_of(*after, everything);
+  if (!old_rows || !new_rows) return fail(old_rows ? new_rows.error() : old_rows.error());
+  // As in the table of `diff`, a wrapper that one side shows is stepped over on both.
+  wire::Selection of_base = everything;
+  for (const std::string& name : profile::wrappers_to_agree(*old_rows, *new_rows)) of_base.add_wrappers(name);
+  for (const std::string& name : profile::wrappers_to_agree(*new_rows, *old_rows))
+    everything.add_wrappers(name);
+  return profile::Scope::create(*before, of_base).and_then([&](const profile::Scope& scope) {
     return profile::export_profile(*after, whole, &scope);
   });
 }

@@ -1,4 +1,4 @@
-// Writes a flame graph that is coloured by the change since a baseline, for `export --base` and `diff -o`.
+// Writes a page that shows the change since a baseline, for `export --base` and `diff -o`.
 // The two profiles may lie in different places, so it is built in the client.
 #pragma once
 

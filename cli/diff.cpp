@@ -70,6 +70,8 @@ Result<> write_diff_html(const Options& options, const DiffSide& before, const D
   wire::ExportRequest request;
   *request.mutable_selection() = options.selection;
   request.set_format(wire::ExportRequest::HTML);
+  request.set_base_name(printable(base_name(options.compared[0])));
+  request.set_name(printable(base_name(options.compared[1])));
   if (options.order && options.order != wire::GROWTH)
     request.set_measure(options.order == wire::RATE ? wire::ALLOC : *options.order);
   return export_compared_html(*after.source, request, *before.source)

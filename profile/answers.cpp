@@ -19,7 +19,6 @@ wire::Request about_the_past(wire::Request request, uint32_t only_image) {
     selection.clear_images();
     selection.add_images(only_image);
   };
-  request.clear_at();
   if (request.has_lineage()) adjust(*request.mutable_lineage());
   if (request.has_file()) adjust(*request.mutable_file()->mutable_selection());
   for (int i = 0; i < request.view().queries_size(); ++i)
@@ -55,6 +54,10 @@ void add_note(wire::Reply& reply, const std::string& note) {
 }
 
 Result<wire::Reply> answer_with_note(const Profile& profile, wire::Request request, const std::string& note) {
+  if (request.has_file()) {
+    request.mutable_file()->set_moment(request.at().kind());
+    request.mutable_file()->add_notes(note);
+  }
   request.clear_at();
   Viewer viewer;
   auto reply = answer_from(profile, request, viewer);

@@ -354,7 +354,7 @@ class CommandLine {
                if (!size) throw CLI::ValidationError("--fail-over", size.error().message);
                options_.fail_over_bytes = *size;
              });
-    add_path(diff, "-o,--output", "FILE.html", "Also write a flame graph page, coloured by the change",
+    add_path(diff, "-o,--output", "FILE.html", "Also write a page of what grew and what shrank",
              options_.output);
     diff.callback([this] {
       if (!options_.output.empty() && profile::format_for(options_.output) != wire::ExportRequest::HTML)

@@ -131,7 +131,9 @@ class Exchange : private httplib::Server {
       return refuse(403, "that Host is not this daemon's; use its IP address, or give it --allow-host NAME");
     if (!access_.allows_credentials(request.get_header_value("Authorization"))) {
       response.set_header("WWW-Authenticate", R"(Bearer realm="allocprof")");
-      response.set_header("WWW-Authenticate", R"(Basic realm="allocprof")");
+      // A browser would meet this with a dialog at every refresh of a page whose token is out of date.
+      if (!request.has_header("X-Requested-With") || !request.has_header("Authorization"))
+        response.set_header("WWW-Authenticate", R"(Basic realm="allocprof")");
       return refuse(401,
                     "send the token from --token-file as 'Authorization: Bearer TOKEN', or as the password");
     }

@@ -17,8 +17,8 @@ namespace allocprof::serve {
 namespace {
 
 constexpr std::string_view kHeapPath = "/debug/pprof/heap", kAllocsPath = "/debug/pprof/allocs";
-constexpr std::array<std::string_view, 6> kHttpPaths{"/",         "/page.json", kHeapPath,
-                                                     kAllocsPath, "/metrics",   "/targets"};
+constexpr std::array<std::string_view, 7> kHttpPaths{"/",        "/page.json", kHeapPath, kAllocsPath,
+                                                     "/metrics", "/targets",   "/ping"};
 
 constexpr std::string_view kExportPath = "/export/";
 
@@ -79,6 +79,7 @@ Result<HttpResponse> HttpRoutes::answer(const HttpRequest& request) {
                             fmt::join(profile::export_format_names(), "|")),
                 ENOENT);
   }
+  if (path == "/ping") return HttpResponse{"text/plain; charset=utf-8", "ok\n"};
   if (path == "/targets") {
     if (!request.parameters.empty()) return fail("/targets takes no parameters", EINVAL);
     return typed("application/json", backend_.status().map([&](const auto& status) {
@@ -89,15 +90,17 @@ Result<HttpResponse> HttpRoutes::answer(const HttpRequest& request) {
   if (!selection) return fail(selection.error());
   if (path == "/metrics") return typed("text/plain; version=0.0.4; charset=utf-8", metrics(*selection));
   if (format != nullptr) {
-    return typed(format->media_type, export_now(*selection, [&](const profile::Scope& scope) {
-                   return format->encode({scope});
-                 }));
+    return typed(format->media_type,
+                 export_now(
+                     *selection, [&](const profile::Scope& scope) { return format->encode({scope}); },
+                     format->shows_peak));
   }
   if (path == kHeapPath || path == kAllocsPath)
     return typed("application/octet-stream", pprof(request, *selection));
   const auto encode = path == "/" ? profile::encode_html : profile::encode_html_data;
-  return typed(path == "/" ? "text/html; charset=utf-8" : "application/json",
-               export_now(*selection, [&](const auto& scope) { return encode(scope, {.is_served = true}); }));
+  return typed(
+      path == "/" ? "text/html; charset=utf-8" : "application/json",
+      export_now(*selection, [&](const auto& scope) { return encode(scope, {.is_served = true}); }, true));
 }
 
 Result<std::string> HttpRoutes::metrics(const wire::Selection& selection) {
@@ -111,8 +114,9 @@ Result<std::string> HttpRoutes::metrics(const wire::Selection& selection) {
   });
 }
 
-Result<std::string> HttpRoutes::export_now(const wire::Selection& selection, const Encode& encode) {
-  const auto profile = profiles_.fresh(selection);
+Result<std::string> HttpRoutes::export_now(const wire::Selection& selection, const Encode& encode,
+                                           bool with_peaks) {
+  const auto profile = profiles_.fresh(selection, with_peaks);
   if (!profile) return fail(profile.error());
   const auto turn = backend_.wait_for_export_turn();
   return profile::Scope::create(**profile, selection).and_then(encode);

@@ -1,4 +1,4 @@
-// What each HTTP path answers: the live flame graph, pprof, exports, Prometheus's metrics and its list of
+// What each HTTP path answers: the live page, pprof, exports, Prometheus's metrics and its list of
 // targets. It knows nothing of sockets or credentials, and nothing here changes the daemon.
 #pragma once
 
@@ -37,7 +37,8 @@ class HttpRoutes {
   using Encode = std::function<Result<std::string>(const profile::Scope&)>;
 
   Result<std::string> metrics(const wire::Selection& selection);
-  Result<std::string> export_now(const wire::Selection& selection, const Encode& encode);
+  Result<std::string> export_now(const wire::Selection& selection, const Encode& encode,
+                                 bool with_peaks = false);
   Result<std::string> pprof(const HttpRequest& request, const wire::Selection& selection);
 
   Backend& backend_;

@@ -22,6 +22,7 @@ ProfileNeeds needs_of(const wire::Request& request) {
     add(request.file().selection());
     const profile::ExportFormat* format = profile::find_format(request.file().format());
     if (format != nullptr && format->holds_everything) needs.peaks = needs.lifetimes = needs.pages = true;
+    if (format != nullptr && format->shows_peak) needs.peaks = true;
   }
   for (const wire::Query& query : request.view().queries()) {
     add(query.selection());

@@ -18,17 +18,18 @@ class SharedProfiles {
   explicit SharedProfiles(Backend& backend) : backend_(backend) {}
 
   // Returns a profile that was begun after this call, and has at least `selection`.
-  Shared fresh(const wire::Selection& selection);
+  Shared fresh(const wire::Selection& selection, bool with_peaks = false);
 
  private:
   using Clock = std::chrono::steady_clock;
   // The callers that will get one profile. It is freed when the last of them lets go.
   struct Batch {
     profile::ImageFilter images;
+    bool with_peaks = false;
     std::optional<Shared> profile;
   };
 
-  std::shared_ptr<Batch> join(const wire::Selection& selection);
+  std::shared_ptr<Batch> join(const wire::Selection& selection, bool with_peaks);
   void close(const std::shared_ptr<Batch>& batch);
 
   Backend& backend_;

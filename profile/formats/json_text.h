@@ -2,6 +2,7 @@
 // many times their size, and would leave a `</script>` in a function's name as it is.
 #pragma once
 
+#include <cmath>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,9 @@ inline std::string json_string(std::string_view text) {
   }
   return quoted + '"';
 }
+
+// JSON has no infinity, which a damaged file could hold.
+inline std::string json_number(double number) { return std::to_string(std::isfinite(number) ? number : 0); }
 
 // `write` gives the JSON of one item.
 template <class Items, class Write>

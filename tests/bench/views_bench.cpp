@@ -8,7 +8,7 @@
 #include "profile/formats/exports.h"
 #include "profile/formats/profile_file.h"
 #include "profile/views/viewer.h"
-#include "tests/system/support/web.h"
+#include "tests/system/support/browser.h"
 
 namespace allocprof::profile {
 namespace {
@@ -70,19 +70,33 @@ void report(const char* name, int runs, Work work) {
   fmt::print("  {:28}{:8.0f} ms\n", name, times[times.size() / 2]);
 }
 
-// From the start of Chromium to its exit after a screenshot; a blank page shows what the browser alone takes.
+// Each time runs until the browser has drawn the result.
 void measure_html(const Profile& profile) {
   wire::ExportRequest request;
   request.set_format(wire::ExportRequest::HTML);
   Result<wire::ExportReply> page;
   report("export html", 1, [&] { return page = export_profile(profile, request); });
   const test::TempDir folder;
-  for (const bool blank : {true, false}) {
-    test::write_file(folder / "page.html", blank ? "<p>blank" : page->contents());
-    report(blank ? "open a blank page" : "open the page", 3, [&] {
-      return std::optional(
-          test::chromium({"--screenshot=" + folder / "page.png", "file://" + folder / "page.html"}));
-    });
+  for (const char* name : {"chromium", "firefox"}) {
+    test::Browser browser(name);
+    const auto measure_step = [&](const char* step, const auto& act) {
+      report(fmt::format("{}: {}", name, step).c_str(), 3, [&] {
+        act();
+        browser.see("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))");
+        const bool is_drawn =
+            browser.see("['#rows tr', '#flame div'].every((s) => document.querySelector(s))");
+        return is_drawn ? std::optional(true) : std::nullopt;
+      });
+    };
+    // Each copy has its own address, so that the browser has nothing of it yet.
+    for (const char* copy : {"0", "1", "2"}) test::write_file(folder / copy + ".html", page->contents());
+    int opened = 0;
+    measure_step("open", [&] { browser.open(fmt::format("file://{}/{}.html", folder.path(), opened++)); });
+    measure_step("sort", [&] { browser.click("document.querySelector('#titles .shown button')"); });
+    measure_step("invert", [&] { browser.click("document.querySelector('#inverted')"); });
+    browser.press({"/"});
+    size_t typed = 0;
+    measure_step("type a letter", [&] { browser.press({std::string("app").substr(typed++, 1)}); });
   }
 }
 

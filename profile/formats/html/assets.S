@@ -1,12 +1,4 @@
-// The page without its data, as one C string. Libraries come after those that they use, with their licences.
-.macro library name, file
-  .ascii "<script>/* \name\n"
-  .incbin "third_party/\name/LICENSE"
-  .ascii "*/\n"
-  .incbin "third_party/\name/\file"
-  .ascii "</script>\n"
-.endm
-
+// The page without its data, as one C string. Each script comes after those whose constants it uses.
 .section .rodata
 .globl allocprof_html_template
 allocprof_html_template:
@@ -14,11 +6,7 @@ allocprof_html_template:
   .ascii "<style>\n"
   .incbin "profile/formats/html/style.css"
   .ascii "</style>\n"
-.irp name, array, color, dispatch, ease, format, hierarchy, interpolate, scale, selection, timer, transition
-  library "d3-\name", "d3-\name\().min.js"
-.endr
-  library "d3-flame-graph", "d3-flamegraph.umd.min.js"
-.irp name, wording, stacks, flame, panels, main
+.irp name, wording, elements, figures, stacks, flame_tree, flame, table, timeline, panels, choices, connection, main
   .ascii "<script>\n"
   .incbin "profile/formats/html/\name\().js"
   .ascii "</script>\n"

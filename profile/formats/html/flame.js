@@ -1,80 +1,145 @@
-// Draws the flame graph with d3-flame-graph, from a tree that TreeBuilder in stacks.js has cut down to size.
+// Draws the flame graph. Each frame is a plain element, so that it can take the focus and a screen reader can name it.
 "use strict";
 
-const errorBar = (variance) => 1.96 * Math.sqrt(variance);
+const FRAME_HEIGHT = 18; // As in style.css.
+const NARROWEST_PIXELS = 3; // Anything narrower cannot be clicked.
 
-// The change since the baseline; 0 if sampling could explain it.
-function clearChange(node) {
-  const change = node.current - node.before;
-  return Math.abs(change) > errorBar(node.variance + node.varianceBefore) ? change : 0;
-}
-
-function frameColour(node, view) {
-  if (node.isMatch) return "#d98cf0";
-  if (view.hasBase) {
-    const share = view.isLowerBound ? 0 : clearChange(node) / Math.max(node.current, node.before);
-    if (!share) return "#e2e2e2";
-    return share > 0 ? d3.interpolateRgb("#fbd9d5", "#f0685b")(share) : d3.interpolateRgb("#d5e4fa", "#5b97e8")(-share);
-  }
-  if (node.isRest || node.depth === 0) return "#e2e2e2";
-  let hash = 0;
-  for (const letter of node.name) hash = (hash * 31 + letter.codePointAt(0)) % 9973;
-  const dimmed = view.isSearching && !node.matched;
-  return `hsl(${14 + (hash % 38)}, ${dimmed ? 25 : 90}%, ${(dimmed ? 80 : 66) + (hash % 11)}%)`;
-}
-
-function figureText(value, variance, view) {
-  const text = view.metric.bytes ? sizeText : countText;
-  const error = errorBar(variance);
-  if (view.isLowerBound) return `at least ${text(Math.max(value - error, 0))}`;
-  return error >= 1 ? `~${text(value)} ±${text(error)}` : `${view.isWindowed && value ? "~" : ""}${text(value)}`;
-}
-
-function frameFigures(node, root, view) {
-  const figure = `${figureText(node.current, node.variance, view)} ${view.metric.noun}`;
-  const whole = view.isLivePartial ? "the known part" : "all";
-  const rootNote = view.isLivePartial ? " in the known part; the rest of the live heap is unknown" : "";
-  const share = node === root ? rootNote : `, ${percentText(node.current, root.current)} of ${whole}`;
-  if (!view.hasBase) return figure + share;
-  if (view.isLowerBound) return `${figure}${share}; the change is unknown`;
-  const change = node.current - node.before;
-  const size = figureText(Math.abs(change), node.variance + node.varianceBefore, view);
-  const verdict = change ? `${change > 0 ? "up" : "down"} ${size}` : "unchanged";
-  return `${figure}${share}; ${verdict} from ${figureText(node.before, node.varianceBefore, view)}`;
+function hashOf(text, seed = 0) {
+  for (let at = 0; at < text.length; at++) seed = (seed * 131 + text.charCodeAt(at)) % 68719476731;
+  return seed;
 }
 
 function pathTo(node) {
   const path = [];
-  for (let at = node.isRest ? node.parent : node; at.parent; at = at.parent) path.unshift(at.name);
-  return path;
+  for (let at = node; at.parent; at = at.parent) path.push(at.step);
+  return path.reverse();
 }
 
-function drawFlame({ root, focus }, view, onZoom) {
-  const describe = (node) =>
-    byId("details").replaceChildren(element("div", node.name), element("div", frameFigures(node, root, view), "note"));
-  const holder = byId("flame");
-  if (view.isLiveUnknown || (view.isLivePartial && !root.width)) {
-    byId("details").replaceChildren();
-    return holder.replaceChildren(element("p", "The live heap is unknown; the warnings above say why.", "warning"));
+class Flame {
+  constructor(onZoom) {
+    this.holder = byId("flame");
+    enableList(this.holder, (frame) => onZoom(pathTo(frame.node)), (frame, key) => this.neighbour(frame.node, key)?.frame);
+    this.holder.addEventListener("keydown", (event) => {
+      if (event.key === "Escape" && this.focus.parent) onZoom(pathTo(this.focus.parent));
+    });
+    for (const kind of ["mouseover", "focusin"]) this.holder.addEventListener(kind, ({ target }) => target.node && this.describe(target.node));
+    this.holder.addEventListener("mouseleave", () => this.describe(document.activeElement.node ?? this.focus));
   }
-  describe(focus);
-  if (!root.width) return holder.replaceChildren(element("p", "Nothing to show for this metric.", "note"));
-  const chart = flamegraph.default()
-    .width(holder.clientWidth)
-    .inverted(true) // This is the library's word for growing downwards.
-    .transitionDuration(0)
-    .getName((drawn) => drawn.data.name)
-    .getValue((item) => (item.data ?? item).width)
-    .setColorMapper((drawn) => frameColour(drawn.data, view))
-    .setLabelHandler((drawn) => `${drawn.data.name}\n${frameFigures(drawn.data, root, view)}`)
-    .onHover((drawn) => describe(drawn.data))
-    .onClick((drawn) => onZoom(pathTo(drawn.data)));
-  const graph = document.createElement("div");
-  d3.select(graph).datum(root).call(chart).on("mouseleave", () => describe(focus));
-  // The library animates new frames in whatever its duration, which would make a live page flicker.
-  const frames = d3.select(graph).selectAll("g");
-  frames.interrupt().selectAll("*").interrupt();
-  frames.select("rect").attr("width", (drawn) => (drawn.x1 - drawn.x0) * chart.width());
-  frames.select("div").text((drawn) => drawn.data.name);
-  holder.replaceChildren(graph);
+
+  draw(view) {
+    const { data, stacks, metric, choices, process, chosenRow, matches } = (this.view = view);
+    const sides = !data.comparison ? [metric.side] : choices.widths === "before" ? [BASE] : choices.widths === "after" ? [NOW] : [NOW, BASE];
+    const counts = rowFilter(stacks, process, view.by, chosenRow?.entry);
+    this.tree = new FlameTree(stacks, counts, metric, sides, Boolean(choices.inverted));
+    const { root } = this.tree;
+    this.pixels = this.holder.clientWidth;
+    this.focus = this.tree.zoom(choices.zoom, Math.max(this.pixels / NARROWEST_PIXELS, 1));
+    const rowName = chosenRow && describeEntry(stacks, view.by, chosenRow.entry).short;
+    this.rootName = [rowName, process && processText(process)].filter(Boolean).join(" in ") || "all";
+    if (!chosenRow) root.tally = view.total;
+    byId("flame-title").textContent = `${metric.title} by call stack${this.rootName === "all" ? "" : `, only ${this.rootName}`}`;
+    this.drawMatched(matches.found);
+
+    this.nodes = [];
+    if (root.width > 0) this.place(root, 0, 1);
+    this.holder.style.height = this.nodes.length ? `${FRAME_HEIGHT * (Math.max(...this.nodes.map((node) => node.depth)) + 1)}px` : "";
+    this.describe(this.focus);
+    redrawList(this.holder, this.nodes.length ? this.nodes.map((node) => node.frame) : [this.whyEmpty()], String(this.focus.key));
+  }
+
+  whyEmpty() {
+    const { data, metric, total } = this.view;
+    const { mark } = figureOf(total, metric, data);
+    if (mark === "absent") return element("p", "This profile's file does not have that figure.", "warning");
+    if (metric.live && (mark === "unknown" || mark === "bound"))
+      return element("p", "The live heap is unknown; the warnings above say why.", "warning");
+    return element("p", `No stack has any ${metric.title.toLowerCase()}.`, "note");
+  }
+
+  // Makes the frames of `node` and its descendants. `left` and `share` are fractions of the whole width.
+  place(node, left, share) {
+    node.key = node.parent ? hashOf(node.step, node.parent.key + 1) : 0;
+    const frame = (node.frame = Object.assign(element("div", [], node.depth < this.focus.depth ? "above" : ""), { node }));
+    const name = this.nameOf(node, shortName);
+    if (share * this.pixels > 24) frame.textContent = name;
+    frame.dataset.key = node.key;
+    frame.setAttribute("role", "treeitem");
+    frame.setAttribute("aria-level", node.depth + 1);
+    frame.setAttribute("aria-label", name);
+    frame.style.cssText = `left:${100 * left}%;width:${100 * share}%;top:${FRAME_HEIGHT * node.depth}px;background:${this.colourOf(node)}`;
+    this.nodes.push(node);
+    for (const child of node.children) {
+      const part = node.depth < this.focus.depth ? 1 : (share * child.width) / node.width;
+      this.place(child, left, part);
+      left += part;
+    }
+  }
+
+  nameOf(node, spell = (stacks, name) => stacks.names[name]) {
+    return !node.parent ? this.rootName : node.count ? `[${countText(node.count)} narrow frames]` : spell(this.view.stacks, node.name);
+  }
+
+  colourOf(node) {
+    const { data, metric, matches, search } = this.view;
+    if (matches.names[node.name]) return "#d98cf0";
+    if (data.comparison) {
+      const tally = this.tree.tally(node);
+      const change = changeOf(tally, metric, data);
+      if (!change.isClear) return "#e2e2e2";
+      const share = Math.abs(change.value) / Math.max(...[NOW, BASE].map((side) => figureOf(tally, metric, data, side).value));
+      return `hsl(${change.value > 0 ? 5 : 214}, 80%, ${91 - 24 * share}%)`;
+    }
+    if (!node.name) return "#e2e2e2";
+    const hash = hashOf(node.step);
+    const isPale = search && !this.tree.leadsTo(node, matches.found);
+    return `hsl(${14 + (hash % 38)}, ${isPale ? 25 : 90}%, ${(isPale ? 80 : 66) + (hash % 11)}%)`;
+  }
+
+  figuresOf(node) {
+    const { data, metric } = this.view;
+    const { root } = this.tree;
+    const tally = this.tree.tally(node);
+    const figure = figureOf(tally, metric, data);
+    if (figure.mark === "absent" || figure.mark === "unknown") return `${metric.title}: ${figure.mark}`;
+    if (data.comparison) {
+      const before = figureText(figureOf(tally, metric, data, BASE));
+      return `${figureText(changeOf(tally, metric, data))} ${metric.noun}, from ${before} to ${figureText(figure)}`;
+    }
+    const isPartial = metric.live && figureOf(this.tree.tally(root), metric, data).mark === "bound";
+    const share = `, ${percentText(node.width, root.width)} of ${isPartial ? "the known part" : this.rootName}`;
+    return `${figureText(figure)} ${metric.noun}${node !== root ? share : isPartial ? "; only the known part is drawn" : ""}`;
+  }
+
+  describe(node) {
+    const [name, figures] = [this.nameOf(node), this.figuresOf(node)];
+    byId("details").replaceChildren(element("div", name, "line"), element("div", figures, "note"));
+    node.frame?.setAttribute("title", `${name}\n${figures}`);
+  }
+
+  drawMatched(found) {
+    const { stacks, data, metric, search } = this.view;
+    const tally = new Tally();
+    const { order, root, counts } = this.tree;
+    for (let at = 0; search && at < root.end; at++) {
+      const stack = order[at];
+      if (!found[stack]) continue;
+      for (let row = stacks.rowStarts[stack]; row < stacks.rowStarts[stack + 1]; row++) if (counts(stack, row)) tally.addRow(stacks, row);
+    }
+    const whole = this.tree.tally(root);
+    const figure = (data.comparison ? changeOf : figureOf)(tally, metric, data);
+    const total = figureOf(whole, metric, data);
+    const hasShare = !data.comparison && (total.mark === "" || total.mark === "estimate");
+    const share = hasShare ? `, ${percentText(figure.value, total.value)} of ${this.rootName}` : "";
+    const isShown = search && total.mark !== "unknown" && total.mark !== "absent";
+    byId("matched").textContent = isShown ? `${valueText(figure)} matched${share}` : "";
+  }
+
+  // Returns the node itself at an edge, so that the key does not scroll the page instead.
+  neighbour(node, key) {
+    if (key === "ArrowUp") return node.parent ?? node;
+    if (key === "ArrowDown") return node.children.reduce((widest, child) => (widest === node || child.width > widest.width ? child : widest), node);
+    if (key === "Home") return this.tree.root;
+    if (key !== "ArrowLeft" && key !== "ArrowRight") return null;
+    return stepThrough(this.nodes.filter((other) => other.depth === node.depth), node, key);
+  }
 }

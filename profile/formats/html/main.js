@@ -1,92 +1,104 @@
-// Starts the page and redraws it as the user chooses. The choices are kept in the address, so that a link or a reload
-// shows the same.
+// Starts the page. Every control only changes the address, and the page is then drawn from the address and the data.
 "use strict";
-
-const REFRESH_MILLIS = 2000; // Each refresh has the daemon build a profile, so this is slower than top.
 
 class App {
   constructor(data) {
-    const saved = new URLSearchParams(location.hash.slice(1));
-    byId("metric").value = Object.hasOwn(METRICS, saved.get("metric")) ? saved.get("metric") : data.metric;
-    byId("search").value = saved.get("search") ?? "";
-    byId("inverted").checked = saved.has("inverted");
-    byId("base").checked = data.has_base && saved.has("base");
-    this.image = data.has_base ? 0 : Number(saved.get("image")) || 0;
-    this.path = saved.getAll("zoom");
-
-    byId("base-control").hidden = byId("legend").hidden = !data.has_base;
-    byId("follow-control").hidden = !data.is_served;
-    byId("metric").onchange = byId("base").onchange = byId("search").oninput = () => this.choose({});
-    byId("inverted").onchange = () => this.choose({ path: [] });
-    byId("reset").onclick = () => {
-      byId("search").value = "";
-      this.choose({ path: [], image: 0 });
+    const choose = (changes) => this.choose(changes);
+    this.flame = new Flame((zoom) => choose({ zoom }));
+    this.table = new Table(choose);
+    this.timeline = new Timeline();
+    enableList(byId("answers"), (button) => choose(button.choices));
+    enableList(byId("processes"), (row) => choose({ process: row.getAttribute("aria-selected") === "true" ? "" : row.dataset.key }));
+    byId("metric").onchange = ({ target }) => choose({ metric: target.value });
+    byId("by").onchange = ({ target }) => choose({ by: target.value, row: "" });
+    byId("widths").onchange = ({ target }) => choose({ widths: target.value });
+    byId("inverted").onchange = ({ target }) => choose({ inverted: target.checked ? "1" : "", zoom: [] });
+    // A word that is being typed is one step in the history, not one for each letter.
+    byId("search").oninput = ({ target }) => this.choose({ search: target.value }, this.isTyping && target.value !== "");
+    byId("reset").onclick = () => choose({ search: "", process: "", row: "", sort: "", zoom: [] });
+    document.onkeydown = (event) => {
+      if (event.key !== "/" || event.target === byId("search") || event.ctrlKey || event.metaKey) return;
+      event.preventDefault();
+      byId("search").focus();
     };
-    window.onresize = () => this.draw();
+    window.onhashchange = () => {
+      if (addressOf(readChoices()) === addressOf(this.choices)) return;
+      this.choices = readChoices();
+      this.isTyping = false;
+      this.draw();
+    };
+    window.onresize = () => byId("flame").clientWidth !== this.flame.pixels && this.draw();
+
+    byId("legend").hidden = byId("widths").hidden = !data.comparison;
+    byId("follow-control").hidden = !data.is_served;
+    // A comparison matches rows by function, since lines move from build to build.
+    if (data.comparison) byId("by").options[0].remove();
+    this.choices = readChoices();
     this.show(data);
-    if (data.is_served) setTimeout(() => this.refresh(), REFRESH_MILLIS);
+    if (data.is_served) new Connection((fresh) => this.show(fresh));
   }
 
   show(data) {
     this.data = data;
     this.stacks = unpackStacks(data.stacks);
-    if (!data.processes.some((image) => image.id === this.image)) this.image = 0;
-    drawHeader(data);
+    this.processTallies = tallyProcesses(data, this.stacks);
+    this.total = Object.assign(new Tally(), { sums: data.totals });
+    this.tables = new Map();
+    this.metrics = Object.entries(METRICS).filter(([, metric]) => metric.side !== PEAK || data.has_peak);
+    if (byId("metric").length !== this.metrics.length)
+      byId("metric").replaceChildren(...this.metrics.map(([name, { title }]) => new Option(title, name)));
     this.draw();
   }
 
-  choose(changes) {
-    Object.assign(this, changes);
+  choose(changes, replacesLast = false) {
+    // The address always names the metric, since an empty one would scroll the page to its top.
+    const before = { ...this.choices, metric: this.metricName };
+    if (addressOf({ ...before, ...changes }) === addressOf(before)) return;
+    this.choices = { ...before, ...changes };
+    this.isTyping = Boolean(changes.search);
+    if (replacesLast) location.replace(addressOf(this.choices));
+    else location.hash = addressOf(this.choices);
     this.draw();
-    const saved = new URLSearchParams({ metric: byId("metric").value });
-    for (const id of ["inverted", "base"]) if (byId(id).checked) saved.set(id, "1");
-    if (byId("search").value) saved.set("search", byId("search").value);
-    if (this.image) saved.set("image", this.image);
-    for (const name of this.path) saved.append("zoom", name);
-    location.replace(`#${saved}`);
+  }
+
+  // A zoom or a search leaves the sums as they were, so they are kept until the next data.
+  tallies(by, process) {
+    const key = `${by} ${process?.id}`;
+    if (!this.tables.has(key)) this.tables.set(key, tallyEntries(this.stacks, by, process));
+    return this.tables.get(key);
+  }
+
+  // Everything that the parts of the page are drawn from. An address may come from anywhere, so what it gets wrong
+  // falls back on the default.
+  view() {
+    const { data, stacks, choices, metrics, processTallies } = this;
+    const metricName = metrics.some(([name]) => name === choices.metric) ? choices.metric : data.metric;
+    const groupings = [...byId("by").options].map((option) => option.value);
+    const by = groupings.includes(choices.by) ? choices.by : groupings[0];
+    const process = findProcess(data.processes, choices.process);
+    const rows = this.tallies(by, process);
+    const total = process ? processTallies.get(process.id) : this.total;
+    const chosenRow = choices.row ? rows.find(({ entry }) => describeEntry(stacks, by, entry).key === choices.row) : undefined;
+    const search = choices.search.trim();
+    const matches = searchStacks(stacks, search);
+    const metric = METRICS[metricName];
+    return { data, stacks, choices, metrics, metric, metricName, by, process, processTallies, total, rows, chosenRow, search, matches };
   }
 
   draw() {
-    const { data, stacks } = this;
-    drawProcesses(data.processes, this.image, data.has_base ? null : (image) => this.choose({ image }));
-    drawTimeline(data.timeline, data.live_heap === "known");
-    const search = byId("search").value.trim();
-    const metric = METRICS[byId("metric").value];
-    const weights = weigh(stacks, metric, this.image);
-    const widths = byId("base").checked ? weights.base : weights.now;
-    const builder = new TreeBuilder(stacks, weights, widths, searchStacks(stacks, search), byId("inverted").checked);
-    const tree = builder.build(this.path, Math.max(byId("flame").clientWidth / 2, 1));
-    const view = {
-      metric,
-      hasBase: data.has_base,
-      isSearching: search !== "",
-      isWindowed: !metric.live && data.is_windowed,
-      isLowerBound: !metric.live && data.lower_bounds,
-      isLiveUnknown: metric.live && data.live_heap === "unknown",
-      isLivePartial: metric.live && data.live_heap === "partial",
-    };
-    drawFlame(tree, view, (path) => this.choose({ path }));
-    const { matched, width, variance } = tree.root;
-    const figure = figureText(matched, 0, { ...view, isWindowed: view.isWindowed || errorBar(variance) >= 1 });
-    byId("matched").textContent = search && !view.isLiveUnknown ? `${figure} matched, ${percentText(matched, width)} of all` : "";
-  }
-
-  async refresh() {
-    const start = performance.now();
-    try {
-      if (byId("follow").checked && !document.hidden) {
-        // The page's own address may hold a password, which fetch refuses.
-        const reply = await fetch(`${location.origin}${location.pathname}page.json${location.search}`);
-        if (!reply.ok) throw new Error((await reply.text()).trim());
-        this.show(await reply.json());
-        byId("trouble").hidden = true;
-      }
-    } catch (error) {
-      byId("trouble").textContent = `These figures are old, since the daemon does not answer: ${error.message}`;
-      byId("trouble").hidden = false;
-    }
-    // A large profile is fetched less often, to spare the daemon and the browser.
-    setTimeout(() => this.refresh(), Math.max(REFRESH_MILLIS, 5 * (performance.now() - start)));
+    const { data, choices } = this;
+    const view = this.view();
+    this.metricName = view.metricName;
+    const values = { metric: view.metricName, by: view.by, widths: choices.widths, search: choices.search };
+    for (const [id, value] of Object.entries(values)) if (byId(id).value !== value) byId(id).value = value;
+    byId("inverted").checked = Boolean(choices.inverted);
+    drawHeader(view);
+    drawAnswers(view);
+    drawProcesses(view);
+    this.table.draw(view);
+    const peak = data.has_peak ? METRICS.peak_space : data.moment === "peak" ? METRICS.inuse_space : null;
+    this.timeline.draw(data, peak && data.peak_seconds !== null && figureOf(this.total, peak, data));
+    this.flame.draw(view);
   }
 }
 

@@ -6,10 +6,11 @@ function threeDigits(value) {
 }
 
 function sizeText(bytes) {
-  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+  if (bytes < 1023.5) return `${Math.round(bytes)} B`;
+  const units = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
   let unit = 0;
-  for (; bytes >= 1024 && unit < units.length - 1; unit++) bytes /= 1024;
-  return `${unit ? threeDigits(bytes) : Math.round(bytes)} ${units[unit]}`;
+  for (bytes /= 1024; bytes >= 999.5 && unit < units.length - 1; unit++) bytes /= 1024;
+  return `${threeDigits(bytes)} ${units[unit]}`;
 }
 
 function countText(count) {
@@ -17,22 +18,27 @@ function countText(count) {
 }
 
 function secondsText(seconds) {
-  if (seconds < 60) return `${+seconds.toPrecision(3)}s`;
+  if (seconds < 59.95) return `${+seconds.toPrecision(3)}s`;
   const whole = Math.round(seconds);
-  const pair = (count, large, small) =>
-    `${Math.floor(count / 60)}${large}${String(count % 60).padStart(2, "0")}${small}`;
-  return whole < 3600 ? pair(whole, "m", "s") : pair(Math.floor(whole / 60), "h", "m");
+  const pair = (count, size, large, small) =>
+    `${Math.floor(count / size)}${large}${String(count % size).padStart(2, "0")}${small}`;
+  if (whole < 3600) return pair(whole, 60, "m", "s");
+  return whole < 86400 ? pair(Math.floor(whole / 60), 60, "h", "m") : pair(Math.floor(whole / 3600), 24, "d", "h");
+}
+
+// Local time, which Swedish happens to write as ISO 8601 does.
+function dateText(unixMillis) {
+  return new Date(unixMillis).toLocaleString("sv");
+}
+
+function clockText(unixMillis) {
+  return new Date(unixMillis).toLocaleTimeString("sv");
 }
 
 function percentText(part, whole) {
   return `${(whole ? (100 * part) / whole : 0).toFixed(1)}%`;
 }
 
-// Names come from targets, so they only ever enter the page as text.
-function element(tag, text, className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
-}
-
-function byId(id) {
-  return document.getElementById(id);
+function processText(process) {
+  return `${process.comm} (${process.pid})`;
 }

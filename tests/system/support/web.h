@@ -1,4 +1,4 @@
-// HTTP clients that share no code with the product: a raw socket, curl and headless Chromium.
+// HTTP clients that share no code with the product: a raw socket and curl.
 #pragma once
 
 #include <netinet/in.h>
@@ -68,16 +68,5 @@ struct Site {
     return socket;
   }
 };
-
-// What Chromium prints. It can reach nothing but loopback, and its sandbox does not run as root.
-inline std::string chromium(const Args& arguments) {
-  const TempDir home;
-  return output_of(Args{"chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage",
-                        "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-                        "--disable-background-networking", "--disable-component-update",
-                        "--window-size=1200,800", "--user-data-dir=" + home.path()} +
-                       arguments,
-                   {.environment = {"HOME=" + home.path()}});
-}
 
 }  // namespace allocprof::test

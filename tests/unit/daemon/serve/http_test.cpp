@@ -110,7 +110,7 @@ TEST_F(Http, EachExportFormatHasARoute) {
 
 TEST_F(Http, EveryPathNeedsTheToken) {
   for (const char* path : {"/", "/page.json", "/debug/pprof/heap", "/debug/pprof/allocs", "/metrics",
-                           "/targets", "/export/folded", "/x"})
+                           "/targets", "/ping", "/export/folded", "/x"})
     EXPECT_EQ(site_.get(path, {}).status, 401) << path;
   for (const std::string& wrong : Args{kToken + "x", kToken.substr(1), "X" + kToken.substr(1)}) {
     EXPECT_EQ(site_.get("/metrics", {"--oauth2-bearer", wrong}).status, 401);
@@ -229,21 +229,6 @@ TEST_F(Http, StuckClientsHoldUpNobodyAndAreLimited) {
   EXPECT_TRUE(eventually([&] { return site_.get("/targets").status == 200; }));
   server_.reset();
   EXPECT_THAT(read_all(stuck[0].get(), 4096).value(), HasSubstr("cut short"));
-}
-
-TEST_F(Http, TheServedPageDrawsTheTimelineAndRefreshesItself) {
-  ProfileBuilder shop;
-  shop.image(0, 100, "shop", wire::Image::ATTACH);
-  shop.sample(1, {"newcomer", "main"}, blocks(1, 64), blocks(1, 64));
-  shop.profile.timeline = {{1000 * kSecond, 0, 4096}, {1010 * kSecond, 2048, 4096}};
-  backend_.later = shop.profile;
-  const std::string page = chromium({"--virtual-time-budget=3000", "--dump-dom", site_.url_with_token("/")});
-  EXPECT_NE(page.find(R"(name="newcomer")"), page.npos);
-  // The scale runs from 0 at a height of 112 to 4 KiB at 8.
-  const std::string timeline = page.substr(page.find("<svg id=\"timeline\""), 3000);
-  EXPECT_THAT(timeline, testing::ContainsRegex(R"(class="rss" points="64,8 [0-9.]+,8")"));
-  EXPECT_THAT(timeline, testing::ContainsRegex(R"(class="live" points="64,112 [0-9.]+,60")"));
-  EXPECT_THAT(timeline, HasSubstr(">4.00 KiB<"));
 }
 
 TEST(SharedProfiles, CallersWhoWaitTogetherShareOneButNeverAnOlderOne) {

@@ -1,39 +1,46 @@
-// Appended to a page under test: uses it as a person would, and reports what they would see.
-const errors = [];
-window.addEventListener("error", (event) => errors.push(event.message));
+// What a person would see on the page, for the expressions in page_test.cpp. It reads only what is visible.
+if (!window.errors) {
+  window.errors = [];
+  window.addEventListener("error", (event) => window.errors.push(event.message));
+}
+if (window.errors.length) throw new Error(`the page failed: ${window.errors}`);
 
-const frames = () => [...document.querySelectorAll("#flame g")];
-const frame = (name) => frames().find((g) => g.getAttribute("name") === name);
-const text = (id) => document.getElementById(id).textContent;
-const colour = (name) => frame(name).querySelector("rect").getAttribute("fill");
-const percentWidth = (g) => Math.round((100 * g.firstChild.getBBox().width) / document.getElementById("flame").clientWidth);
-const click = (target) => target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
-const press = (id) => document.getElementById(id).click();
-const processRows = () => [...document.querySelectorAll("#processes tr")];
+const one = (selector) => document.querySelector(selector);
+const visible = (selector, within = document) => [...within.querySelectorAll(selector)].filter((found) => found.getClientRects().length);
+const words = (found) => found.innerText.trim().replace(/\s+/g, " ");
+const text = (id) => visible(`#${id}`).map(words).join("");
+const saying = (selector, start) => visible(selector).find((found) => words(found).replace("└ ", "").startsWith(start));
+const cells = (selector) => visible(`${selector} tr`).map((row) => visible("td, th", row).map(words).join("|"));
+const names = () => visible("#rows td:first-child").map(words);
+const answers = () => visible("#answers button").map(words);
+const option = (id, value) => one(`#${id} [value="${value}"]`);
+const focused = () => document.activeElement.getAttribute("aria-label") ?? words(document.activeElement);
+
+const frames = () => visible("#flame [role=treeitem]");
+const frame = (name) => frames().find((found) => found.getAttribute("aria-label").includes(name));
 
 // Each frame as "NAME ROW WIDTH%", sorted.
-const picture = () =>
-  frames().map((g) => `${g.getAttribute("name")} ${g.transform.baseVal[0].matrix.f / 18} ${percentWidth(g)}%`).sort();
-
-function hover(name) {
-  frame(name).dispatchEvent(new MouseEvent("mouseover"));
-  return document.querySelector("#details .note").textContent;
+function picture() {
+  const whole = one("#flame").getBoundingClientRect();
+  return frames().map((found) => {
+    const { top, width, height } = found.getBoundingClientRect();
+    return `${found.getAttribute("aria-label")} ${Math.round((top - whole.top) / height)} ${Math.round((100 * width) / whole.width)}%`;
+  }).sort();
 }
 
-function enter(id, value) {
-  const control = Object.assign(document.getElementById(id), { value });
-  for (const kind of ["input", "change"]) control.dispatchEvent(new Event(kind));
+function tint(name) {
+  const [red, green, blue] = getComputedStyle(frame(name)).backgroundColor.match(/\d+/g).map(Number);
+  return red === blue ? "grey" : red > green && blue > green && blue > red ? "purple" : red > blue ? "red" : "blue";
 }
 
-function drive(steps) {
-  window.addEventListener("load", () => setTimeout(() => {
-    const seen = { errors };
-    try {
-      steps(seen);
-    } catch (error) {
-      errors.push(error.stack);
-    }
-    const escape = (letter) => `\\u${letter.charCodeAt(0).toString(16).padStart(4, "0")}`;
-    document.body.textContent = `SEEN${JSON.stringify(seen).replace(/[<>&\u0080-\uffff]/g, escape)}`;
-  }, 500));
+// Each point of a line of the timeline as "X,Y", in percent of the grid.
+function line(name) {
+  const grid = [...document.querySelectorAll("#timeline line:not(#pointer)")];
+  const [left, right, bottom, top] = [grid[0].x1, grid[0].x2, grid[0].y1, grid.at(-1).y1].map((length) => length.baseVal.value);
+  const percent = (value, from, to) => Math.abs(Math.round((100 * (value - from)) / (to - from)));
+  return one(`#timeline polyline.${name}`).getAttribute("points").split(" ").map((point) => point.split(","))
+    .map(([x, y]) => `${percent(x, left, right)},${percent(y, bottom, top)}`);
 }
+
+const scale = () => [...document.querySelectorAll("#timeline text")].map((label) => label.textContent);
+const isCut = (found) => found.scrollWidth > found.clientWidth;
