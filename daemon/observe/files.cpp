@@ -18,7 +18,8 @@ void add_remarks(Image& image, const process::Module& module, const Catalog::Ent
   if (is_gated) return;
   for (const std::string& sentence : entry.uncovered) image.remarks.add(Remark::kUncoveredHeap, sentence);
   if (!entry.uncovered_runtime.empty()) image.uncovered_runtime = entry.uncovered_runtime;
-  if (image.hand_over->object_allocator != 0 && entry.collectors) {
+  // An image that has ended has no hand-over.
+  if (image.hand_over && image.hand_over->object_allocator != 0 && entry.collectors) {
     for (const runtimes::Collector& collector : *entry.collectors)
       image.remarks.remove(Remark::kUncoveredHeap, collector.gap_without_gate);
   }
@@ -108,6 +109,7 @@ void Observer::add_file(Observed& observed, const UnexaminedFile& file, const Ca
   if (!entry->set || std::ranges::any_of(observed.files, is_same)) return;
 
   observed.files.push_back({module, entry, file.mapped_at});
+  image.growth.allocator_modules.insert(module->id);
   on_new_file(observed.state, entry->is_gateable, is_gated);
   note_object_heap(observed);
   // Probes that reach it already have put their breakpoints in, whether or not they are wanted.

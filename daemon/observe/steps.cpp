@@ -104,7 +104,6 @@ bool Observer::open(Observed& observed, ProbedFile& file) {
     image.remarks.add(Remark::kProbesMissFile, file.module->path);
   }
   for (const std::string& name : set->allocators) image.add_allocator(name);
-  image.growth.allocator_modules.insert(file.module->id);
   if (mapped_at != 0 && (*attachment)->since > mapped_at)
     image.remarks.add(Remark::kProbedLate, file.module->path);
   return true;
