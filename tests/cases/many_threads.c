@@ -2,7 +2,6 @@
 // Every thread uses its own size: 16, 24, ... 72 bytes.
 // build: gcc -O2 -g -fno-builtin -pthread {src} -o {out}
 // host-only: too many allocations for an emulated processor
-// mallocs: tcmalloc
 // expect: site_shared_by_threads alloc_objects=400000 alloc_space=17600000 inuse_objects=400000 inuse_space=17600000
 // stack: site_shared_by_threads worker
 #include <pthread.h>

@@ -1,4 +1,6 @@
 // A profile is exact only if every allocator in the process is covered, and says where else it has grown.
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "tests/system/support/debian.h"
@@ -12,7 +14,7 @@ class HostCoverage : public SystemTest {
   static constexpr double kGrowth = 96 << 20;  // As in unseen.c.
 
   std::string record(const Args& flags, const Args& command) const {
-    const std::string file = folder_ / "out.pb.gz";
+    std::string file = folder_ / "out.pb.gz";
     output_of(Args{cli_path(), "run", "-o", file} + flags + Args{"--"} + command);
     return file;
   }
@@ -45,23 +47,32 @@ TEST_F(HostCoverage, CoarseSamplingDoesNotHideAProgramsOwnMappings) {
 }
 
 TEST_F(HostCoverage, GrowthAfterAnAttachIsPlacedAndAFragmentedHeapIsNone) {
-  const std::pair<std::string, std::string> ways[] = {
-      {"mmap", "mappings"}, {"populate", "mappings"}, {"static", "static_data"}, {"fragments", ""}};
+  struct Way {
+    std::string name, flag, place;
+    size_t gaps = 0;
+  };
+  const Way ways[] = {{"mmap", "--fast", "mappings", 1},
+                      {"populate", "--no-fast", "mappings", 1},
+                      {"sbrk", "--no-fast", "break", 1},
+                      {"disguised", "--fast", "malloc_heap", 1},
+                      {"static", "--no-fast", "static_data"},
+                      {"thread", "--no-fast", "stacks"},
+                      {"fragments", "--fast", ""}};
   const Daemon daemon({});
-  for (const auto& [way, place] : ways) {
-    SCOPED_TRACE(way);
-    Puppet target({program(way == "static" ? "unseen_with_table" : "unseen"), way});
-    daemon.answer({"attach", "--pid", target.id()});
+  for (const Way& way : ways) {
+    SCOPED_TRACE(way.name);
+    Puppet target({program(way.name == "static" ? "unseen_with_table" : "unseen"), way.name});
+    daemon.answer({"attach", "--pid", target.id(), way.flag});
     target.tell("");
     // Growth without page faults is believed at the second look.
     daemon.json({"status"});
     const Json image = daemon.status_of(target.id());
-    if (place.empty()) {
+    if (way.place.empty()) {
       EXPECT_TRUE(image.at("unseen_growth").is_null()) << image;
     } else {
-      expect_growth(image, place);
+      expect_growth(image, way.place);
     }
-    EXPECT_EQ(image.at("gaps").size(), place == "mappings" ? 1U : 0U) << image;
+    EXPECT_THAT(image.at("gaps"), SizeIs(way.gaps));
   }
 }
 
@@ -85,11 +96,12 @@ TEST_F(HostCoverage, LeaksNamesTheRuntimeWhoseHeapGrows) {
     SCOPED_TRACE(name);
     Puppet target(command);
     daemon.answer({"attach", "--pid", target.id()});
-    EXPECT_THAT(daemon.status_of(target.id()).at("gaps"), Contains("The " + name + " heap is not covered."));
+    EXPECT_THAT(daemon.status_of(target.id()).at("gaps"),
+                Contains(fmt::format("The {} heap is not covered.", name)));
     target.tell("");
     expect_growth(daemon.status_of(target.id()), "runtime_heap");
     const std::string report = unwrapped(daemon.answer({"leaks", "--pid", target.id()}));
-    EXPECT_THAT(report, ContainsRegex("Leaks cannot be ruled out, since .*the " + name + " heap"));
+    EXPECT_THAT(report, ContainsRegex(fmt::format("Leaks cannot be ruled out, since .*the {} heap", name)));
     EXPECT_THAT(report, Not(HasSubstr("No leak")));
   }
 }
@@ -98,7 +110,7 @@ TEST_F(HostCoverage, AStrippedAllocatorIsNamedBeforeItGrows) {
   for (const std::string name : {"jemalloc", "tcmalloc"}) {
     const Profile profile = profile_run({}, {program("stripped_allocator_" + name)});
     EXPECT_THAT(profile.comments, Contains("allocprof: not exact"));
-    EXPECT_THAT(profile.comments, Contains(HasSubstr("The " + name + " heap is not covered")));
+    EXPECT_THAT(profile.comments, Contains(HasSubstr(fmt::format("The {} heap is not covered", name))));
   }
 }
 

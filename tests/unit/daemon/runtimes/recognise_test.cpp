@@ -17,7 +17,7 @@ Findings recognise_library(const std::string& name, const std::string& from = ""
   for (size_t at = 0; !from.empty() && (at = bytes.find(from, at)) != std::string::npos;)
     bytes.replace(at, from.size(), to);
   Fd copy(memfd_create("library", MFD_CLOEXEC));
-  write_all(copy.get(), bytes).value();
+  EXPECT_TRUE(write_all(copy.get(), bytes));
   return recognise(*binary::ElfFile::open(std::move(copy), name).value(), nullptr);
 }
 
