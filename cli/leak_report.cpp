@@ -164,10 +164,12 @@ TextLines leak_report(const wire::View& view, wire::Query::Question question, in
   if (view.rows().empty()) {
     append(lines, wrap("", emptiness_text(view), Style::kPlain, width));
   } else {
-    append(lines, verdict_table(view, question == wire::Query::CHURN, width));
+    const TextLines table = verdict_table(view, question == wire::Query::CHURN, width);
+    append(lines, table);
     if (const uint32_t more = view.row_count() - view.rows_size(); more > 0)
       lines.emplace_back(fmt::format("and {} more; --limit 0 shows all", more), Style::kDim);
-    lines.emplace_back("SHORT-LIVED counts the objects that were freed within 1 ms.", Style::kDim);
+    if (table[0].text().find("SHORT-LIVED") != std::string::npos)
+      lines.emplace_back("SHORT-LIVED counts the objects that were freed within 1 ms.", Style::kDim);
     if (view.total().live().lower_bound()) append(lines, legend_lines(view));
   }
   const std::string sentence = question == wire::Query::LEAKS ? leak_conclusion(view) : "";

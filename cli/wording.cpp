@@ -125,7 +125,7 @@ std::string short_name(std::string_view function, int width) {
   const std::string brief = brief_name(function);
   for (size_t scope = text_width(brief) > width ? brief.find("::") : brief.npos; scope != brief.npos;
        scope = brief.find("::", scope + 2)) {
-    if (const std::string rest = ".." + brief.substr(scope + 2); text_width(rest) <= width) return rest;
+    if (std::string rest = ".." + brief.substr(scope + 2); text_width(rest) <= width) return rest;
   }
   return keep_end(brief, width);
 }
@@ -134,19 +134,24 @@ TextLine frame_line(const wire::Frame& frame, int width) {
   constexpr int kNarrowest = 8;  // Less of a name says nothing.
   const Style style = frame.wrapper() ? Style::kDim : Style::kPlain;
   if (frame.has_caller()) {
-    TextLine line(short_name(frame.function(), std::clamp(width / 2, kNarrowest, kMaxNameWidth)), style);
-    line.add("  in ", Style::kDim);
-    return line.add(frame_line(frame.caller(), width - line.width()));
+    wire::Frame caller = frame.caller();
+    if (caller.module() == frame.module()) caller.clear_module();
+    const std::string lead = "  in ";
+    const int spare = width - text_width(lead) - frame_line(caller, width).width();
+    TextLine line(keep_end(frame.function(), std::min(std::max(spare, width * 2 / 5), kMaxNameWidth)), style);
+    line.add(lead, Style::kDim);
+    return line.add(frame_line(caller, width - line.width()));
   }
   const int brief = std::min(text_width(brief_name(frame.function())), kMaxNameWidth);
   std::string place(base_name(frame.file()));
   if (!place.empty() && frame.line() != 0) place += fmt::format(":{}", frame.line());
   place = keep_end(place, std::clamp(width - 2 - std::min(brief, width * 2 / 5), kNarrowest, kMaxNameWidth));
   int room = width - (place.empty() ? 0 : text_width(place) + 2);
-  // A module says less than a function, so it is what gets cut.
-  if (place.empty() && !frame.module().empty() && !frame.function().starts_with(frame.module() + "+")) {
-    place = frame.module();
-    room = std::max(width - text_width(place) - 2, std::min(brief, width));
+  // A module says less than a function, so it is shown only if both fit.
+  if (place.empty() && !frame.module().empty() && !frame.function().starts_with(frame.module() + "+") &&
+      brief + 2 + text_width(frame.module()) <= width) {
+    place = keep_end(frame.module(), kMaxNameWidth);
+    room = width - text_width(place) - 2;
   }
   const std::string lead = "  via ";
   const int via_room = std::min(room - brief - text_width(lead), kMaxNameWidth);

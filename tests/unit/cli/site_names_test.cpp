@@ -32,6 +32,16 @@ TEST(SiteNames, ARowKeepsItsFileAndLineAtAnyWidthAndIsBoundedAtNone) {
   EXPECT_LT(frame_line(site, kUnlimitedWidth).width(), 3 * kMaxNameWidth);
 }
 
+TEST(SiteNames, AnOffsetGivesWayToItsCallersName) {
+  wire::Frame site;
+  site.set_function("libsqlite3.so.0.8.6+0xb786b");
+  site.set_module("libsqlite3.so.0.8.6");
+  site.mutable_caller()->set_function("sqlite3PcacheFetchStress");
+  site.mutable_caller()->set_module(site.module());
+  EXPECT_EQ(frame_line(site, 80).text(), "libsqlite3.so.0.8.6+0xb786b  in sqlite3PcacheFetchStress");
+  EXPECT_EQ(frame_line(site, 50).text(), "..e3.so.0.8.6+0xb786b  in sqlite3PcacheFetchStress");
+}
+
 TEST(SiteNames, OneNoteNamesTheDebugPackagesOfAllUnnamedModules) {
   const test::TempDir lists;
   test::write_file(lists / "libshop1:amd64.list", "/.\n/lib/shop/libshop.so.1\n");
