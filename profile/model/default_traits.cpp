@@ -38,7 +38,10 @@ const RuntimeTraits& traits_of(const Symbols& symbols) {
       .libraries = {"libjemalloc", "libtcmalloc", "libmimalloc", "libdruntime", "libphobos2", "libgphobos",
                     "libgdruntime"},
       .internal_files = {"<internal:", "<frozen importlib."},
-      .ordinary_files = {"<internal:/"}};
+      .ordinary_files = {"<internal:/"},
+      // Without these, a diff of such a file and a new one would charge the same blocks to different lines.
+      .package_sources = {"/site-packages/", "/dist-packages/"},
+      .standard_sources = {"/lib/python3.", "<frozen "}};
   return symbols.traits ? *symbols.traits : kFirstRelease;
 }
 

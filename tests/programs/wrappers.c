@@ -117,7 +117,8 @@ FUNCTION long* new_cell(void) {
   return cell;
 }
 FUNCTION void extend(struct pool* text, size_t more) {
-  text->next = realloc(text->next, text->end - text->next + more);
+  char* larger = realloc(text->next, text->end - text->next + more);
+  if (larger) text->next = larger;
 }
 FUNCTION void site_remembers(size_t size) { kept = malloc(size); }
 

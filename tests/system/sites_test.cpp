@@ -172,6 +172,12 @@ TEST_F(HostSites, AnNginxModuleIsNamedThroughItsPool) {
   ASSERT_EQ(server.read_line(), "done");
   EXPECT_THAT(first_row({"top", "--socket", daemon.socket()}),
               HasSubstr("note_visitor  " + line_with("leaky_module.c")));
+  // A module that is installed beside nginx, or built into it, stands out only if the pool's functions are
+  // wrappers.
+  const Json stack = daemon.json({"top", "--by", "stack"}).at("sites").at(0).at("stack");
+  ASSERT_EQ(stack.at(4).at("function"), "start_worker");
+  EXPECT_EQ(daemon.json({"top", "--skip", "leaky_module.so"}).at("sites").at(0).at("function"),
+            stack.at(5).at("function"));
 }
 
 TEST_F(HostSites, RedisGoesByTheNameThatStartedItAndItsDebugPackageIsNamed) {
