@@ -37,7 +37,7 @@ struct alignas(64) Countdown {
   // At the largest interval a byte still covers 16,384, so rounding changes no chance by 1 in 10,000.
   static constexpr uint64_t kMean = uint64_t{1} << 44;
   // The stubs are given the distance in pieces, so that the pace is reconsidered even when samples are rare.
-  static constexpr uint64_t kPiece = kMean / 32;
+  static constexpr uint64_t kPiece = kMean / 8;
 
   uint64_t piece;
   uint64_t reserve;  // The rest of the distance.
