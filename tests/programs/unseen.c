@@ -47,8 +47,12 @@ static void run_deep_thread(void) {
 // No search for pointers to malloc finds this one, so its calls go around a gate that is placed later.
 static volatile uintptr_t disguised_malloc;
 
-static void use_disguised_malloc(void) {
-  for (int at = 0; at < kPieces; at++) memset(((void* (*)(size_t)) ~disguised_malloc)(kPiece), 1, kPiece);
+// With `is_mixed`, recorded blocks come and go among the others, and so account for their addresses.
+static void use_disguised_malloc(int is_mixed) {
+  for (int at = 0; at < kPieces; at++) {
+    if (is_mixed) free(malloc(kPiece));
+    memset(((void* (*)(size_t)) ~disguised_malloc)(kPiece), 1, kPiece);
+  }
 }
 
 // The heap ends up almost empty, and still resident.
@@ -75,7 +79,8 @@ int main(int count, char** arguments) {
   if (!strcmp(way, "populate")) map(kBytes, MAP_POPULATE);
   if (!strcmp(way, "sbrk")) memset(sbrk(kBytes), 1, kBytes);
   if (!strcmp(way, "thread")) run_deep_thread();
-  if (!strcmp(way, "disguised")) use_disguised_malloc();
+  if (!strcmp(way, "disguised")) use_disguised_malloc(0);
+  if (!strcmp(way, "mixed")) use_disguised_malloc(1);
   if (!strcmp(way, "static")) memset(table, 1, sizeof table);
   if (!strcmp(way, "fragments")) site_fragments();
   if (!strcmp(way, "passing")) site_passing();

@@ -51,13 +51,10 @@ TEST_F(HostCoverage, GrowthAfterAnAttachIsPlacedAndAFragmentedHeapIsNone) {
     std::string name, flag, place;
     size_t gaps = 0;
   };
-  const Way ways[] = {{"mmap", "--fast", "mappings", 1},
-                      {"populate", "--no-fast", "mappings", 1},
-                      {"sbrk", "--no-fast", "break", 1},
-                      {"disguised", "--fast", "malloc_heap", 1},
-                      {"static", "--no-fast", "static_data"},
-                      {"thread", "--no-fast", "stacks"},
-                      {"fragments", "--fast", ""}};
+  const Way ways[] = {{"mmap", "--fast", "mappings", 1},     {"populate", "--no-fast", "mappings", 1},
+                      {"sbrk", "--no-fast", "break", 1},     {"disguised", "--fast", "malloc_heap", 1},
+                      {"mixed", "--fast", "malloc_heap", 1}, {"static", "--no-fast", "static_data"},
+                      {"thread", "--no-fast", "stacks"},     {"fragments", "--fast", ""}};
   const Daemon daemon({});
   for (const Way& way : ways) {
     SCOPED_TRACE(way.name);
