@@ -88,6 +88,13 @@ enum { AP_GATE_ALLOCATOR = 255 };
 // gate's probes, this bit of an address marks such an object.
 enum { AP_OBJECT_ALLOCATOR = 250, AP_OBJECT_BIT = 63 };
 
+// In place of an allocator's number: where a new mapping or page came from.
+enum ap_page_source { AP_FROM_FAULT = 251, AP_FROM_BRK, AP_FROM_MMAP, AP_FROM_MREMAP };
+
+static inline int is_page_source(__u8 allocator) {
+  return allocator >= AP_FROM_FAULT && allocator <= AP_FROM_MREMAP;
+}
+
 // See gate/notices.h.
 struct ap_gate_notice {
   struct ap_header header;

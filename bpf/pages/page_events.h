@@ -4,13 +4,6 @@
 
 #include "bpf/core/events.h"
 
-// In place of an allocator's number in an ap_allocation.
-enum ap_page_source { AP_FROM_FAULT = 251, AP_FROM_BRK, AP_FROM_MMAP, AP_FROM_MREMAP };
-
-static inline int is_page_source(__u8 allocator) {
-  return allocator >= AP_FROM_FAULT && allocator <= AP_FROM_MREMAP;
-}
-
 // Every huge page is taken.
 enum {
   AP_RELEASE = 48,       // The kind of an ap_release.

@@ -4,7 +4,6 @@
 #include "bpf/runtimes/python/python_types.bpf.h"
 
 #include "bpf/collector/interpreter.bpf.h"
-#include "bpf/pages/page_events.h"
 
 enum { POOLS = 0 };  // The only space.
 
