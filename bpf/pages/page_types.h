@@ -19,8 +19,12 @@ struct mm_struct___pages {
 struct vm_area_struct___pages {
   unsigned long vm_flags;
 };
+struct super_block___pages {
+  unsigned long s_magic;
+};
 struct inode___pages {
   unsigned int i_flags;
+  struct super_block___pages* i_sb;
 };
 struct task_struct___pages {
   unsigned long min_flt;
@@ -55,7 +59,9 @@ enum {
   HUGE_PAGE_BYTES = 2 << 20,
   USER_CODE_SEGMENT = 0x33,  // Of a 64-bit program.
   VM_WRITE = 2,
+  VM_MAYSHARE = 0x80,
   VM_UNMAPPED_AREA_TOPDOWN = 1,
-  S_PRIVATE = 1 << 9,  // An inode that only backs shared anonymous memory.
+  S_PRIVATE = 1 << 9,        // An inode that only backs shared anonymous memory.
+  TMPFS_MAGIC = 0x01021994,  // Also of memfd, System V and shared anonymous memory.
   MM_ANONPAGES = 1,
 };

@@ -1,4 +1,4 @@
-// Reports anonymous mappings, and the page faults that fill them, for the profiles below the allocator.
+// Reports anonymous and shared memory as it is mapped, and page faults, for the profiles below the allocator.
 //
 // Any tracepoint on a system call puts every call of every process on a slower path. So a call is followed
 // from taking the lock on its mappings to letting it go, and its outcome is read from what it did meanwhile.
@@ -17,6 +17,7 @@ struct change {
   __u64 area_first, area_last;    // The last area stored.
   bool is_open, from_top, wrote;  // `wrote`: to the tree of areas.
   bool stored_writable, stored_unwritable, stored_file;
+  bool is_shared_memory;  // Of the last area stored.
 };
 
 struct thread_pages {
@@ -87,7 +88,9 @@ int on_lock(struct bpf_raw_tracepoint_args* context) {
   if (!is_exclusive || !is_held) return 0;
   const struct pt_regs* regs = user_registers();
   const __u64 call = regs->orig_ax;
-  if (call != __NR_mmap && call != __NR_munmap && call != __NR_mremap && call != __NR_brk) return 0;
+  if (call != __NR_mmap && call != __NR_munmap && call != __NR_mremap && call != __NR_brk &&
+      call != __NR_shmat && call != __NR_shmdt)
+    return 0;
   struct caller caller = {};
   if ((__u16)regs->cs != USER_CODE_SEGMENT || !find_caller(&caller)) return 0;
 
@@ -127,11 +130,13 @@ int on_area_stored(struct bpf_raw_tracepoint_args* context) {
   if (!area) return 0;
   change->area_first = BPF_CORE_READ(place, index);
   change->area_last = BPF_CORE_READ(place, last);
-  const bool is_writable = BPF_CORE_READ((struct vm_area_struct___pages*)area, vm_flags) & VM_WRITE;
+  const __u64 flags = BPF_CORE_READ((struct vm_area_struct___pages*)area, vm_flags);
+  const bool is_writable = flags & VM_WRITE;
   change->stored_writable |= is_writable;
   change->stored_unwritable |= !is_writable;
   const struct inode___pages* inode = (void*)BPF_CORE_READ(area, vm_file, f_inode);
-  change->stored_file |= inode && !(BPF_CORE_READ(inode, i_flags) & S_PRIVATE);
+  change->is_shared_memory = flags & VM_MAYSHARE && BPF_CORE_READ(inode, i_sb, s_magic) == TMPFS_MAGIC;
+  change->stored_file |= inode && !change->is_shared_memory && !(BPF_CORE_READ(inode, i_flags) & S_PRIVATE);
   return 0;
 }
 
@@ -152,7 +157,7 @@ static __always_inline void end_mmap(void* context, const struct caller* caller,
   // MAP_FIXED may replace as much as it adds. If it fails it may split areas, or unmap them before 6.12.
   const bool stored = protection & PROT_WRITE ? change->stored_writable : change->stored_unwritable;
   const bool succeeded = growth > 0 || (growth == 0 && stored);
-  if (!succeeded || !(flags & MAP_ANONYMOUS)) {
+  if (!succeeded || !(flags & MAP_ANONYMOUS || change->is_shared_memory)) {
     if (flags & MAP_FIXED && (succeeded || growth < 0))
       emit_release(caller, (struct ap_release){.address = address, .length = length});
     return;
@@ -201,15 +206,21 @@ int on_unlock(void* context) {
   bpf_probe_read_kernel(&thread->regs, sizeof thread->regs, user_registers());
   const __u64 call = thread->regs.orig_ax;
   const __s64 growth = (__s64)(own_memory()->total_vm - thread->change.pages_before) * PAGE_BYTES;
-  if (call == __NR_mmap) {
+  if (call == __NR_shmat) {
+    // It takes the same path through the kernel, and so is given mmap's arguments.
+    thread->regs.di = thread->regs.si;
+    thread->regs.si = growth;
+    thread->regs.r10 = MAP_ANONYMOUS;
+  }
+  if (call == __NR_mmap || (call == __NR_shmat && growth > 0)) {
     end_mmap(context, &caller, thread, growth);
   } else if (call == __NR_brk) {
     end_brk(context, &caller, thread);
   } else if (call == __NR_mremap) {
     if (growth != 0 || thread->change.wrote) end_mremap(context, &caller, thread);
-  } else if (growth != 0) {
-    emit_release(&caller, (struct ap_release){.address = thread->regs.di,
-                                              .length = round_up_to(thread->regs.si, PAGE_BYTES)});
+  } else if (growth < 0 && call != __NR_shmat) {
+    const __u64 length = call == __NR_shmdt ? (__u64)-growth : round_up_to(thread->regs.si, PAGE_BYTES);
+    emit_release(&caller, (struct ap_release){.address = thread->regs.di, .length = length});
   }
   return 0;
 }
