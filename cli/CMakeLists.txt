@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
 allocprof_library(cli allocprof_profile nlohmann_json::nlohmann_json)
-foreach(folder flags top run symbolize app)
+foreach(folder flags inspect top run symbolize app)
   add_subdirectory(${folder})
 endforeach()

@@ -1,4 +1,4 @@
-// Lays out the daemon's explanation of a process's resident memory, as the report of `allocprof explain` and
+// Lays out an explanation of a process's resident memory, as the report of `allocprof explain` and
 // as a pane of `top`.
 #pragma once
 
@@ -24,7 +24,7 @@ constexpr std::array<std::string_view, wire::Explanation::Part::Kind_ARRAYSIZE> 
     "files",
     "unexplained",
     "shared memory",
-    "free pages that the allocator keeps",
+    "free space that the allocator keeps",
     "pages given up with MADV_FREE",
     "the allocator's own tables"};
 

@@ -143,6 +143,7 @@ void put_finding(Json& object, const wire::Row& row) {
   object["verdict"] = name_of(kVerdictNames, finding.verdict());
   object["reason"] = finding.reason();
   object["pids"] = array_of(finding.pids());
+  if (row.has_unreachable_share()) object["unreachable_share"] = row.unreachable_share();
   if (!row.has_shape()) return;
   object["growth_bytes_per_second"] = row.growth();
   object["process_count"] = finding.processes();

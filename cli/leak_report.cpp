@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <numeric>
 #include <span>
 
@@ -53,6 +54,13 @@ std::string pids_text_of(const wire::Finding& finding) {
                      finding.processes(), pids);
 }
 
+std::string lost_text(const wire::Row& row) {
+  if (!row.has_unreachable_share()) return "?";
+  const double percent = 100 * row.unreachable_share();
+  if (percent > 0 && percent < 1) return "<1%";
+  return fmt::format("{}{:.0f}%", row.live().estimated() ? "~" : "", percent);
+}
+
 TextLines leak_lines(const wire::Row& row, wire::Grouping by, int width) {
   const wire::Finding& finding = row.finding();
   TextLines lines{TextLine("leak: ", Style::kBad).add(row_title(row, by, width - 6))};
@@ -62,6 +70,8 @@ TextLines leak_lines(const wire::Row& row, wire::Grouping by, int width) {
   };
   add("why", finding.reason());
   add("where", pids_text_of(finding));
+  if (row.has_unreachable_share())
+    add("lost", lost_text(row) + " of its live bytes are unreachable: nothing in the process leads to them");
   std::vector<std::string> quarters;
   for (int quarter = 1; quarter <= 4 && finding.live_bytes_size() >= 4; ++quarter) {
     quarters.push_back((row.live().estimated() ? "~" : "") +
@@ -103,6 +113,9 @@ TextLines verdict_table(const wire::View& view, bool by_churn, int width) {
       {"GROWTH/s", growth, false, 0, by_churn ? 4 : 0},
       {"OBJECTS", [&](int row) { return TextLine(objects_text(view.rows(row).live())); }, false, 0, 5},
       {"SHORT-LIVED", brief, false, 0, by_churn ? 0 : 1, by_churn}};
+  if (std::ranges::any_of(view.rows(), &wire::Row::has_unreachable_share))
+    columns.insert(columns.begin() + 2,
+                   {"LOST", [&](int row) { return TextLine(lost_text(view.rows(row))); }});
   if (by_churn) columns.push_back({"THEIR BYTES", brief_bytes});
   columns.push_back({"WHERE", [&](int row) { return row_title(view.rows(row), view.by(), room); }, true});
   const int least = title_width(view, 0, view.rows_size(), width);

@@ -162,7 +162,7 @@ Result<profile::Profile> Recorder::profile(const serve::ProfileNeeds& needs) {
   return profile;
 }
 
-Result<wire::Explanation> Recorder::explain(uint32_t named) {
+Result<inspect::Records> Recorder::records_of(uint32_t named) {
   Pipeline& pipeline = loop_->pipeline();
   inspect::Records records;
   const auto pid = process::check_target(named);
@@ -178,12 +178,26 @@ Result<wire::Explanation> Recorder::explain(uint32_t named) {
   });
   if (!snapshot) return fail(snapshot.error());
   snapshot->ledger = {};
-  const profile::Profile names = builder_->build(std::move(*snapshot), pipeline.stacks.names());
-  auto explanation = inspect::explain(*pid, names, records);
-  const auto image = std::ranges::find(names.images, records.image, &wire::Image::id);
-  if (explanation && image != names.images.end())
+  records.names = builder_->build(std::move(*snapshot), pipeline.stacks.names());
+  return records;
+}
+
+Result<wire::Explanation> Recorder::explain(uint32_t named) {
+  const auto records = records_of(named);
+  if (!records) return fail(records.error());
+  auto explanation = inspect::explain(named, *records);
+  const auto image = std::ranges::find(records->names.images, records->image, &wire::Image::id);
+  if (explanation && image != records->names.images.end())
     explanation->set_unknown_live_warning(profile::unknown_live_warning(*image));
   return explanation;
+}
+
+Result<wire::LiveBlocks> Recorder::live_blocks(const wire::LiveBlocksRequest& request) {
+  if (request.query().by() == wire::BY_TYPE) return fail("live blocks are not grouped by type");
+  const uint64_t now = monotonic_nanos();
+  return records_of(request.pid()).map([&](const inspect::Records& records) {
+    return inspect::describe_live_blocks(records, request.query(), now);
+  });
 }
 
 Result<wire::Status> Recorder::status() {

@@ -15,6 +15,9 @@ namespace allocprof {
 
 class EventLoop;
 class ProfileBuilder;
+namespace inspect {
+struct Records;
+}
 
 struct RecorderOptions {
   std::string mechanism = "auto";
@@ -34,6 +37,7 @@ class Recorder final : public serve::Backend {
   serve::History* history() override { return history_; }
   Result<wire::Status> status() override;
   Result<wire::Explanation> explain(uint32_t named) override;
+  Result<wire::LiveBlocks> live_blocks(const wire::LiveBlocksRequest& request) override;
   Result<wire::AttachReply> attach(const wire::AttachRequest& request) override;
   Result<wire::DetachReply> detach(const wire::DetachRequest& request) override;
 
@@ -54,6 +58,7 @@ class Recorder final : public serve::Backend {
 
  private:
   Recorder();
+  Result<inspect::Records> records_of(uint32_t named);
   void announce(const std::string& line);
 
   std::unique_ptr<ProfileBuilder> builder_;

@@ -44,6 +44,7 @@ class CommandLine {
     add_run();
     add_views();
     add_explain();
+    add_inspect();
     add_questions();
     add_symbolize();
     add_controls();
@@ -304,16 +305,33 @@ class CommandLine {
     add_json(tree);
   }
 
-  void add_explain() {
-    CLI::App& app = add_command("explain", "Show where a process's resident memory is",
-                                "  sudo allocprof explain --pid 1234\n"
-                                "  sudo allocprof explain --pid 1234 --duration 1m --json",
-                                explain_command);
+  void add_one_process(CLI::App& app) {
     add_text(app, "-p,--pid", "PID", "The process", [this](const std::string& text) {
       options_.selection.add_pids(flags::pid_argument("--pid", text));
     })->required();
     add_socket(app);
     add_json(app);
+  }
+
+  void add_inspect() {
+    CLI::App& app =
+        add_command("inspect", "Show what a running process's heap holds, who holds it, and what is lost",
+                    "  sudo allocprof inspect --pid 1234\n"
+                    "  sudo allocprof inspect --pid 1234 --contents --limit 5",
+                    inspect_command);
+    add_one_process(app);
+    add_limit(app, "At most this many groups; 0 for all. A table has 15 by default, JSON all");
+    app.add_flag_callback(
+        "--contents", [this] { options_.contents = true; },
+        "Show the first bytes of a few blocks of each group, which may be secrets");
+  }
+
+  void add_explain() {
+    CLI::App& app = add_command("explain", "Show where a process's resident memory is",
+                                "  sudo allocprof explain --pid 1234\n"
+                                "  sudo allocprof explain --pid 1234 --duration 1m --json",
+                                explain_command);
+    add_one_process(app);
     flags::add_capture_flags(app, options_.capture);
     app.get_option("--fast")->description(
         "Place the gate, a small filter inside the target. Without this, explain places none");
@@ -329,11 +347,19 @@ class CommandLine {
     add_source(leaks);
     leaks.add_flag_callback(
         "--churn", [this] { options_.question = wire::Query::CHURN; }, "Rank by objects freed within 1 ms");
+    leaks.add_flag_callback(
+        "--unreachable", [this] { options_.unreachable = true; },
+        "Scan the processes, as inspect does, for the share of each site that nothing points to");
     flags::add_capture_flags(leaks, options_.capture);
     add_daemon_flags(leaks);
     leaks.callback([this] {
       if (options_.by == wire::BY_TYPE)
         throw CLI::ValidationError("--by", "ages are kept by stack, not by type");
+      if (options_.unreachable && (!options_.file.empty() || options_.at.kind() != wire::Moment::NOW ||
+                                   options_.selection.profile() != wire::Selection::HEAP)) {
+        throw CLI::ValidationError("--unreachable",
+                                   "only the heap of a running process can be scanned, as it is now");
+      }
       if (options_.question != wire::Query::CHURN) options_.question = wire::Query::LEAKS;
       options_.order = options_.order.value_or(wire::GROWTH);
       options_.once = true;

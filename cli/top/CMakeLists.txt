@@ -1,2 +1,2 @@
 pkg_check_modules(ncursesw REQUIRED IMPORTED_TARGET GLOBAL ncursesw)
-allocprof_library(top allocprof_cli PkgConfig::ncursesw)
+allocprof_library(top allocprof_cli_inspect PkgConfig::ncursesw)

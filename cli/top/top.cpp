@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/units.h"
+#include "cli/inspect/unreachable.h"
 #include "cli/interrupts.h"
 #include "cli/json.h"
 #include "cli/leak_report.h"
@@ -172,6 +173,7 @@ Result<> print_once(const Options& options, const TopSource& top) {
   }
   if (!view) return fail(top.daemon ? top.daemon->explain(view.error()) : view.error());
   put_notes_first(top.notes, *view->mutable_summary());
+  if (options.unreachable) add_unreachable_shares(*top.source, query, *view);
   if (is_analysis && !options.json)
     return print(leak_report(*view, query.question(), output_width(STDOUT_FILENO)));
   return options.json ? print(view_json(*view, query.order()))

@@ -1,1 +1,4 @@
-allocprof_library(inspect allocprof_base allocprof_process allocprof_heap allocprof_views)
+foreach(folder memory walkers scan)
+  add_subdirectory(${folder})
+endforeach()
+allocprof_library(inspect allocprof_inspect_walkers allocprof_heap allocprof_views)

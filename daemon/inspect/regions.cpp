@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "daemon/inspect/glibc_heap.h"
 #include "profile/model/wrappers.h"
 
 namespace allocprof::inspect {
@@ -26,6 +25,7 @@ Use use_of_stack(uint32_t stack, profile::SiteFinder& sites) {
         std::ranges::any_of(traits.collector_functions, starts_name)) {
       return Use::kCollector;
     }
+    if (mentions(name, {"cgo_mmap"})) return Use::kCollector;  // Go's stacks stop there.
     if (std::ranges::any_of(traits.malloc_functions, starts_name)) return Use::kHeap;
     if (!frame.wrapper() && !profile::is_system_library(frame.module(), traits)) break;
     if (mentions(name, {"pthread_create"})) return Use::kStack;
@@ -61,75 +61,60 @@ std::set<std::string> collectors_mappers(const ProcessMemory& input, profile::Si
   return mappers;
 }
 
+// Go asks for its heap at fixed addresses, and from 1.25 names its mappings where the kernel allows that.
+bool is_heap_of_go(const Area& area) {
+  constexpr uint64_t kFirstArena = uint64_t{0xc0} << 32, kArenasEnd = uint64_t{1} << 40;
+  return area.name.starts_with("[anon: Go:") || (area.start >= kFirstArena && area.start < kArenasEnd);
+}
+
 class RegionFinder {
  public:
   RegionFinder(const ProcessMemory& input, profile::SiteFinder& sites)
-      : input_(input),
-        sites_(sites),
-        glibc_(input.memory, input.resident),
-        collectors_mappers_(collectors_mappers(input, sites)) {}
+      : input_(input), sites_(sites), collectors_mappers_(collectors_mappers(input, sites)) {
+    for (const LoadedFile& file : input.files) {
+      for (const RangeSet::Run& run : file.data.runs()) globals_.add(run.start, run.end);
+    }
+  }
 
   std::vector<Region> find() && {
-    const std::vector<Area>& areas = input_.areas;
-    // A heap can span several areas: after a fork the kernel no longer merges them.
-    std::vector<uint64_t> run_ends(areas.size());
-    for (size_t at = areas.size(); at-- > 0;) {
-      const bool continues = at + 1 < areas.size() && areas[at + 1].start == areas[at].end &&
-                             areas[at + 1].is_accessible && !areas[at + 1].is_file &&
-                             areas[at + 1].name == areas[at].name;
-      run_ends[at] = continues ? run_ends[at + 1] : areas[at].end;
+    for (const Area& area : input_.layout.areas) {
+      if (area.is_file || area.anonymous_bytes == 0) continue;
+      input_.heaps.for_each_gap(area.start, area.end, [&](uint64_t start, uint64_t end) {
+        globals_.for_each_piece(start, end, [this](uint64_t from, uint64_t to) {
+          regions_.push_back({from, to, Use::kStaticData});
+        });
+        globals_.for_each_gap(start, end, [&](uint64_t from, uint64_t to) {
+          while (input_.layout.private_pages.bytes_in(from, to) > 0)
+            from = regions_.emplace_back(region_at(from, to, area)).end;
+        });
+      });
     }
-    uint64_t done = 0;
-    for (size_t at = 0; at < areas.size(); at++) {
-      const Area& area = areas[at];
-      if (area.is_file || area.end <= done) continue;
-      done = std::max(done, area.start);
-      if (auto used = area.name == "[heap]" ? glibc_.walk(done, run_ends[at]) : std::nullopt) {
-        done = regions_.emplace_back(Region{done, run_ends[at], Use::kHeap, 0, std::move(used)}).end;
-      }
-      const Use usual = use_from_layout(area, at > 0 ? &areas[at - 1] : nullptr);
-      while (input_.resident.bytes_in(done, area.end) > 0)
-        done = regions_.emplace_back(region_at(done, area.end, run_ends[at], usual)).end;
-    }
+    std::ranges::sort(regions_, {}, &Region::start);
     return std::move(regions_);
   }
 
  private:
-  static Use use_from_layout(const Area& area, const Area* below) {
-    // A thread's stack lies just above an inaccessible guard of one or a few pages.
-    constexpr uint64_t kLargestGuard = 64 << 10;
-    if (area.name == "[stack]") return Use::kStack;
-    if (area.name == "[heap]") return Use::kHeap;
-    if (below == nullptr || below->end != area.start) return Use::kUnknown;
-    if (below->is_file) return below->anonymous_bytes > 0 ? Use::kStaticData : Use::kUnknown;
-    return !below->is_accessible && below->end - below->start <= kLargestGuard ? Use::kStack : Use::kUnknown;
-  }
-
   Use use_of(uint32_t stack) {
     const Use use = use_of_stack(stack, sites_);
     return use == Use::kMapping && collectors_mappers_.contains(mapper_of(stack, sites_)) ? Use::kCollector
                                                                                           : use;
   }
 
-  Region region_at(uint64_t start, uint64_t area_end, uint64_t run_end, Use usual) {
-    Region region{start, area_end, usual};
+  Region region_at(uint64_t start, uint64_t end, const Area& area) {
+    if (input_.has_go && is_heap_of_go(area)) return {start, end, Use::kCollector};
+    Region region{start, end,
+                  input_.layout.is_stack(area) ? Use::kStack
+                  : area.name == "[heap]"      ? Use::kHeap
+                                               : Use::kUnknown};
     const auto later = input_.mapped.upper_bound(start);
-    const bool was_seen = later != input_.mapped.begin() && std::prev(later)->second.end > start;
-    if (was_seen) {
+    if (later != input_.mapped.begin() && std::prev(later)->second.end > start) {
       region.stack = std::prev(later)->second.stack;
-      region.end = std::min(area_end, std::prev(later)->second.end);
+      region.end = std::min(end, std::prev(later)->second.end);
       const auto [known, is_new] = uses_.try_emplace(region.stack);
       if (is_new) known->second = use_of(region.stack);
       region.use = known->second;
     } else if (later != input_.mapped.end()) {
-      region.end = std::min(area_end, later->first);
-    }
-    if (auto heap = glibc_.heap_at(start, run_end)) return {start, heap->end, Use::kHeap, 0, heap->used};
-    // The kernel merges neighbouring mappings, so one of glibc's may start at any page.
-    for (uint64_t page = start; !was_seen && pages_to_search_ > 0; pages_to_search_--) {
-      page = input_.resident.next(page + process::kPageSize);
-      if (page >= region.end) break;
-      if (glibc_.heap_at(page, run_end)) region.end = page;
+      region.end = std::min(end, later->first);
     }
     const auto blocks = blocks_between(input_.blocks, start, region.end);
     if (!blocks.empty()) region.use = blocks.front().is_collected ? Use::kCollector : Use::kHeap;
@@ -138,20 +123,13 @@ class RegionFinder {
 
   const ProcessMemory& input_;
   profile::SiteFinder& sites_;
-  GlibcHeapReader glibc_;
   std::set<std::string> collectors_mappers_;
+  RangeSet globals_;
   std::vector<Region> regions_;
   absl::flat_hash_map<uint32_t, Use> uses_;
-  // Looking for glibc's headers reads a page each time, so it stops after 4 GiB.
-  size_t pages_to_search_ = size_t{1} << 20;
 };
 
 }  // namespace
-
-std::span<const LiveBlock> blocks_between(std::span<const LiveBlock> blocks, uint64_t start, uint64_t end) {
-  return {std::ranges::lower_bound(blocks, start, {}, &LiveBlock::start),
-          std::ranges::lower_bound(blocks, end, {}, &LiveBlock::start)};
-}
 
 std::vector<Region> find_regions(const ProcessMemory& input, profile::SiteFinder& sites) {
   return RegionFinder(input, sites).find();

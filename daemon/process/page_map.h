@@ -1,5 +1,5 @@
 // Reads which pages of a running process are resident, and their contents, from /proc/PID/smaps, pagemap and
-// mem. `explain` is built on this. It neither stops the process nor changes what is resident.
+// mem. `explain` and `inspect` are built on this. It neither stops the process nor changes what is resident.
 #pragma once
 
 #include <cstdint>

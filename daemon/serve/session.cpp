@@ -52,20 +52,31 @@ Result<wire::Status> Session::status() {
   return part;
 }
 
-// This reads a process's memory by pid, and the pid may pass to someone else meanwhile. That would give it
+// These ask about a process by pid, and the pid may pass to someone else meanwhile. That would give it
 // another image, so the answer is sent only if the caller's image has the pid both before and after.
-Result<wire::Explanation> Session::explain(uint32_t pid) {
-  if (caller_.sees_all) return backend_.explain(pid);
+template <class Ask>
+auto Session::about_own_process(uint32_t pid, const Ask& ask) -> decltype(ask()) {
   const auto own_image = [&]() -> uint32_t {
-    const wire::Status own = status().value_or(wire::Status());
+    const wire::Status own = own_part(backend_.status().value_or(wire::Status()), caller_.uid);
     const auto found = std::ranges::find(own.processes(), pid, &wire::Image::pid);
     return found == own.processes().end() ? 0 : found->id();
   };
   if (const uint32_t image = own_image(); image != 0) {
-    auto explanation = backend_.explain(pid);
-    if (own_image() == image) return explanation;
+    auto answer = ask();
+    if (own_image() == image) return answer;
   }
   return fail(fmt::format("process {} is not one of yours that allocprofd profiles; use sudo", pid), ESRCH);
+}
+
+Result<wire::Explanation> Session::explain(uint32_t pid) {
+  const auto ask = [&] { return backend_.explain(pid); };
+  return caller_.sees_all ? ask() : about_own_process(pid, ask);
+}
+
+// Addresses would undo the randomising of a heap's place, so even a viewer gets only those of their own.
+Result<wire::LiveBlocks> Session::live_blocks(const wire::LiveBlocksRequest& request) {
+  const auto ask = [&] { return backend_.live_blocks(request); };
+  return caller_.controls ? ask() : about_own_process(request.pid(), ask);
 }
 
 Result<wire::Reply> Session::answer_from_present(const wire::Request& request) {
@@ -100,6 +111,8 @@ Result<wire::Reply> Session::answer(const wire::Request& request) {
   if (request.has_attach()) return to_reply(backend_.attach(request.attach()), &wire::Reply::mutable_attach);
   if (request.has_detach()) return to_reply(backend_.detach(request.detach()), &wire::Reply::mutable_detach);
   if (request.has_explain()) return to_reply(explain(request.explain().pid()), &wire::Reply::mutable_explain);
+  if (request.has_live_blocks())
+    return to_reply(live_blocks(request.live_blocks()), &wire::Reply::mutable_live_blocks);
   if (!profile::asks_about_profile(request)) {
     return fail("this allocprofd does not know that request; restart it from the same release as allocprof");
   }

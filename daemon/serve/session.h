@@ -16,7 +16,10 @@ class Session {
 
  private:
   Result<wire::Status> status();
+  template <class Ask>
+  auto about_own_process(uint32_t pid, const Ask& ask) -> decltype(ask());
   Result<wire::Explanation> explain(uint32_t pid);
+  Result<wire::LiveBlocks> live_blocks(const wire::LiveBlocksRequest& request);
   Result<wire::Reply> answer_from_present(const wire::Request& request);
   Result<wire::Reply> answer_from_history(const wire::Request& request);
 

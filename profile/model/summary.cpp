@@ -178,6 +178,20 @@ bool add_images(const Scope& scope, wire::Summary& summary) {
   return complete;
 }
 
+// A profile says little about a process that had grown before the attach.
+std::string pointer_to_inspect(const Scope& scope) {
+  uint64_t most_bytes = 16 << 20;  // Any process starts with a few megabytes.
+  std::string pointer;
+  for (const wire::Image* image : scope.images()) {
+    const uint64_t bytes = image->before_attach_bytes();
+    if (image->end() != wire::Image::RUNNING || bytes <= most_bytes || bytes * 2 <= image->rss_bytes())
+      continue;
+    most_bytes = bytes;
+    pointer = fmt::format("; 'allocprof inspect --pid {}' shows what it is", image->pid());
+  }
+  return pointer;
+}
+
 }  // namespace
 
 std::string unknown_live_warning(const wire::Image& image) {
@@ -233,8 +247,9 @@ wire::Summary summarize(const Scope& scope) {
   if (has_estimated_sizes)
     summary.add_notes("the real sizes of some blocks are estimates; --by type sets them apart");
   if (summary.before_attach_bytes() > 0) {
-    summary.add_notes(fmt::format("up to {} was allocated before the attach, and has no stacks",
-                                  format_size(static_cast<double>(summary.before_attach_bytes()))));
+    summary.add_notes(fmt::format("up to {} was allocated before the attach, and has no stacks{}",
+                                  format_size(static_cast<double>(summary.before_attach_bytes())),
+                                  pointer_to_inspect(scope)));
   }
   if (ended_bytes > 0 && summary.running() > 0) {
     summary.add_notes(fmt::format("{} of the live bytes is what ended processes held at their exit or exec",

@@ -19,6 +19,7 @@ Suites all_suites() {
   add_gate_suites(suites);
   add_machine_suites(suites);
   add_page_suites(suites);
+  add_inspect_suites(suites);
   add_ocaml_suites(suites);
   add_python_suites(suites);
   add_question_suites(suites);

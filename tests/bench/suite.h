@@ -45,6 +45,7 @@ void add_lineage_suites(Suites& suites);
 void add_gate_suites(Suites& suites);
 void add_machine_suites(Suites& suites);
 void add_page_suites(Suites& suites);
+void add_inspect_suites(Suites& suites);
 void add_ocaml_suites(Suites& suites);
 void add_python_suites(Suites& suites);
 void add_question_suites(Suites& suites);

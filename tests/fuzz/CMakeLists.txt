@@ -4,14 +4,15 @@ add_custom_command(OUTPUT ${samples}/built
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/build-samples
   COMMAND ${CMAKE_COMMAND} -E touch built
   WORKING_DIRECTORY ${samples}
-  DEPENDS build-samples ../unit/daemon/binary/fixtures/chain.cpp ../unit/daemon/binary/fixtures/features.c)
+  DEPENDS build-samples ../unit/daemon/binary/fixtures/chain.cpp ../unit/daemon/binary/fixtures/features.c
+    ../programs/heaps.c)
 
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.fuzzer_no_main-x86_64.a
   OUTPUT_VARIABLE driver OUTPUT_STRIP_TRAILING_WHITESPACE)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(fuzz ${sources} ${samples}/built)
 target_compile_definitions(fuzz PRIVATE FUZZ_SAMPLES="${samples}")
-target_link_libraries(fuzz PRIVATE allocprof_app allocprof_cli ${driver})
+target_link_libraries(fuzz PRIVATE allocprof_app allocprof_cli allocprof_inspect_scan system_support ${driver})
 target_link_options(fuzz PRIVATE -Wl,--wrap=pread)
 add_dependencies(unit_tests fuzz)
 
@@ -36,3 +37,4 @@ fuzz_briefly(ring 200)
 fuzz_briefly(protocol 500)
 fuzz_briefly(profile 1000)
 fuzz_briefly(text 2000)
+fuzz_briefly(heaps 40)

@@ -15,8 +15,8 @@ extern "C" int LLVMFuzzerRunDriver(int* argc, char*** argv, int (*run)(const uin
 namespace allocprof::fuzz {
 namespace {
 
-constexpr std::array kTargets{&kElf,          &kCode, &kNames,    &kRuntimes, &kOcaml,
-                              &kInterpreters, &kRing, &kProtocol, &kProfile,  &kText};
+constexpr std::array kTargets{&kElf,  &kCode,     &kNames,   &kRuntimes, &kOcaml, &kInterpreters,
+                              &kRing, &kProtocol, &kProfile, &kText,     &kHeaps};
 
 // libFuzzer's callback takes no context.
 const FuzzTarget* chosen_target = nullptr;

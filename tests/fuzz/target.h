@@ -24,7 +24,7 @@ struct FuzzTarget {
 };
 
 extern const FuzzTarget kElf, kCode, kNames, kRuntimes, kOcaml, kInterpreters, kRing, kProtocol, kProfile,
-    kText;
+    kText, kHeaps;
 
 // A broken promise is a finding, like a crash.
 void require(bool condition, std::string_view promise);

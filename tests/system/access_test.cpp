@@ -133,14 +133,13 @@ TEST_F(HostAccess, AProcessIsHiddenFromTheAttachOrAsSoonAsItStopsBeingDumpable) 
   Puppet dropped(puppet());
   dropped.tell("setuid " + std::to_string(kAlice));
   Puppet agent(puppet(), {.user = kAlice});
-  const Puppet unprofiled(puppet(), {.user = kAlice});
   const Daemon daemon({"--pid", raised.id() + "," + dropped.id() + "," + agent.id()});
 
   EXPECT_THAT(pids_as(kAlice, daemon), ElementsAre(agent.id()));
   agent.tell("undumpable");
   EXPECT_THAT(pids_as(kAlice, daemon), IsEmpty());
   EXPECT_THAT(json_as(kAlice, daemon, {"status"}).at("processes"), IsEmpty());
-  for (const std::string& pid : {raised.id(), dropped.id(), agent.id(), unprofiled.id()})
+  for (const std::string& pid : {raised.id(), dropped.id(), agent.id()})
     EXPECT_THAT(ask_as(kAlice, daemon, {"explain", "--pid", pid}), FailsWith(1, "not one of yours"));
 }
 

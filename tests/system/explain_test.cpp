@@ -1,4 +1,7 @@
 // allocprof explain, against programs whose memory is known by arithmetic.
+#include <cmath>
+
+#include "tests/system/support/memory.h"
 #include "tests/system/support/system_test.h"
 #include "tests/system/support/terminal.h"
 
@@ -11,18 +14,9 @@ using HostExplain = SystemTest;
 constexpr double kSurvivorPages = 25000 * (1 + 48.0 / 4096) * 4096;
 constexpr double kPinnedBytes = kSurvivorPages - 25000 * 64;
 constexpr double kReturnableBytes = 25000 * 8080 - kSurvivorPages;
+// As often, the links of the next free chunk lie on a further page, which malloc_trim keeps.
+constexpr double kLinkPages = 25000 * 48;
 constexpr double kSlack = 1 << 20;
-
-const Json& part_of(const Json& explanation, const std::string& name) {
-  for (const Json& part : explanation.at("parts")) {
-    if (part.at("name") == name) return part;
-  }
-  throw std::runtime_error("there is no part named " + name);
-}
-
-double bytes_of(const Json& explanation, const std::string& name) {
-  return part_of(explanation, name).at("bytes");
-}
 
 void expect_to_add_up(const Json& explanation, const std::string& pid) {
   const std::string status = contents("/proc/" + pid + "/status");
@@ -36,8 +30,10 @@ void expect_to_add_up(const Json& explanation, const std::string& pid) {
 
 void expect_fragments(const Json& explanation, const std::string& pid) {
   expect_to_add_up(explanation, pid);
-  EXPECT_NEAR(bytes_of(explanation, "free space pinned by live blocks"), kPinnedBytes, kSlack) << explanation;
-  EXPECT_NEAR(bytes_of(explanation, "free pages that could be returned"), kReturnableBytes, kSlack);
+  EXPECT_NEAR(bytes_of(explanation, "free space pinned by live blocks"), kPinnedBytes + kLinkPages, kSlack)
+      << explanation;
+  EXPECT_NEAR(bytes_of(explanation, "free pages that could be returned"), kReturnableBytes - kLinkPages,
+              kSlack);
 }
 
 void set_to_work(Child& target) {
@@ -76,7 +72,7 @@ TEST_F(HostExplain, AThreadsArenasAreReadWithNoDaemonAndNoHistory) {
   set_to_work(target);
   const Json explanation = cli_json({"explain", "--pid", target.id()});
   expect_fragments(explanation, target.id());
-  EXPECT_NEAR(bytes_of(explanation, "heap from before the attach"), 25000 * 64, 50'000);
+  EXPECT_NEAR(bytes_of(explanation, "live heap"), 25000 * 64, 50'000);
   EXPECT_THAT(explanation.at("pinning"), IsEmpty());
 }
 
@@ -106,34 +102,73 @@ TEST_F(HostExplain, AnotherAllocatorsFreePagesAreFoundFromItsCalls) {
   EXPECT_LT(bytes_of(explanation, "free space pinned by live blocks"), kSlack);
 }
 
-// Each script keeps objects, and prints the bytes that its runtime says they take.
+// The script keeps objects, and prints the bytes that its runtime says they take.
 TEST_F(HostExplain, ACollectorsHeapIsItsOwnPart) {
-  const Args scripts[] = {{"ruby", "--disable-gems", "-robjspace", "-e",
-                           R"($stdout.sync = true; puts; gets; before = ObjectSpace.memsize_of_all(Array)
+  Child target({"ruby", "--disable-gems", "-robjspace", "-e",
+                R"($stdout.sync = true; puts; gets; before = ObjectSpace.memsize_of_all(Array)
 100_000.times { $kept = [$kept, 1, 2, 3, 4, 5, 6, 7] * 1 }; GC.start; Thread.pass
-puts ObjectSpace.memsize_of_all(Array) - before; gets)"},
-                          {"/usr/bin/python3.11", "-Su", "-c",
-                           R"py(import sys; print(); input(); kept = None
-for _ in range(200_000): kept = (kept, 1, 2)
-print(200_000 * sys.getsizeof(kept)); input())py"}};
-  for (const Args& script : scripts) {
-    SCOPED_TRACE(script[0]);
-    Child target(script);
-    target.read_line();
-    const Daemon daemon({"--pid", target.id(), "--sample", "16k", "--max-overhead", "off", "--record",
-                         "mapped", "--no-fast"});
-    const double before = bytes_of(daemon.json({"explain", "--pid", target.id()}), "collector heaps");
-    target.write_line("");
-    const double kept = std::stod(target.read_line());
-    const Json explanation = daemon.json({"explain", "--pid", target.id()});
+puts ObjectSpace.memsize_of_all(Array) - before; gets)"});
+  target.read_line();
+  const Daemon daemon(
+      {"--pid", target.id(), "--sample", "16k", "--max-overhead", "off", "--record", "mapped"});
+  const double before = bytes_of(daemon.json({"explain", "--pid", target.id()}), "collector heaps");
+  target.write_line("");
+  const double kept = std::stod(target.read_line());
+  const Json explanation = daemon.json({"explain", "--pid", target.id()});
+  expect_to_add_up(explanation, target.id());
+  // It also holds garbage, and what the scratch heap has touched.
+  EXPECT_GT(bytes_of(explanation, "collector heaps") - before, kept * 0.9) << explanation;
+  EXPECT_LT(bytes_of(explanation, "live heap") + bytes_of(explanation, "direct mappings"), kept / 20)
+      << explanation;
+  EXPECT_THAT(daemon.answer({"explain", "--pid", target.id()}),
+              HasSubstr("A garbage collector's heap is the largest"));
+}
+
+TEST_F(HostExplain, TheHeapOfGoIsACollectorsEvenBesideC) {
+  Child target({program("go_keeps")});
+  target.read_line();
+  set_to_work(target);
+  EXPECT_GT(bytes_of(cli_json({"explain", "--pid", target.id()}), "collector heaps"), 32 * kSlack);
+  const Daemon daemon({"--pid", target.id(), "--record", "mapped"});
+  set_to_work(target);
+  set_to_work(target);
+  const Json explanation = daemon.json({"explain", "--pid", target.id()});
+  EXPECT_GT(bytes_of(explanation, "collector heaps"), 96 * kSlack) << explanation;
+  EXPECT_LT(bytes_of(explanation, "direct mappings"), 4 * kSlack);
+}
+
+// Its arenas lie next to the libraries' data, and the kernel merges the two.
+TEST_F(HostExplain, PythonsPoolsAreDivided) {
+  Child target({"/usr/bin/python3.11", "-Suc", R"py(import sys; print(); input()
+kept = [str(number) * 10 for number in range(10**5, 3 * 10**5)]; print(sys.getsizeof(kept[0])); input()
+del kept[::2]; print(); input())py"});
+  target.read_line();
+  const Json at_first = cli_json({"explain", "--pid", target.id()});
+  const auto growth = [&](const char* part) {
+    const Json explanation = cli_json({"explain", "--pid", target.id()});
     expect_to_add_up(explanation, target.id());
-    // It also holds garbage, and what the scratch heap has touched.
-    EXPECT_GT(bytes_of(explanation, "collector heaps") - before, kept * 0.9) << explanation;
-    EXPECT_LT(bytes_of(explanation, "live heap") + bytes_of(explanation, "direct mappings"), kept / 20)
-        << explanation;
-    EXPECT_THAT(daemon.answer({"explain", "--pid", target.id()}),
-                HasSubstr("A garbage collector's heap is the largest"));
-  }
+    return bytes_of(explanation, part) - bytes_of(at_first, part);
+  };
+  target.write_line("");
+  const double each = std::ceil(std::stod(target.read_line()) / 16) * 16;
+  EXPECT_NEAR(growth("live heap"), 200'000 * (each + 8), kSlack);
+  EXPECT_LT(growth("static data"), kSlack / 4);
+  set_to_work(target);
+  EXPECT_NEAR(growth("free space pinned by live blocks"), 100'000 * each, kSlack);
+}
+
+TEST_F(HostExplain, TheDaemonOfRunOrTopIsUsed) {
+  Child running(
+      {cli_path(), "run", "--exact", "--", "sh", "-c", "echo $$; exec \"$0\"", program("fragment")});
+  const std::string pid = running.read_line();
+  running.read_line();
+  set_to_work(running);
+  EXPECT_EQ(cli_json({"explain", "--pid", pid}).at("pinning").at(0).at("function"), "index_entry");
+
+  Child target({program("fragment")});
+  target.read_line();
+  const Child top({cli_path(), "top", "--pid", target.id(), "--once", "--duration", "1h"});
+  EXPECT_TRUE(eventually([&] { return cli_json({"explain", "--pid", target.id()}).at("notes").empty(); }));
 }
 
 TEST_F(HostExplain, DirectMappingsAreNotHeap) {

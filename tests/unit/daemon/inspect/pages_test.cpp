@@ -4,7 +4,7 @@
 #include <random>
 
 #include "daemon/heap/page_ledger.h"
-#include "daemon/inspect/glibc_heap.h"
+#include "daemon/process/page_map.h"
 
 namespace allocprof::inspect {
 namespace {
@@ -73,25 +73,6 @@ TEST(Areas, AreReadFromSmaps) {
   EXPECT_EQ(std::tuple(areas[0].end, areas[0].name, areas[0].resident_bytes, areas[0].anonymous_bytes),
             std::tuple(0x3000, "/a b", 8192, 4096));
   EXPECT_TRUE(areas[0].is_file && areas[0].is_accessible && !areas[1].is_file && !areas[1].is_accessible);
-}
-
-TEST(GlibcHeapReader, ReadsChunksAndRefusesDamagedOnes) {
-  alignas(4096) static std::array<uint64_t, 512> words{};
-  const auto start = reinterpret_cast<uint64_t>(words.data()), end = start + sizeof words;
-  RangeSet resident;
-  resident.add(start, end);
-  const auto memory = process::PageMap::open(getpid());
-  ASSERT_TRUE(memory);
-  // In use, free, in use, and the top.
-  words[1] = 32 | 1, words[5] = 64 | 1, words[13] = 48, words[19] = (4096 - 144) | 1;
-  const auto used = GlibcHeapReader(*memory, resident).walk(start, end);
-  ASSERT_TRUE(used);
-  EXPECT_EQ(used->bytes_in(start + 8, end), 32U + 48U);
-  EXPECT_FALSE(used->contains(start + 48));
-  for (const uint64_t damaged : {uint64_t{0}, uint64_t{17}, uint64_t{8193}, ~uint64_t{14}}) {
-    words[19] = damaged;
-    EXPECT_FALSE(GlibcHeapReader(*memory, resident).walk(start, end)) << damaged;
-  }
 }
 
 }  // namespace

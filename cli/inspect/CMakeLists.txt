@@ -1,0 +1,1 @@
+allocprof_library(cli_inspect allocprof_cli allocprof_inspect allocprof_inspect_scan)

@@ -1,0 +1,1 @@
+allocprof_library(inspect_memory allocprof_process allocprof_inject)

@@ -1,0 +1,1 @@
+allocprof_library(inspect_scan allocprof_inspect_walkers allocprof_runtimes)

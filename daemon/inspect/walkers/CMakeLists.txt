@@ -1,0 +1,1 @@
+allocprof_library(inspect_walkers allocprof_inspect_memory)
