@@ -62,7 +62,10 @@ TEST_P(HostPythonGate, ALineBesideChurnHoldsWhatTracemallocSays) {
 
 TEST_P(HostPythonGate, AReusedTupleHasItsOwnLineOrIsMarked) {
   const bool is_seen = has_tracer();
-  for (const char* allocator : {"PYTHONMALLOC=", "PYTHONMALLOC=malloc"}) {
+  Args allocators{"PYTHONMALLOC="};
+  // A free-threaded build refuses it.
+  if (PythonPrompt(python_).evaluate("sys.abiflags") != "t") allocators.emplace_back("PYTHONMALLOC=malloc");
+  for (const std::string& allocator : allocators) {
     SCOPED_TRACE(allocator);
     PythonPrompt python(python_, {allocator});
     const Daemon daemon({"--pid", python.id(), "--exact"});
@@ -121,7 +124,6 @@ TEST_P(HostPythonGate, AForkedChildHasItAndABusyProcessLosesItAtDetach) {
   python.evaluate("spin(2)");
   for (int round = 0; round < 2; ++round) {
     daemon.answer({"attach", "--pid", python.id(), "--sample", "4m"});
-    // A stop is given up if a busy machine makes it slow.
     ASSERT_TRUE(eventually([&] { return python.evaluate("hooks()") != plain; }));
     daemon.answer({"detach"});
     EXPECT_EQ(python.evaluate("hooks()"), plain);
