@@ -76,18 +76,28 @@ class GrowthTracker {
     return false;
   }
 
-  // Whether the blocks of all kinds together hold 4 MB, or have lately reached a new high above 320 KiB.
+  // Whether the blocks of all kinds together hold 4 MB, or have lately reached a new high: above 1 MB at any
+  // moment, or above 320 KiB for a whole second, which garbage between two collections seldom does.
   bool is_holding(uint64_t now) {
-    constexpr int32_t kFew = 8, kMany = 100;
-    constexpr uint64_t kLatelyNanos = 30'000'000'000;
+    constexpr int32_t kFew = 8, kSome = 24, kMany = 100;
+    constexpr uint64_t kWindowNanos = 1'000'000'000, kLatelyNanos = 30 * kWindowNanos;
     const int32_t held = __atomic_load_n(&held_, __ATOMIC_RELAXED);
-    if (held > std::max(most_held_, kFew)) {
-      most_held_ = std::min(held, kMany);
+    const auto note = [&](int32_t count, int32_t least, int32_t& high) {
+      if (count <= std::max(high, least)) return;
+      high = std::min(count, kMany);
       holding_until_ = now + kLatelyNanos;
+    };
+    note(held, kSome, highest_peak_);
+    floor_ = std::min(floor_, held);
+    if (now >= window_end_) {
+      note(floor_, kFew, highest_floor_);
+      floor_ = held;
+      window_end_ = now + kWindowNanos;
     }
     if (holding_until_ != 0 && now > holding_until_) {
       holding_until_ = 0;
-      most_held_ = std::min(most_held_, held + kFew);  // Or one peak would hide a later leak.
+      highest_floor_ =
+          std::min(highest_floor_, held + kFew);  // Or what was once held would hide a later leak.
     }
     return holding_until_ != 0 || held >= kMany;
   }
@@ -119,8 +129,11 @@ class GrowthTracker {
 
   uint64_t paid_until_;
   uint64_t holding_until_;
-  int32_t held_;  // Cells in use.
-  int32_t most_held_;
+  uint64_t window_end_;
+  int32_t held_;   // Cells in use.
+  int32_t floor_;  // The fewest since the window began.
+  int32_t highest_floor_;
+  int32_t highest_peak_;
   uint32_t evictions_;
   Kind kinds_[1 << kKindBits];
   uint64_t cells_[1 << kBucketBits][kWays];  // Each is an address, followed by its kind.

@@ -258,7 +258,9 @@ void ObjectCall::enter_tables_again() {
                             routes_, 0);
   if (tables.are_found()) {
     routes_ = tables.routes();
-    return tables.enter(OwnMemory::write);
+    tables.enter(OwnMemory::write);
+    is_sampling();  // Under PYTHONMALLOC=malloc, malloc's samples would come before the next visit's notice.
+    return;
   }
   // The daemon will go beneath the debug hooks.
   routes_.wants_tracer = 0;

@@ -237,9 +237,11 @@ void Observer::pace_gate(Observed& observed, uint64_t now) {
   const uint64_t used = cpu - std::min(cpu, std::exchange(gate.cpu_when_paced, cpu));
   const uint64_t since = std::exchange(gate.paced_at, now);
   if (since == 0) return;
+  // Python's frames make a sample several times as costly, and its growing objects get samples of their own.
+  const uint64_t factor = observed.image->hand_over->object_allocator != 0 ? 4 : 1;
   // In powers of two, so that it seldom changes.
-  const uint64_t slowdown =
-      std::bit_floor(std::clamp<uint64_t>((now - since) / (used + 1), 1, gate::Pace::kMostSlowdown));
+  const uint64_t slowdown = std::bit_floor(
+      std::clamp<uint64_t>(factor * (now - since) / (used + 1), factor, gate::Pace::kMostSlowdown));
   if (slowdown == gate.slowdown) return;
   const auto is_same_image = [&] { return kernel_entry(observed).has_value(); };
   const auto pid = static_cast<pid_t>(observed.image->pid);

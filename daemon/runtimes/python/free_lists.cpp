@@ -30,7 +30,7 @@ std::string unseen_reuse_note(const Build& build, bool sees_reuse) {
                                 : build.minor < 13
                                     ? " From Python 3.13 the gate sees such reuse."
                                     : " The gate sees such reuse while tracemalloc is off, but in a busy "
-                                      "process only once new objects hold about 400 KiB.";
+                                      "process only once new objects hold about 1 MB.";
   return fmt::format(
       "Python reuses the memory of {} unseen, so one may be shown at the line that had its memory first; "
       "those rows are marked as estimates.{}",
