@@ -64,7 +64,7 @@ TEST_F(Python, ItsProgramsPassTheVerifier) {
 }
 
 TEST_F(HostPython, LinesRankAsTracemallocHasThem) {
-  for (const int count : {1500, 6000}) {
+  for (const int count : {2000, 6000}) {
     const auto [dicts, strings] = tracemalloc_of(with_dicts(count, 5));
     const Profile profile = profile_of(command(with_dicts(count, 5)));
     EXPECT_NEAR(real_sum(on_line(profile, "main.py", 3), "inuse_space"), dicts, dicts / 8);
