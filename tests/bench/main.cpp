@@ -15,6 +15,7 @@ Suites all_suites() {
   add_overhead_suites(suites);
   add_daemon_suites(suites);
   add_d_suites(suites);
+  add_leak_suites(suites);
   add_lineage_suites(suites);
   add_gate_suites(suites);
   add_machine_suites(suites);

@@ -201,6 +201,17 @@ void Redis::fill() const {
   output_of(on_client_core(benchmark({"-n", "1000000", "-r", "1000000000", "-d", "200", "-P", "16"})));
 }
 
+void Redis::fill_to_a_limit() const {
+  output_of({"redis-cli", "-s", folder_ / "socket", "config", "set", "maxmemory", "40mb", "maxmemory-policy",
+             "allkeys-lru"});
+  add_keys(100'000);
+}
+
+void Redis::add_keys(int count) const {
+  output_of(on_client_core(
+      benchmark({"-n", std::to_string(count), "-r", "1000000000", "-d", "800", "-c", "5", "-P", "10"})));
+}
+
 Args Redis::load_command() const { return benchmark({"-n", "2000000000", "-r", "10000", "-d", "100"}); }
 
 // With --csv it prints no progress, which would fill the pipe that nobody reads.

@@ -56,6 +56,10 @@ class Redis : public Server {
   double used_memory() { return info("memory", "used_memory"); }
   // Adds about 300 MB in a million keys, as fast as the server takes them.
   void fill() const;
+  // Sets maxmemory to 40 MB, with LRU eviction, and adds more than that.
+  void fill_to_a_limit() const;
+  // New ones, of 800 bytes each.
+  void add_keys(int count) const;
 
  private:
   Args load_command() const override;

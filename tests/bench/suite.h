@@ -41,6 +41,7 @@ bool run_suite(const Suite& suite, int rounds);
 void add_overhead_suites(Suites& suites);
 void add_daemon_suites(Suites& suites);
 void add_d_suites(Suites& suites);
+void add_leak_suites(Suites& suites);
 void add_lineage_suites(Suites& suites);
 void add_gate_suites(Suites& suites);
 void add_machine_suites(Suites& suites);
