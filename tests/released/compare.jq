@@ -13,10 +13,16 @@ def keep_paths($known; $at):
   else . end;
 
 # Sentences for people may be reworded, and rows that tie may change places.
+def comparable:
+  (.. | objects | (.warnings, .notes, .gaps, .reason) | select(. != null)) |= type
+  | if has("sites") then .sites |= sort_by(with_entries(select(.key | endswith("_error") | not))) else . end;
+
+# The error bars of an answer that was not exact may widen, to allow for more than they did.
 def values($released):
-  keep_paths($released | type_by_path; "")
-  | (.. | objects | (.warnings, .notes, .gaps, .reason) | select(. != null)) |= type
-  | if has("sites") then .sites |= sort else . end;
+  ($released | comparable) as $before
+  | keep_paths($released | type_by_path; "") | comparable
+  | reduce (paths | select(last | tostring | endswith("_error"))) as $bar (.;
+      if $before.exact then . else setpath($bar; [(., $before) | getpath($bar)] | min) end);
 
 # For answers about a live process, whose figures vary, as does whether a list of sentences is empty.
 def types($released):
