@@ -64,8 +64,10 @@ Contents contents_of(const Build& build, const ap_python_block& block, uint64_t 
         has_plausible_count(build, reinterpret_cast<const uint64_t*>(block.words) + offset / 8))
       return {{type.name, strnlen(type.name, sizeof type.name)}, true, offset};
   }
-  // Before 3.14 the free list of floats is linked through their types.
-  if (was_cleared && build.minor < 14 && size == header + 8 && block.words[header / 8 - 2] == 0)
+  // Before 3.14 the free list of floats is linked through their types. A buffer not yet filled is all zeros.
+  const auto word = [&](uint64_t offset) { return block.words[offset / 8]; };
+  if (was_cleared && build.minor < 14 && size == header + 8 && word(header - 16) == 0 &&
+      (word(header - 8) != 0 || word(header) != 0))
     return {"float", true};
   return {is_table_of_dict(build, block, size) ? "(table of dict)" : ""};
 }
