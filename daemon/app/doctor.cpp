@@ -4,6 +4,8 @@
 #include <sys/fanotify.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "daemon/capture/features.h"
 #include "daemon/capture/kernel.h"
@@ -120,8 +122,13 @@ class Examination {
         const std::string& found = collector.description.empty() ? collector.name : collector.description;
         report("runtime", Check::OK, fmt::format("{} in {}", found, module->path));
       }
-      for (const std::string& gap : findings.gaps)
-        report("allocator", Check::LIMITED, gap, "those blocks will not be in the profile");
+      for (const std::string& gap : findings.gaps) {
+        const bool gate_closes_it =
+            std::ranges::count(findings.collectors, gap, &runtimes::Collector::gap_without_gate) != 0;
+        report("allocator", Check::LIMITED, gap,
+               gate_closes_it ? "do not use --no-fast, and add --fast to --all"
+                              : "those blocks will not be in the profile");
+      }
     }
     if (!is_covered) {
       report("allocator", Check::FAILED, "it uses no allocator that is covered",
