@@ -1,41 +1,20 @@
 // The gate in CPython's allocator tables. Python's own counts and tracemalloc give the right values.
-#include <cstdlib>
-#include <iterator>
-#include <sstream>
-
 #include "tests/system/support/conda.h"
 #include "tests/system/support/python_prompt.h"
+#include "tests/system/support/python_versions.h"
 #include "tests/system/support/script.h"
 #include "tests/system/support/system_test.h"
 
 namespace allocprof::test {
 namespace {
 
-// One from before the reference tracer and one with it. Each is a path, or a version to take from
-// conda-forge.
-std::vector<std::string> pythons_to_gate() {
-  const char* chosen = std::getenv("ALLOCPROF_PYTHONS");
-  std::istringstream words(chosen != nullptr ? chosen : "/usr/bin/python3.11 3.13");
-  return {std::istream_iterator<std::string>(words), {}};
-}
-
 int64_t live_orders(const Profile& profile) {
   return profile.through({"keep_orders"}).labelled("type", "Order").sum("inuse_objects");
 }
 
-class HostPythonGate : public SystemTest, public testing::WithParamInterface<std::string> {
+class HostPythonGate : public EachPythonTest {
  protected:
-  void SetUp() override {
-    SystemTest::SetUp();
-    if (IsSkipped()) return;
-    const auto python = GetParam().starts_with('/') ? GetParam() : conda_python(GetParam());
-    if (!python) GTEST_SKIP() << kNoMicromamba;
-    python_ = *python;
-  }
-
   bool has_tracer() const { return PythonPrompt(python_).evaluate("sys.version_info >= (3, 13)") == "True"; }
-
-  std::string python_;
 };
 
 TEST_P(HostPythonGate, ExactCountsEachBlockOnceAsPythonDoes) {
@@ -148,7 +127,8 @@ TEST_P(HostPythonGate, ItGoesBeneathTheDebugHooks) {
   EXPECT_EQ(daemon.profile().through({"label"}).sum("inuse_objects"), 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(, HostPythonGate, testing::ValuesIn(pythons_to_gate()));
+// One from before the reference tracer, and one with it.
+INSTANTIATE_TEST_SUITE_P(, HostPythonGate, testing::ValuesIn(chosen_pythons("/usr/bin/python3.11 3.13")));
 
 using HostPythonPeers = SystemTest;
 
