@@ -56,8 +56,11 @@ std::vector<Column> figure_columns(const ViewTable& table, const wire::View& vie
     add("LIVE", size_width, 0, order == wire::LIVE,
         [](auto& row) { return figure_cell(bytes_text(row.live()), row.live().bytes()); });
     if (has_error(&wire::Row::live)) {
-      add("+-", 4, by_allocated || view.by() == wire::BY_PROCESS ? 4 : 1, false,
-          [](auto& row) { return TextLine(error_text(row.live()), Style::kDim); });
+      add("+-", 4,
+          by_allocated                    ? 4
+          : view.by() == wire::BY_PROCESS ? 2
+                                          : 1,
+          false, [](auto& row) { return TextLine(error_text(row.live()), Style::kDim); });
     }
     if (view.summary().real_sizes() && !by_allocated) add_waste(&wire::Row::live);
     if (table.over_time) {
@@ -202,7 +205,7 @@ TextLines ViewTable::lines(const wire::View& view, int first, int end, int width
                      true});
   // Beside growth, a row gives up a little of its name so that its verdict can stay.
   const int title_room = std::min(title_width(view, first, end, width), over_time ? width * 11 / 20 : width);
-  const int least = processes                     ? std::max(10, width / 4 - 10)
+  const int least = processes ? std::max({10, width / 4 - 10, std::min(title_room, width / 5)})
                     : view.by() == wire::BY_STACK ? width / 2
                                                   : std::max(22, title_room);
   room = room_for_last(columns, first, end, width, least);

@@ -28,8 +28,12 @@ TextLines caller_lines(const TopLevel& level, int first, int end, int width) {
   std::vector<Column> columns{
       {by_allocated ? "ALLOCATED" : "LIVE", cell(bytes_text), false, 9, 0, !by_count}};
   if (whole.error_bytes() >= 1) columns.push_back({"+-", cell(error_text), false, 4, 1});
-  columns.push_back({by_allocated ? "ALLOCS" : "OBJECTS", cell(objects_text), false, 0, 3, by_count});
+  columns.push_back({by_allocated ? "ALLOCS" : "OBJECTS", cell(objects_text), false, 0, 4, by_count});
   columns.push_back({"SHARE", share, false, 6, 2});
+  const auto other = [&](int row) {
+    return TextLine(bytes_text(by_allocated ? view.rows(row).live() : view.rows(row).allocated()));
+  };
+  columns.push_back({by_allocated ? "LIVE" : "ALLOCATED", other, false, 9, 3});
 
   // A deep tree would push its names off the screen, so it slides left as the cursor goes down it.
   const int most_levels = width / 12;

@@ -46,13 +46,15 @@ TextLines chart(const std::string& title, const std::vector<Reading>& readings, 
   constexpr std::array kBlocks{" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
   constexpr std::array kAscii{" ", "_", "_", ".", ".", "o", "o", "#", "#"};
   constexpr int kSteps = kBlocks.size() - 1;
-  const auto [least, most] = std::ranges::minmax(readings, {}, &Reading::bytes);
-  // A wobble of under 2% stays small.
-  const double low = least.bytes, high = std::max({most.bytes, low * 1.02, low + 1});
   const auto columns = columns_of(readings, span, size.width - kScaleWidth);
+  const double most = std::ranges::max(readings, {}, &Reading::bytes).bytes;
+  double low = most;
+  for (const std::optional<double>& bytes : columns) low = std::min(low, bytes.value_or(low));
+  // A wobble of under 2% stays small.
+  const double high = std::max({most, low * 1.02, low + 1});
   TextLines lines{TextLine(std::string(kScaleWidth, ' ') + title, Style::kDim).clip(size.width)};
   for (int row = size.height - 1; row >= 0; --row) {
-    const bool has_label = row == 0 || (row == size.height - 1 && most.bytes > low);
+    const bool has_label = row == 0 || (row == size.height - 1 && most > low);
     const std::string label = has_label ? (is_estimate ? "~" : "") + format_size(row == 0 ? low : high) : "";
     std::string bars;
     for (const std::optional<double>& bytes : columns) {

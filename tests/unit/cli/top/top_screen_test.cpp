@@ -123,9 +123,9 @@ TEST_F(TopScreen, OpensASiteAndAStack) {
 TEST_F(TopScreen, CallersOpenAndClose) {
   press(U"sss");  // By allocated bytes.
   press(U"jjc");
-  EXPECT_THAT(screen(), ContainsRegex("62.8 KiB +1005 +100.0% +- parse_request  shop.c:40 <<\n"
-                                      " *62.5 KiB +1000 +99.5% +\\+ serve  shop.c:50\n"
-                                      " *320 B +5 +0.5% +\\+ replay  shop.c:60\n"));
+  EXPECT_THAT(screen(), ContainsRegex("62.8 KiB +100.0% +320 B +- parse_request  shop.c:40 <<\n"
+                                      " *62.5 KiB +99.5% +0 B +\\+ serve  shop.c:50\n"
+                                      " *320 B +0.5% +320 B +\\+ replay  shop.c:60\n"));
   press(std::u32string(3, kKeyRight));
   EXPECT_THAT(screen(), ContainsRegex("- serve  shop.c:50\n *62.5 KiB[^\n]* main  shop.c:30 <<\n"));
   expect_snapshot("callers-80x24");
