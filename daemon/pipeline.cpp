@@ -187,9 +187,11 @@ void Pipeline::repair_lineage() {
 void Pipeline::extend_timeline() {
   const uint64_t time = std::max(caught_up_time_, reader.latest_time());
   if (!timeline.is_due(time, images.running().size())) return;
+  // RSS can only be read as it is now, so a point from long ago has none.
+  const bool is_recent = monotonic_nanos() < time + 250 * kMillisecond;
   std::vector<Pid> pids;
   for (const auto& [pid, image] : images.running()) {
-    if (!image->is_hidden() && !image->shares_heap()) pids.push_back(pid);
+    if (is_recent && !image->is_hidden() && !image->shares_heap()) pids.push_back(pid);
   }
   timeline.add(time, ledger.peaks().live_bytes(), pids);
 }

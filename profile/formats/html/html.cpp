@@ -91,10 +91,10 @@ std::string total_json(const Scope* scope) {
   return scope ? sum_json(tally_processes(*scope).total, true) : "null";
 }
 
-// Times on the page count from the start of the capture. A profile of a peak has none, but its timeline does.
+// Times on the page count from the start of the timeline, which the profile of a peak has too.
 std::string seconds_json(const Profile& profile, int64_t unix_nanos) {
-  int64_t start = profile.start_unix_nanos;
-  if (start <= 0 && !profile.timeline.empty()) start = profile.timeline.front().unix_nanos;
+  const int64_t start =
+      profile.timeline.empty() ? profile.start_unix_nanos : profile.timeline.front().unix_nanos;
   if (start <= 0 || unix_nanos <= 0) return "null";
   return fmt::format("{:.3f}", std::max(static_cast<double>(unix_nanos - start), 0.0) / 1e9);
 }

@@ -42,7 +42,8 @@ class Timeline {
     this.isLiveKnown = data.live_heap === "known";
     byId("timeline-title").textContent = data.is_whole ? "Over time" : "Over time, for all that was profiled";
     byId("timeline-panel").querySelector(".live").hidden = !this.isLiveKnown;
-    this.points = data.timeline.map(([seconds, live, rss]) => ({ seconds, live, rss }));
+    // A point has no RSS if the daemon was too far behind to read it in time.
+    this.points = data.timeline.map(([seconds, live, rss]) => (live && !rss ? { seconds, live } : { seconds, live, rss }));
     if (peak && this.isLiveKnown && data.is_whole) {
       this.points.push({ seconds: data.peak_seconds, live: peak.value, peak });
       this.points.sort((left, right) => left.seconds - right.seconds);
@@ -88,8 +89,9 @@ class Timeline {
     this.pointer.style.display = point ? "" : "none";
     if (!point) return byId("moment").replaceChildren();
     for (const end of ["x1", "x2"]) this.pointer.setAttribute(end, this.x(point.seconds));
-    const live = this.isLiveKnown ? `${this.data.exact ? "" : "~"}${sizeText(point.live)} live, ` : "";
-    const figures = point.peak ? `${valueText(point.peak)} live, the peak` : `${live}${sizeText(point.rss)} resident`;
+    const live = this.isLiveKnown && `${this.data.exact ? "" : "~"}${sizeText(point.live)} live`;
+    const rss = "rss" in point && `${sizeText(point.rss)} resident`;
+    const figures = point.peak ? `${valueText(point.peak)} live, the peak` : [live, rss].filter(Boolean).join(", ");
     byId("moment").textContent = `at ${secondsText(point.seconds)}: ${figures}`;
   }
 }

@@ -177,7 +177,8 @@ void SavedPage::gives_the_peak() {
   job.image(1, 101, "sort", wire::Image::FORK);
   job.sample(1, {"read_script", "main"}, blocks(1, 32 << 20), blocks(1, 32 << 20));
   const uint32_t stack = job.sample(2, {"fill_buffer", "main"}, blocks(200, 1 << 20), {}).stack;
-  job.profile.timeline = {{1000 * kSecond, 0, 64 << 20}, {1010 * kSecond, 32 << 20, 128 << 20}};
+  job.profile.timeline = {
+      {1000 * kSecond, 0, 64 << 20}, {1009 * kSecond, 32 << 20, 0}, {1010 * kSecond, 32 << 20, 128 << 20}};
   const auto stats = std::make_shared<wire::HeapStats>();
   wire::HeapStats::Peak& peak = *stats->add_peaks();
   peak.set_unix_nanos(1004 * kSecond);
@@ -190,8 +191,8 @@ void SavedPage::gives_the_peak() {
 
   open({"export", file});
   EXPECT_THAT(see("answers()[1]").get<std::string>(), StartsWith(answer));
-  EXPECT_EQ(see("line('live')"), (Json{"0,0", "40,78", "100,13"}));
-  EXPECT_EQ(see("line('rss')"), (Json{"0,25", "100,50"}));
+  EXPECT_EQ(see("line('live')"), (Json{"0,0", "40,78", "90,13", "100,13"}));
+  EXPECT_EQ(see("line('rss')"), (Json{"0,25", "100,50"})) << "a point without RSS is not one of 0";
   browser_.point_at("one('#timeline circle')");
   EXPECT_EQ(text("moment"), "at 4s: 200 MiB live, the peak");
   click_on("#answers button", "Peak");
