@@ -42,7 +42,7 @@ auto speed_on(const std::string& heap, const std::string& allocator) {
   return [=] {
     const auto timed = [&](const char* blocks) {
       Child target({program("heaps"), heap, blocks}, with_allocator(allocator));
-      target.read_line();
+      await_heap(target);
       return TimedInspection(target);
     };
     const TimedInspection small = timed("1000000"), large = timed("10000000");
@@ -111,6 +111,7 @@ Reading health_of(const std::vector<pid_t>& pids) {
 auto health_of_server(const ServerFactory& start, bool is_loaded) {
   return [=] {
     const auto server = start();
+    server->requests();  // By then the processes that set it up have ended.
     if (is_loaded) server->start_load();
     return health_of(server->processes());
   };

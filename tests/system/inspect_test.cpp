@@ -27,6 +27,13 @@ std::vector<std::string> path_to(const Json& group) { return group.at("held_by")
 
 std::vector<Launch> glibc_and_jemalloc() { return {{}, {.environment = {kPreloadJemalloc}}}; }
 
+void expect_to_be_explained(const Child& target, double share_left) {
+  const Json explanation = cli_json({"explain", "--pid", target.id()});
+  EXPECT_LT(bytes_of(explanation, "unexplained") + bytes_of(explanation, "direct mappings"),
+            explanation.at("rss_bytes").get<double>() * share_left)
+      << explanation;
+}
+
 // The C library and the loader hold a few blocks besides the program's.
 void expect_listing_of_mixed(const Args& argv, const Launch& launch = {}) {
   Child target(argv + Args{"mixed", "6000"}, launch);
@@ -40,6 +47,7 @@ void expect_listing_of_mixed(const Args& argv, const Launch& launch = {}) {
               truth.at(2) * 0.01);
   EXPECT_EQ(answer.at("unreachable_is_known"), true);
   EXPECT_EQ(answer.at("unreachable_bytes"), 0);
+  expect_to_be_explained(target, 0.02);
 }
 
 // Each round of `heaps lose` loses 29 blocks and keeps 10.
@@ -67,6 +75,7 @@ TEST_F(HostInspect, ReadsTheNewerAllocatorsOfDebian) {
     SCOPED_TRACE(suite);
     const auto root = debian_root(suite, {"libc6", "libgcc-s1", "libstdc++6", "libjemalloc2"});
     if (!root) GTEST_SKIP() << kNoDebianSuite;
+    // Debian 13's jemalloc was built for 57-bit addresses, which gives its tree another shape.
     for (const char* preload : {"", "libjemalloc.so.2"}) {
       SCOPED_TRACE(preload);
       expect_listing_of_mixed(with_libraries_of(*root, preload, {program("heaps")}));
@@ -121,7 +130,7 @@ TEST_F(HostInspect, NothingIsInventedWhilePointersMove) {
     if (answer.at("unreachable_is_known") == true) {
       EXPECT_NEAR(answer.at("unreachable_blocks").get<double>(), 975, 25) << answer.at("warnings");
     }
-    EXPECT_TRUE(target.running());
+    expect_to_be_explained(target, 0.1);
   }
 }
 

@@ -13,7 +13,12 @@ BlockGraph::BlockGraph(const Listing& listing, Reader& reader, CppClasses& class
   reserve_huge(group_numbers_, blocks_.size());
   reserve_huge(first_edges_, blocks_.size() + size_t{1});
   first_edges_.push_back(0);
+  uint64_t last_page = 0;
   for (Index index = 0; index < blocks_.size(); index++) {
+    // The targets of a page's pointers lie anywhere in the table, so their loads are made to overlap.
+    if (const uint64_t page = page_of(blocks_[index].start); std::exchange(last_page, page) != page)
+      reader.for_each_word(page, page + kPageSize,
+                           [this](uint64_t, uint64_t value) { blocks_.prefetch_target(value); });
     add_block(index, reader, classes, python);
     first_edges_.push_back(is_whole() ? static_cast<uint32_t>(edges_.size()) : first_edges_.back());
   }

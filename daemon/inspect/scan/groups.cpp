@@ -21,12 +21,11 @@ Group::Kind BlockLook::kind() const {
   if (pointers * 4 >= words_set) return Group::Kind::kPointers;
   // A string may follow a small header, and be followed by whatever the block held before.
   int set = 0, letters = 0;
-  for (const uint64_t word : head) {
-    for (uint64_t rest = word; rest != 0; rest >>= 8) {
-      const uint64_t byte = rest & 0xff;
-      set += byte != 0;
-      letters += (byte >= ' ' && byte <= '~') || byte == '\n' || byte == '\r' || byte == '\t';
-    }
+  for (const std::byte raw : std::as_bytes(head)) {
+    const auto byte = static_cast<uint8_t>(raw);
+    set += byte != 0;
+    letters +=
+        (static_cast<uint8_t>(byte - ' ') <= '~' - ' ') + (static_cast<uint8_t>(byte - '\t') <= '\r' - '\t');
   }
   return letters >= 4 && letters * 10 >= set * 7 ? Group::Kind::kText : Group::Kind::kData;
 }

@@ -120,9 +120,9 @@ class Inspector {
     }
     // Even the quiet pages of a small process are copied, in case they change a moment later.
     const bool is_small = layout_.private_pages.bytes() <= kMostSnapshotBytes;
-    is_running_ = source_.processor_nanos() != time_before;
+    const bool has_run = source_.processor_nanos() != time_before;
     const RangeSet wanted[] = {stacks, changes_.changed_among(layout_.private_pages), globals,
-                               is_small && is_running_ ? layout_.private_pages : RangeSet(),
+                               is_small && has_run ? layout_.private_pages : RangeSet(),
                                changes_.changed_among(layout_.pages)};
     if (auto snapshot = source_.take_snapshot(wanted)) {
       snapshot_ = std::move(*snapshot);
@@ -140,7 +140,7 @@ class Inspector {
   }
 
   void settle_unmarked(const Listing& listing, Marker& marker) {
-    is_running_ = is_running_ || has_changed_since_start();
+    const bool is_running = has_changed_since_start();
     if (layout_.swapped_bytes != 0) {
       result_.is_complete = false;
       doubt(
@@ -152,17 +152,17 @@ class Inspector {
     if (std::ranges::any_of(layout_.areas,
                             [](const process::Area& area) { return area.name.ends_with("[io_uring]"); }))
       doubt("it uses io_uring, whose pending requests hold pointers that cannot be read");
-    if (listing.is_cut_short || (listing.first_damage != 0 && !is_running_))
+    if (listing.is_cut_short || (listing.first_damage != 0 && !is_running))
       doubt("its heap seems to be damaged");
-    if (result_.doubt.empty() && is_running_ && marker.has_unmarked()) {
+    if (result_.doubt.empty() && is_running && marker.has_unmarked()) {
       const auto on_pass = [this](uint64_t bytes) { start_stage("testing what seems lost", bytes); };
-      const auto rechecked =
-          recheck_unmarked({source_, listing, snapshot_, changes_, on_pass, on_fetch()}, marker);
+      const auto rechecked = recheck_unmarked(
+          {source_, listing, layout_.pages, snapshot_, changes_, on_pass, on_fetch()}, marker);
       if (!rechecked) doubt(rechecked.error().message);
     }
     if (changes_.has_unreadable_page()) doubt("some of its pages cannot be read");
 
-    std::vector<std::string> damage = describe_damage(listing, is_running_);
+    std::vector<std::string> damage = describe_damage(listing, is_running);
     if (!source_.is_alive()) {
       result_.doubt = "the process ended while it was read";
       damage = {
@@ -253,7 +253,6 @@ class Inspector {
   Layout layout_;
   PageChanges changes_;
   Snapshot snapshot_;
-  bool is_running_ = false;
   Inspection result_;
 
   std::string_view stage_;

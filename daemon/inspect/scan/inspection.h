@@ -5,7 +5,7 @@
 // 2. It is stopped. Its registers, its stacks, the busy pages and its globals are copied.
 // 3. The blocks are listed and marked from those copies, and from the other pages as they are now. Each of
 //    those is hashed again as it is read. If all are the same, the view is that of the instant of the stop.
-// 4. Unless the process slept throughout, what seems lost is tested again; see recheck.h.
+// 4. If any page has changed, what seems lost is tested again; see recheck.h.
 #pragma once
 
 #include "daemon/inspect/scan/marker.h"

@@ -16,11 +16,15 @@ class Round {
         marker_(marker),
         blocks_(recheck.listing.blocks),
         layout_(layout),
-        reader_(recheck.source, layout.pages, nullptr, recheck.on_fetch),
+        was_read_(layout.pages.bytes() / kPageSize),
+        reader_(recheck.source, layout.pages, nullptr,
+                [this](uint64_t address, const Page* page) {
+                  was_read_[number_of(address)] = true;
+                  recheck_.on_fetch(address, page);
+                }),
         root_(marker.root(kChanged, Marker::Reach::kUndecided)) {}
 
   void look_for_pointers() {
-    recheck_.on_pass(layout_.pages.bytes());
     for_each_page(layout_.pages, [this](uint64_t page) { read_page(page); });
     for (const uint64_t value : recheck_.source.words_in_kernel()) spare(blocks_.find(value));
     marker_.spread();
@@ -28,9 +32,7 @@ class Round {
 
   // Returns what first did not add up in the new listing.
   uint64_t list_again() {
-    recheck_.on_pass(layout_.private_pages.bytes());
-    Reader reader(recheck_.source, layout_.pages, nullptr, recheck_.on_fetch);
-    const Listing now = list_blocks(recheck_.source, layout_, reader);
+    const Listing now = list_blocks(recheck_.source, layout_, reader_);
     Index old = 0;
     for (Index at = 0; at < now.blocks.size(); at++) {
       const Block block = now.blocks[at];
@@ -43,6 +45,8 @@ class Round {
   }
 
  private:
+  size_t number_of(uint64_t page) const { return layout_.pages.bytes_in(0, page) / kPageSize; }
+
   void spare(Index block) {
     if (block != BlockTable::kNone) marker_.mark(root_, block);
   }
@@ -72,7 +76,7 @@ class Round {
 
   // The pointers on a page that has never changed have been followed already.
   void read_page(uint64_t page) {
-    reader_.page(page);
+    if (!was_read_[number_of(page)]) reader_.page(page);
     if (!recheck_.changes.has_changed(page)) return;
     const uint64_t page_end = page + kPageSize;
     uint64_t done = page;
@@ -90,6 +94,7 @@ class Round {
   Marker& marker_;
   const BlockTable& blocks_;
   const Layout& layout_;
+  std::vector<bool> was_read_;  // In this round.
   Reader reader_;
   Marker::Way root_;
 };
@@ -115,17 +120,20 @@ std::vector<bool> unsettled_groups(const Counts& at_first, const Counts& left) {
 }  // namespace
 
 Result<> recheck_unmarked(const Recheck& recheck, Marker& marker) {
-  constexpr int kRounds = 2;
+  // If each page that changed was in the snapshot, no pointer has moved past the scan. All that can be wrong
+  // is a block that the allocator was handing over at that instant.
+  const RangeSet uncopied = recheck.pages.without(recheck.snapshot.pages);
+  const int rounds = recheck.changes.changed_among(uncopied).bytes() == 0 ? 1 : 2;
   const Counts at_first = marker.unmarked();
-  for (int count = 1; count <= kRounds && marker.has_unmarked(); count++) {
+  for (int count = 1; count <= rounds && marker.has_unmarked(); count++) {
     const auto layout = recheck.source.layout();
     if (!layout) return fail("the process ended while it was read", ESRCH);
     if (layout->swapped_bytes != 0) return fail("part of its memory was swapped out while it was read");
     Round round(recheck, marker, *layout);
-    round.look_for_pointers();
-    if (count != 1 || !marker.has_unmarked()) continue;
-    const uint64_t damage = round.list_again();
+    recheck.on_pass(layout->pages.bytes());
+    const uint64_t damage = count == 1 ? round.list_again() : 0;
     if (damage != 0 && damage == recheck.listing.first_damage) return fail("its heap seems to be damaged");
+    round.look_for_pointers();
   }
   if (!marker.has_unmarked()) return {};
   const std::vector<bool> unsettled = unsettled_groups(at_first, marker.unmarked());

@@ -34,23 +34,25 @@ void BlockTable::build_index() {
       first_on_page_.push_back(at);
       stretches_.back().pages++;
     }
-    stretches_.back().end = (*this)[at].end();
+    for (uint64_t zone = start >> kZoneShift; zone <= ((*this)[at].end() - 1) >> kZoneShift; zone++)
+      zones_[zone] = true;
   }
   first_on_page_.push_back(size());
-  lowest_ = entries_.empty() ? 0 : start_of(entries_.front());
-  highest_ = entries_.empty() ? 0 : (*this)[size() - 1].end();
+}
+
+// A page's blocks are mostly of one size, so a guess by the offset saves the cache misses of a search.
+BlockTable::Guess BlockTable::guess(uint64_t address) const {
+  const Stretch& stretch = *std::prev(std::ranges::upper_bound(stretches_, address, {}, &Stretch::start));
+  const size_t page = stretch.first_page + std::min((address - stretch.start) / kPageSize, stretch.pages - 1);
+  const Index first = first_on_page_[page], last = first_on_page_[page + 1];
+  return {first, last, first + static_cast<Index>((last - first) * (address % kPageSize) / kPageSize)};
 }
 
 BlockTable::Index BlockTable::search(uint64_t address) const {
-  const Stretch& stretch = *std::prev(std::ranges::upper_bound(stretches_, address, {}, &Stretch::start));
-  if (address >= stretch.end) return kNone;
-  const size_t page = stretch.first_page + std::min((address - stretch.start) / kPageSize, stretch.pages - 1);
-  const Index first = first_on_page_[page], last = first_on_page_[page + 1];
-  // A page's blocks are mostly of one size, so a guess by the offset saves the cache misses of a search.
-  Index after = first + static_cast<Index>((last - first) * (address % kPageSize) / kPageSize);
+  auto [first, last, after] = guess(address);
   while (after < last && start_of(entries_[after]) <= address) after++;
   while (after > first && start_of(entries_[after - 1]) > address) after--;
-  return address < (*this)[after - 1].end() ? after - 1 : kNone;
+  return after > 0 && address < (*this)[after - 1].end() ? after - 1 : kNone;
 }
 
 BlockTable::Index BlockTable::first_after(uint64_t address) const {

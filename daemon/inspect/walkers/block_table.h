@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <map>
 #include <string_view>
@@ -65,11 +66,12 @@ class BlockTable {
     return {start, words != kLargeMark ? words * 8 : large_sizes_.at(start),
             static_cast<Allocator>(entry >> kSizeBits & 3)};
   }
-  void prefetch(Index at) const { __builtin_prefetch(&entries_[at]); }
+  void prefetch(Index at) const { __builtin_prefetch(entries_.data() + at); }
   // Returns the block that a pointer leads into, with any tag ignored.
-  Index find(uint64_t pointer) const {
-    const uint64_t address = pointer % kAddressLimit;
-    return address >= lowest_ && address < highest_ ? search(address) : kNone;
+  Index find(uint64_t pointer) const { return may_hold(pointer) ? search(pointer % kAddressLimit) : kNone; }
+  // Starts the load from memory that find() would wait for.
+  void prefetch_target(uint64_t pointer) const {
+    if (may_hold(pointer)) prefetch(guess(pointer % kAddressLimit).likely);
   }
   // Returns the first block that ends after the address, or size().
   Index first_after(uint64_t address) const;
@@ -85,9 +87,22 @@ class BlockTable {
     uint64_t start = 0;
     size_t first_page = 0;  // In `first_on_page_`.
     size_t pages = 0;
-    uint64_t end = 0;  // Of its last block.
   };
 
+  // The blocks that start on an address's page, and where among them the first that starts after it may be.
+  struct Guess {
+    Index first = 0;
+    Index last = 0;
+    Index likely = 0;
+  };
+  static constexpr int kZoneShift = 32;
+
+  // Most words are no pointers, and this tells so quickly.
+  bool may_hold(uint64_t pointer) const {
+    return zones_[pointer % kAddressLimit >> kZoneShift] &&
+           pointer % kAddressLimit >= stretches_.front().start;
+  }
+  Guess guess(uint64_t address) const;
   static uint64_t start_of(uint64_t entry) { return (entry >> kStartShift) * 8; }
   void sort();
   void build_index();
@@ -96,9 +111,8 @@ class BlockTable {
   std::vector<uint64_t> entries_;
   std::map<uint64_t, uint64_t> large_sizes_;
   std::vector<Stretch> stretches_;
-  std::vector<Index> first_on_page_;  // The first block that starts on each page or after it.
-  uint64_t lowest_ = 0;
-  uint64_t highest_ = 0;
+  std::vector<Index> first_on_page_;                  // The first block that starts on each page or after it.
+  std::bitset<(kAddressLimit >> kZoneShift)> zones_;  // Whether each 4 GiB has any block.
 };
 
 }  // namespace allocprof::inspect

@@ -17,7 +17,8 @@ class ProcessCopy final : public MemorySource {
     test::Child child(command, {.environment = environment});
     test::await_heap(child);
     const auto process = LiveProcess::open(child.pid()).value();
-    threads = process->take_snapshot({}).value().threads;
+    // Yama may refuse the stop to an ordinary user. Whole stacks are then roots.
+    threads = process->take_snapshot({}).value_or(Snapshot()).threads;
     mappings = process->layout().value();
     files_ = process->files();
     for_each_page(mappings.pages, [&](uint64_t address) {
