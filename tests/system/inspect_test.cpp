@@ -73,7 +73,8 @@ TEST_F(HostInspect, ListsWhatTheAllocatorCountsAndFindsWhatIsLost) {
 TEST_F(HostInspect, ReadsTheNewerAllocatorsOfDebian) {
   for (const char* suite : {"trixie", "sid"}) {
     SCOPED_TRACE(suite);
-    const auto root = debian_root(suite, {"libc6", "libgcc-s1", "libstdc++6", "libjemalloc2"});
+    const auto root = debian_root(suite, {"libc6", "libgcc-s1", "libstdc++6", "libjemalloc2", "libmimalloc3",
+                                          "libtcmalloc-minimal4t64"});
     if (!root) GTEST_SKIP() << kNoDebianSuite;
     // Debian 13's jemalloc was built for 57-bit addresses, which gives its tree another shape.
     for (const char* preload : {"", "libjemalloc.so.2"}) {
