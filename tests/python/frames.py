@@ -62,7 +62,7 @@ def in_subinterpreter() -> None:
 def make_code() -> None:
     # The longer steps take several entries of a table of lines.
     for i in range(10):
-        exec(compile("x = 1" + "\n" * (1 + 100 * i) + "bytes(200_000)", f"made_{i}.py", "exec"))
+        exec(compile("x = 1" + "\n" * (1 + 100 * i) + "bytes(200_000)", f"made_{i}.py", "exec"))  # noqa: S102
 
 
 def fill_pools() -> None:

@@ -43,7 +43,9 @@ void go_on(Child& python, const std::string& answer) {
 // Whether the stacks through these functions have these bytes, and only a little more for headers and the
 // like.
 bool has_python_frames(const Profile& profile, const std::vector<std::string>& functions, int64_t bytes) {
-  const int64_t sum = profile.through(functions).sum("alloc_space");
+  const Profile wanted = profile.through(functions);
+  const int64_t sum =
+      wanted.sum("alloc_space") - wanted.through({"(pools of small objects)"}).sum("alloc_space");
   return sum >= bytes && sum < bytes + 20'000;
 }
 
@@ -129,7 +131,7 @@ TEST_P(HostPythonBuild, LeaksRanksFirstTheLineThatFillsOneWorkersCache) {
   Json view;
   ASSERT_TRUE(eventually([&] {
     view = daemon.json({"leaks"});
-    return !having(view.at("sites"), "verdict", "leak").empty();
+    return !having(having(view.at("sites"), "verdict", "leak"), "pids", Json::array({leaking})).empty();
   })) << daemon.answer({"leaks"});
   const Json& first = view.at("sites").at(0);
   EXPECT_TRUE(PythonScript("shop.py").is_site(first, "leak")) << daemon.answer({"leaks"});
