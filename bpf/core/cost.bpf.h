@@ -22,16 +22,32 @@ static __always_inline bool is_in_trap(const struct ap_costly_code* costly, cons
   return ip == costly->last_return;
 }
 
-THREAD_STORAGE(__u64, known_switches);
+// This is not THREAD_STORAGE, because it is used in an interrupt. Of two programs that give a thread its
+// first storage at once, the kernel fails one, and that would be the probe which the timer interrupted.
+// Threads that share a place only go uncounted.
+enum { KNOWN_THREADS = 16384 };
+struct known_thread {
+  __u32 tid;
+  __u32 switches;
+};
+struct {
+  __uint(type, BPF_MAP_TYPE_ARRAY);
+  __uint(max_entries, KNOWN_THREADS);
+  __type(key, __u32);
+  __type(value, struct known_thread);
+} known_switches SEC(".maps");
 
 // The perf events that follow a process are switched in and out with each of its threads.
-static __always_inline void count_switches(struct ap_usage* usage) {
-  struct task_struct* task = bpf_get_current_task_btf();
-  __u64* known = bpf_task_storage_get(&known_switches, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+static __always_inline void count_switches(const struct caller* caller) {
+  const __u32 place = caller->tid % KNOWN_THREADS;
+  struct known_thread* known = bpf_map_lookup_elem(&known_switches, &place);
   if (!known) return;
-  const __u64 switches = task->nvcsw + task->nivcsw;
-  if (*known) __sync_fetch_and_add(&usage->switches, switches - *known);
-  *known = switches;
+  const struct task_struct* task = bpf_get_current_task_btf();
+  const __u32 switches = task->nvcsw + task->nivcsw, before = known->switches;
+  // A lower count is that of a new thread with an old one's number.
+  if (known->tid == caller->tid && switches > before)
+    __sync_fetch_and_add(&caller->process->usage.switches, switches - before);
+  *known = (struct known_thread){caller->tid, switches};
 }
 
 SEC("raw_tp/hrtimer_expire_entry")
@@ -45,7 +61,7 @@ int on_timer(void* context) {
   if (bpf_probe_read_kernel(&regs, sizeof regs, saved)) return 0;
   struct ap_process* process = caller.process;
   __sync_fetch_and_add(&process->usage.ticks, 1);
-  count_switches(&process->usage);
+  count_switches(&caller);
   if (regs.ip - process->costly.gate_start < process->costly.gate_bytes) {
     __sync_fetch_and_add(&process->usage.gate_ticks, 1);
   } else if (is_in_trap(&process->costly, &regs)) {

@@ -62,6 +62,12 @@ TEST_F(HostAllocators, ALinkedInMimallocCountsEachCallOnce) {
   }
 }
 
+TEST_F(HostAllocators, AThreadsFirstCallIsNotLostToATimer) {
+  const Profile profile =
+      profile_run({"--exact", "--no-fast", "--max-overhead", "off"}, {program("new_threads"), "3000"});
+  EXPECT_EQ(profile.at("site_in_thread"), kept(3000, 100));
+}
+
 TEST_F(HostAllocators, ARustSiteIsPastTheAllocationLibrary) {
   const std::string file = folder_ / "rust.pb.gz";
   output_of({cli_path(), "run", "--exact", "-o", file, "--", program("rust_sites")});
