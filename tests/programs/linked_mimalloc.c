@@ -11,6 +11,11 @@ static void* volatile last;
 SITE void* _mi_malloc_generic(void* heap, size_t size) { return (char*)heap + (used += size); }
 SITE void* mi_heap_malloc(void* heap, size_t size) { return _mi_malloc_generic(heap, size); }
 SITE void* mi_malloc(size_t size) { return mi_heap_malloc(arena, size); }
+// As from 3.5.2. These count in words, and their fast path calls nothing.
+SITE void* mi_wmalloc_small(size_t words) { return arena + (used += words * 8); }
+SITE void* mi_wzalloc_small(size_t words) { return arena + (used += words * 8); }
+SITE void* mi_theap_wmalloc_small(void* heap, size_t words) { return (char*)heap + (used += words * 8); }
+SITE void* mi_theap_wzalloc_small(void* heap, size_t words) { return (char*)heap + (used += words * 8); }
 SITE void mi_free(void* block) { last = block; }
 
 SITE void site_linked(int is_kept) {
@@ -21,7 +26,21 @@ SITE void site_linked(int is_kept) {
 
 SITE void site_glibc(void) { last = malloc(1 << 20); }
 
-int main(void) {
+SITE void site_words(void) {
+  last = mi_wmalloc_small(1);
+  last = mi_wzalloc_small(2);
+  last = mi_theap_wmalloc_small(arena, 4);
+  last = mi_theap_wzalloc_small(arena, 8);
+  last = NULL;
+}
+
+// With an argument, it makes only the calls that count in words.
+int main(int argc, char** argv) {
+  (void)argv;
+  if (argc > 1) {
+    site_words();
+    return 0;
+  }
   for (int i = 0; i < 20000; i++) site_linked(i % 2);
   site_glibc();
   return 0;

@@ -62,6 +62,11 @@ TEST_F(HostAllocators, ALinkedInMimallocCountsEachCallOnce) {
   }
 }
 
+TEST_F(HostAllocators, MimallocsSizesInWordsCountAsBytes) {
+  const Profile profile = profile_run({"--exact"}, {program("linked_mimalloc"), "words"});
+  EXPECT_EQ(profile.at("site_words"), (Totals{4, 120, 4, 120}));
+}
+
 TEST_F(HostAllocators, AThreadsFirstCallIsNotLostToATimer) {
   const Profile profile =
       profile_run({"--exact", "--no-fast", "--max-overhead", "off"}, {program("new_threads"), "3000"});

@@ -21,6 +21,8 @@ constexpr ap_probe kMiReallocArrayAligned{.role = AP_ROLE_RESIZE,
                                           .address_argument = 1,
                                           .alignment_argument = 4};
 
+constexpr ap_probe kMiWords{.role = AP_ROLE_ALLOCATE, .count_argument = 1, .fixed_size = sizeof(uint64_t)};
+
 constexpr ap_probe throwing(ap_probe signature) {
   signature.flags |= AP_RETURNS_PROBED;
   return signature;
@@ -119,6 +121,11 @@ constexpr EntryPoint kMimallocEntries[] = {
     {"mi_theap_alloc_new", on_heap(kLikeNew)},
     {"mi_theap_alloc_new_nothrow", on_heap(kLikeNew)},
     {"mi_theap_alloc_new_n", on_heap(throwing(kLikeCalloc))},
+    // The shared library hides these, so only a program that has mimalloc linked in calls them.
+    {"mi_wmalloc_small", kMiWords},
+    {"mi_wzalloc_small", kMiWords},
+    {"mi_theap_wmalloc_small", on_heap(kMiWords)},
+    {"mi_theap_wzalloc_small", on_heap(kMiWords)},
     {"mi_strdup", kMiString},
     {"mi_mbsdup", kMiString},
     {"mi_strndup", kMiString},
