@@ -31,16 +31,16 @@ class ExitFinder {
   Result<Exits> find(const Symbol& function);
   // If the function does nothing but jump to another in this file, returns that one's address.
   std::optional<uint64_t> forwards_to(uint64_t address);
+  std::optional<Instruction> instruction_at(uint64_t address) const;
+  // Returns the symbol that a call or jump leads to, through the GOT or the PLT.
+  std::optional<std::string> import_name(const Instruction& branch);
 
  private:
   struct Walk;
 
-  std::optional<Instruction> instruction_at(uint64_t address) const;
   std::optional<Instruction> first_action(uint64_t address) const;
   // Returns the symbol whose address the instruction reads from the GOT.
   std::optional<std::string> slot_name(const Instruction& instruction);
-  // Returns the symbol that a call or jump leads to, through the GOT or the PLT.
-  std::optional<std::string> import_name(const Instruction& branch);
   std::optional<uint64_t> definition_of(const std::string& name) const;
   bool is_inside_function(uint64_t after_call, uint64_t call) const;
   void follow_jump(const Instruction& jump, Walk& walk);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/files.h"
+#include "daemon/binary/code_movers.h"
 
 namespace allocprof::observe {
 namespace {
@@ -104,6 +105,12 @@ Catalog::Entry Catalog::examine(const process::Module& module, const Pools& pool
   const auto identity = programs_.identify(module.file->fd());
   if (!identity || !is_allowed(*identity)) {
     entry.why_not_probed = identity ? "--probe-only leaves it out" : identity.error().message;
+    return entry;
+  }
+  // Not even in a process that is past its move: probes outlive an exec, and reach the processes it starts.
+  if (binary::may_move_own_code(*module.file)) {
+    entry.why_not_probed =
+        "that file can copy its code onto huge pages, where a probe would kill the process";
     return entry;
   }
   capture::ProbeSet set{module.file, *identity};

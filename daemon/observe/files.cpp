@@ -91,6 +91,7 @@ void Observer::note_mapping(Observed& observed, const process::Mapping& mapping,
     observed.image->remarks.add(Remark::kUnreadableFile, module.path, module.problem);
   if (!module.file) return;
   note_hazard(observed, hazard_of_file(module));
+  if (mapped_at != 0) note_hazard(observed, hazard_of_loading(observed.image->pid, module));
   if (const auto entry = catalog_.find(mapping.module))
     return add_file(observed, {mapping, mapped_at}, entry);
   observed.unexamined.push_back({mapping, mapped_at});

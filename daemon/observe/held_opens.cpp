@@ -6,7 +6,10 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "base/text.h"
+#include "daemon/binary/code_movers.h"
 #include "daemon/capture/attach_calls.h"
+#include "daemon/observe/hazards.h"
 #include "daemon/observe/observer.h"
 
 namespace allocprof::observe {
@@ -40,11 +43,18 @@ bool Observer::prepare_for(const HeldOpen& held) {
   if (observed != nullptr && held.module) {
     const auto entry = catalog_.find(held.module);
     if (!entry || !observed->unexamined.empty()) return false;
+    if (const std::string hazard = hazard_of_loading(held.open.pid, *held.module); !hazard.empty()) {
+      note_hazard(*observed, hazard);
+      apply(*observed);
+      // The breakpoints are out only once the probes have closed.
+      kernel_.background().wait_for_earlier_jobs();
+    }
     // A failure is reported if the file is then mapped.
     if (entry->set && !observed->state.is_unsafe && !will_be_gated(*observed, held.module, *entry))
       (void)uprobes_.open(observed->probes, entry->set_for(!observed->policy->interval),
                           held.open.is_surely_held());
-    needs_no_more_holds = !entry->set && held.module->file;
+    needs_no_more_holds =
+        !entry->set && held.module->file && !binary::is_code_mover(base_name(held.module->path));
   }
   held.hold->release(held.open, needs_no_more_holds);
   return true;

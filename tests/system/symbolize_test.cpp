@@ -132,43 +132,5 @@ TEST_F(HostSymbolize, GoPprofNamesWhatWasLeftUnnamed) {
   EXPECT_THAT(go_pprof({"-top", "-cum", "-unit=B", file}), ContainsRegex(" 2331B +[0-9.]+% +wrap_gift\n"));
 }
 
-using HostMovedCode = SystemTest;
-
-void expect_moved_code_named(const Daemon& daemon, Child& target) {
-  target.write_line("allocate");
-  target.read_line();
-  ASSERT_THAT(contents("/proc/" + target.id() + "/maps"), Not(ContainsRegex("r-xp[^\n]*huge_pages")));
-  const Profile profile = daemon.profile();
-  EXPECT_EQ(profile.through({"site_in_program", "main", "__libc_start_main"}).totals(), kept(1, 1000));
-  EXPECT_EQ(profile.through({"site_in_library", "main", "__libc_start_main"}).totals(), kept(1, 2000));
-}
-
-TEST_F(HostMovedCode, IsNamedWhenItMovedBeforeTheAttach) {
-  Child target({program("huge_pages")});
-  target.read_line();
-  target.write_line("move");
-  target.read_line();
-  expect_moved_code_named(Daemon({"--pid", target.id()}), target);
-}
-
-TEST_F(HostMovedCode, AnAllocatorInItIsAGap) {
-  Child target({program("huge_pages_static")});
-  target.read_line();
-  target.write_line("move");
-  target.read_line();
-  const Json top = Daemon({"--pid", target.id()}).json({"top"});
-  EXPECT_EQ(top.at("exact"), false);
-  EXPECT_THAT(top.at("warnings").dump(), HasSubstr("moved its code onto huge pages"));
-}
-
-TEST_F(HostMovedCode, IsNamedWhenItMovesAfterTheAttach) {
-  Child target({program("huge_pages")});
-  target.read_line();
-  const Daemon daemon({"--pid", target.id()});
-  target.write_line("move");
-  target.read_line();
-  expect_moved_code_named(daemon, target);
-}
-
 }  // namespace
 }  // namespace allocprof::test
