@@ -70,8 +70,11 @@ TextLines leak_lines(const wire::Row& row, wire::Grouping by, int width) {
   };
   add("why", finding.reason());
   add("where", pids_text_of(finding));
-  if (row.has_unreachable_share())
+  if (row.unreachable_share() > 0) {
     add("lost", lost_text(row) + " of its live bytes are unreachable: nothing in the process leads to them");
+  } else if (row.has_unreachable_share()) {
+    add("lost", "none was found to be unreachable; 'allocprof inspect' shows who holds its blocks");
+  }
   std::vector<std::string> quarters;
   for (int quarter = 1; quarter <= 4 && finding.live_bytes_size() >= 4; ++quarter) {
     quarters.push_back((row.live().estimated() ? "~" : "") +

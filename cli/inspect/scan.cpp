@@ -50,19 +50,21 @@ Result<Scan> scan_process(Pid named, bool with_contents) {
 }
 
 Result<> for_each_sample(Source& daemon, const wire::Query& query, const Scan& scan, const OnSample& visit) {
+  constexpr uint64_t kRoundingBytes = 64;
   wire::LiveBlocksRequest request;
   request.set_pid(scan.pid);
   *request.mutable_query() = query;
   const uint64_t least_age = monotonic_nanos() - scan.began;
   const auto blocks = daemon.live_blocks(request);
   if (!blocks) return fail(blocks.error());
-  const int count = std::min({blocks->addresses_size(), blocks->bytes_size(), blocks->ages_nanos_size(),
-                              blocks->origin_numbers_size()});
+  const int count = std::min({blocks->addresses_size(), blocks->real_sizes_size(), blocks->bytes_size(),
+                              blocks->ages_nanos_size(), blocks->origin_numbers_size()});
   for (int at = 0; at < count; at++) {
     const auto place = scan.heap.place_of(blocks->addresses(at));
     const uint32_t origin = blocks->origin_numbers(at);
-    if (place && blocks->ages_nanos(at) >= least_age &&
-        origin < static_cast<uint32_t>(blocks->origins_size()))
+    // A pool's or a collector's object lies in a much larger block, which says nothing about it.
+    if (!place || blocks->real_sizes(at) + kRoundingBytes < place->size / 2) continue;
+    if (blocks->ages_nanos(at) >= least_age && origin < static_cast<uint32_t>(blocks->origins_size()))
       visit(blocks->origins(static_cast<int>(origin)), blocks->bytes(at), *place);
   }
   return {};

@@ -239,7 +239,11 @@ class Explainer {
   // Assigns the memory that was not seen being mapped, and holds no listed or recorded block.
   void add_unknown() {
     const bool lists_any = std::ranges::any_of(listing_.totals, &AllocatorTotals::is_present);
-    if (has_unlisted(true)) {
+    const auto is_about_collector = [this](const std::string& gap) {
+      return std::ranges::count(sites_.traits().uncovered_heaps, gap) != 0;
+    };
+    if (has_unlisted(true) ||
+        (image_ != nullptr && std::ranges::any_of(image_->gaps(), is_about_collector))) {
       add(Part::COLLECTOR, unknown_, true);
     } else if (has_unlisted(false)) {
       undivided_ += add_older(unknown_, true);

@@ -65,6 +65,7 @@ wire::LiveBlocks describe_live_blocks(const Records& records, const wire::Query&
         added.mutable_site()->set_line(frame.line());
       }
       answer.add_addresses(block.start);
+      answer.add_real_sizes(block.real_size);
       answer.add_bytes(std::max(bytes_of(block), step));
       answer.add_ages_nanos(now - std::min(now, block.born));
       answer.add_origin_numbers(origin->second);

@@ -186,6 +186,7 @@ class Inspector {
   void describe_unlisted(const Listing& listing, const Roots& roots, Reader& reader, CppClasses& classes) {
     constexpr uint64_t kLeastNotedBytes = 4 << 20;  // Any process has some: the loader's, and dead stacks.
     constexpr size_t kMostClasses = 20;
+    constexpr uint64_t kFewestObjects = 10;
     const RangeSet unlisted = roots.others.within(layout_.private_pages);
     result_.unlisted_bytes = unlisted.bytes();
     std::vector<std::string_view> names;
@@ -209,7 +210,9 @@ class Inspector {
       });
     }
     auto& objects = result_.unlisted_objects;
-    for (const auto& [name, count] : counts) objects.emplace_back(name, count);
+    for (const auto& [name, count] : counts) {
+      if (count >= kFewestObjects) objects.emplace_back(name, count);
+    }
     std::ranges::sort(objects, std::greater(), &std::pair<std::string, uint64_t>::second);
     objects.resize(std::min(objects.size(), kMostClasses));
   }
@@ -265,7 +268,7 @@ class Inspector {
 std::optional<Inspection::Place> Inspection::place_of(uint64_t address) const {
   const BlockTable::Index block = table.find(address);
   if (block == BlockTable::kNone) return std::nullopt;
-  return Place{group_numbers[block], !is_held[block]};
+  return Place{group_numbers[block], !is_held[block], table[block].size};
 }
 
 Result<Inspection> inspect(MemorySource& source, const InspectOptions& options) {

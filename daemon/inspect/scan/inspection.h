@@ -51,6 +51,7 @@ struct Inspection : Share {
   struct Place {
     GroupNumber group = 0;
     bool is_unreachable = false;
+    uint64_t size = 0;
   };
   // Says where the block that holds an address was counted.
   std::optional<Place> place_of(uint64_t address) const;
