@@ -10,6 +10,7 @@
 
 #include "gate/exec_environment.h"
 #include "gate/memory_limits.h"
+#include "gate/own_mapping.h"
 #include "gate/own_memory.h"
 #include "gate/python_places.h"
 #include "gate/python_tables.h"
@@ -145,7 +146,7 @@ Refusal map_sampling_memory(OwnMemory& memory, State& state) {
   }
   const uint64_t bytes = sampling_bytes(buckets);
   const long start = system_call(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE,
-                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, kOwnMappingMark);
   if (start < 0) return Refusal::kMemoryLimit;
   system_call(SYS_madvise, start, bytes, MADV_NOHUGEPAGE);
   if (system_call(SYS_madvise, start, sizeof Workspace::countdowns, MADV_WIPEONFORK) != 0) {

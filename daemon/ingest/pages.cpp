@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/process/page_map.h"
+#include "gate/own_mapping.h"
 
 namespace allocprof::ingest {
 
@@ -16,6 +17,18 @@ bool is_in_gate(const process::AddressSpace& space, uint64_t address) {
       return address - code.start - segment.address < segment.memory_size;
     });
   });
+}
+
+bool is_for_gate(const process::AddressSpace& space, const heap::RangeLedger& mapped, heap::ImageId image,
+                 const ap_allocation& event) {
+  constexpr size_t kDescriptor = 8;  // The DWARF number of mmap's fifth argument.
+  const uint64_t address = event.block.address;
+  if (event.header.allocator == AP_FROM_MMAP)
+    return static_cast<int64_t>(event.stack.registers[kDescriptor]) == gate::kOwnMappingMark;
+  if (event.header.allocator != AP_FROM_FAULT) return false;
+  // Nothing but the gate touches its tables, and it may also be the first to touch a block of the program's.
+  return is_in_gate(space, address) ||
+         (is_in_gate(space, event.stack.ip) && mapped.find(image, address) == nullptr);
 }
 
 void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack,

@@ -7,8 +7,11 @@
 
 namespace allocprof::ingest {
 
-// The gate's tables are not the program's memory.
+// In its code or its static data.
 bool is_in_gate(const process::AddressSpace& space, uint64_t address);
+// Whether a new mapping or page is the gate's, and so not the program's memory.
+bool is_for_gate(const process::AddressSpace& space, const heap::RangeLedger& mapped, heap::ImageId image,
+                 const ap_allocation& event);
 void record_pages(heap::PageLedger& ledger, heap::ImageId image, const ap_allocation& event, uint32_t stack,
                   uint32_t mapped_by);
 void record_release(heap::PageLedger& ledger, heap::ImageId image, const ap_release& event);

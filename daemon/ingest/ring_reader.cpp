@@ -129,7 +129,7 @@ void RingReader::on_allocation(Image& image, const ap_allocation& event,
   const RecordedStack stack(event.stack, stack_bytes);
   const ap_block& block = event.block;
   if (is_page_source(event.header.allocator)) {
-    if (is_in_gate(*image.space, block.address)) return;
+    if (is_for_gate(*image.space, images_.pages().mapped, image.heap, event)) return;
     if (event.header.allocator == AP_FROM_FAULT) claim_page(images_.pages(), image, event);
     heap::Allocation pages{.address = block.address, .size = block.size};
     collectors_.describe(image, event.header, stack.get(), pages);

@@ -13,6 +13,7 @@
 #include <cstring>
 #include "base/proc.h"
 #include "daemon/process/sockets.h"
+#include "gate/own_mapping.h"
 
 extern "C" const char allocprof_borrowed_code[], allocprof_borrowed_cleanup[], allocprof_borrowed_saved[];
 
@@ -223,9 +224,14 @@ Result<uint64_t> BorrowedThread::call(const char* name, long number, std::array<
   return r.rax;
 }
 
+Result<uint64_t> BorrowedThread::map_anonymous(uint64_t size, uint64_t flags) {
+  return call("mmap", SYS_mmap,
+              {0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags,
+               static_cast<uint64_t>(gate::kOwnMappingMark)});
+}
+
 Result<> BorrowedThread::map_code(int fd, uint64_t address, uint64_t size) {
-  const auto page =
-      call("mmap", SYS_mmap, {0, gate::kPageBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS});
+  const auto page = map_anonymous(gate::kPageBytes);
   if (!page) return fail(page.error());
   Mailbox mail;
   mail.message.msg_control = reinterpret_cast<void*>(*page + offsetof(Mailbox, control));

@@ -34,6 +34,8 @@ class BorrowedThread {
   Result<uint64_t> call(const char* name, long number, std::array<uint64_t, 6> arguments);
   // Maps one of our files as code. It is sent over a socket, so the process need not be able to see it.
   Result<> map_code(int fd, uint64_t address, uint64_t size);
+  // Writable, and left out of the profiles of mappings.
+  Result<uint64_t> map_anonymous(uint64_t size, uint64_t flags = 0);
 
  private:
   Result<> prepare(uint64_t place);

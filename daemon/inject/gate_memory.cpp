@@ -73,8 +73,7 @@ Result<> GateMemory::release() {
 }
 
 Result<uint64_t> GateMemory::map_anonymous(BorrowedThread& thread, uint64_t bytes) const {
-  auto address = thread.call("mmap", SYS_mmap,
-                             {0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE});
+  auto address = thread.map_anonymous(bytes, MAP_NORESERVE);
   if (!address) return address;
   // Otherwise the first touch could bring in 2 MiB, shared with a neighbouring mapping.
   (void)thread.call("madvise", SYS_madvise, {*address, bytes, MADV_NOHUGEPAGE});
@@ -92,8 +91,7 @@ Result<> GateMemory::map_code(BorrowedThread& thread) {
     target_.gate->is_ours = mapped.has_value();
     return mapped;
   }
-  const auto address = thread.call(
-      "mmap", SYS_mmap, {0, layout.total_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS});
+  const auto address = thread.map_anonymous(layout.total_bytes);
   if (!address) return fail(address.error());
   auto mapped = thread.map_code(file_.fd(), *address, layout.code_bytes);
   if (mapped) target_.gate = MappedGate{.address = *address, .bytes = layout.total_bytes, .is_ours = true};

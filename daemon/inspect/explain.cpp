@@ -69,6 +69,7 @@ class Explainer {
     const RangeSet other_heaps = add_regions(listed);
     add_listed_heaps(listed);
     add_other_heaps(measure_other_heaps(other_heaps, blocks_, resident_));
+    add_gate();
     add_unknown();
     add_parts();
     list_sites(pinning_, estimated_pinning_, *answer_.mutable_pinning());
@@ -234,6 +235,17 @@ class Explainer {
     add(Part::PINNED, pinned, rest != unrecorded);
     add(Part::RETURNABLE, rest - pinned, true);  // The allocator's own state is among them.
     add_pinning(heap, pinned, rest != unrecorded);
+  }
+
+  // Its mappings are never recorded, so they lie among the unknown ones.
+  void add_gate() {
+    const double bytes =
+        image_ != nullptr ? std::min(unknown_, static_cast<double>(image_->gate_bytes())) : 0;
+    unknown_ -= bytes;
+    add(Part::ALLOCATOR_TABLES, bytes, true);
+    if (bytes >= kLeastNotedBytes)
+      answer_.add_notes(
+          fmt::format("{} of the allocator's own tables is allocprof's gate.", format_size(bytes)));
   }
 
   // Assigns the memory that was not seen being mapped, and holds no listed or recorded block.

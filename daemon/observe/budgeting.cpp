@@ -121,9 +121,10 @@ void Observer::describe(const Image& image) {
   if (observed == nullptr) return;
   measure(*observed);
   report(*observed, monotonic_nanos());
-  if (observed->gate.address != 0 && observed->state.gate == GatePhase::kActive) {
-    observed->image->observation.gate_bytes = inject::resident_gate_bytes(
-        static_cast<pid_t>(image.pid), gate_jobs_.placed_file(), observed->gate.address);
+  const uint64_t address = observed->objects.gate_address;
+  if (address != 0 && observed->state.gate == GatePhase::kActive) {
+    observed->image->observation.gate_bytes =
+        inject::resident_gate_bytes(static_cast<pid_t>(image.pid), gate_jobs_.any_file(), address);
   }
 }
 

@@ -48,8 +48,6 @@ class RecordedPages final : public profile::PageProfiles {
   // What an image says of its allocators and their probes is not true of this profile.
   static void describe(wire::Image& image, const profile::Profile& profile) {
     const bool is_resident = profile.kind == profile::Kind::kResident;
-    // Room for a placed gate is mapped before it can be known as the gate's.
-    const bool has_placed_gate = image.gate_pause_seconds() > 0;
     image.clear_allocators();
     image.add_allocators(is_resident ? "faults" : "mmap");
     image.set_mode(is_resident ? "perf" : "tracepoints");
@@ -63,8 +61,6 @@ class RecordedPages final : public profile::PageProfiles {
     image.clear_gaps();
     image.clear_unseen_growth();
     image.clear_notes();
-    if (has_placed_gate && !is_resident)
-      image.add_notes("The gate's tables are among its mappings; --no-fast has none.");
     if (is_resident || image.before_attach_bytes() == 0) return;
     image.clear_before_attach_bytes();
     image.add_notes("What it mapped before the attach is not shown.");

@@ -157,6 +157,22 @@ del kept[::2]; print(); input())py"});
   EXPECT_NEAR(growth("free space pinned by live blocks"), 100'000 * each, kSlack);
 }
 
+TEST_F(HostExplain, ThePlacedGateIsNoMappingOfTheProgram) {
+  Child target({"/usr/bin/python3.11", "-Suc", R"py(import sys; print(); input(); kept = None
+for number in range(200_000): kept = (kept, 1, 2, 3)
+print(200_000 * sys.getsizeof(kept)); input())py"});
+  target.read_line();
+  const Daemon daemon(
+      {"--pid", target.id(), "--sample", "16k", "--max-overhead", "off", "--record", "mapped"});
+  ASSERT_EQ(daemon.status_of(target.id()).at("mode"), "gate");
+  target.write_line("");
+  const double kept = std::stod(target.read_line());
+  const Json explanation = daemon.json({"explain", "--pid", target.id()});
+  expect_to_add_up(explanation, target.id());
+  EXPECT_GT(bytes_of(explanation, "live heap"), kept * 0.9) << explanation;
+  EXPECT_LT(bytes_of(explanation, "direct mappings"), kept / 100) << explanation;
+}
+
 TEST_F(HostExplain, TheDaemonOfRunOrTopIsUsed) {
   Child running(
       {cli_path(), "run", "--exact", "--", "sh", "-c", "echo $$; exec \"$0\"", program("fragment")});

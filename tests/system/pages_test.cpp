@@ -150,7 +150,7 @@ TEST_F(HostPages, ACompilersSavedProfileKeepsItsMappingsApartFromItsHeap) {
   const Profile collected =
       read_pprof(alone).labelled("comm", "cc1plus").through({"ggc_internal_alloc", "main"});
   EXPECT_GT(collected.labelled("allocator", "mmap").sum("inuse_space"), 4 * kOneMiB);
-  EXPECT_LT(read_pprof(alone).labelled("comm", "g++").sum("alloc_space"), 4 * kOneMiB)
+  EXPECT_LT(read_pprof(alone).labelled("comm", "g++").sum("alloc_space"), kOneMiB)
       << "the gate's tables are not its own";
   EXPECT_GT(cli_json({"top", saved, "--profile", "resident"}).at("total").at("live_bytes"), 4 * kOneMiB);
   EXPECT_THAT(run({cli_path(), "top", alone}), FailsWith(1, "holds only the mapped profile"));
