@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/heap/peak_estimate.h"
 #include "daemon/process/procfs.h"
+#include "profile/model/doubted_lines.h"
 #include "profile/model/heap_stats.h"
 
 namespace allocprof {
@@ -76,8 +77,8 @@ void add_peak(const heap::Peak& peak, const RecorderSnapshot& recorded, wire::He
   written.set_of(peak.image == 0 ? Written::ALL : peak.of_tree ? Written::TREE : Written::PROCESS);
   written.set_image(peak.image);
   written.set_unix_nanos(peak.time == 0 ? 0 : to_unix_nanos(peak.time));
-  absl::flat_hash_map<std::string_view, uint32_t> labels;
-  const auto label = [&](std::string_view text) {
+  absl::flat_hash_map<std::string, uint32_t> labels;
+  const auto label = [&](const std::string& text) {
     const auto [entry, is_new] = labels.try_emplace(text, labels.size());
     if (is_new) written.mutable_labels()->append(printable(text)).push_back('\n');
     return entry->second;
@@ -93,7 +94,9 @@ void add_peak(const heap::Peak& peak, const RecorderSnapshot& recorded, wire::He
     const auto [stack, type, allocator] = recorded.ledger.sites[site];
     written.add_stacks(stack);
     written.add_allocators(label(recorded.allocators[allocator]));
-    written.add_types(label(type == 0 ? std::string_view() : recorded.types[type].name));
+    written.add_types(label(
+        type == 0 ? ""
+                  : profile::type_label(recorded.types[type].name, recorded.types[type].is_approximate)));
     const bool is_listed = image_with_id(recorded.images, origin) != nullptr;
     if (peak.of_tree && !is_listed) written.set_has_unlisted_images(true);
     written.add_images(peak.of_tree && is_listed ? origin : peak.image);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/heap/totals.h"
 #include "daemon/runtimes/runtime.h"
+#include "profile/model/doubted_lines.h"
 
 namespace allocprof {
 namespace {
@@ -38,7 +39,7 @@ void add_intervals(const heap::Snapshot& ledger, profile::Profile& profile) {
 profile::Amount RecorderSnapshot::exported(heap::SiteId site, const heap::Amount& amount) const {
   profile::Amount result{amount.objects, amount.bytes, amount.variance, amount.waste};
   const uint32_t type = ledger.sites[site].type;
-  // As if each block had fallen to its stack by chance.
+  // Enough that no sum of them passes for exact. Tables by site add the doubt about the line itself.
   if (type != 0 && amount.objects > 0 && types[type].is_approximate)
     result.variance += amount.bytes * amount.bytes / amount.objects;
   return result;
@@ -90,7 +91,8 @@ profile::Profile ProfileBuilder::build(RecorderSnapshot snapshot, const stacks::
   profile.is_partial = snapshot.is_partial;
   profile.labels = std::move(snapshot.allocators);
   const auto first_type = static_cast<uint32_t>(profile.labels.size());
-  for (const runtimes::BlockType& type : snapshot.types) profile.labels.push_back(type.name);
+  for (const runtimes::BlockType& type : snapshot.types)
+    profile.labels.push_back(profile::type_label(type.name, type.is_approximate));
   profile.images = std::move(snapshot.images);
   profile.health = std::move(snapshot.health);
   profile.pages = std::move(snapshot.pages);

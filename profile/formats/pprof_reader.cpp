@@ -20,6 +20,7 @@
 #include "profile/formats/pprof_symbols.h"
 #include "profile/formats/profile_file.h"
 #include "profile/formats/sample_types.h"
+#include "profile/model/doubted_lines.h"
 
 namespace allocprof::profile {
 namespace {
@@ -192,6 +193,12 @@ class PprofReader {
     return entry->second;
   }
 
+  uint32_t doubted_label(uint32_t type) {
+    const auto [entry, added] = doubted_labels_.try_emplace(type, profile_.labels.size());
+    if (added) profile_.labels.push_back(type_label(profile_.labels[type], true));
+    return entry->second;
+  }
+
   void read_sample(const pprof::Sample& written) {
     const int index = static_cast<int>(profile_.samples.size());
     const Amount allocated = columns_.allocated(written), live = columns_.live(written);
@@ -202,11 +209,14 @@ class PprofReader {
                                                                          : std::span<const uint32_t>(stack_)),
                                              .allocated = allocated,
                                              .live = live});
+    bool is_doubted = false;
     for (const pprof::Label& written_label : written.label()) {
       const std::string_view key = text(written_label.key());
       if (key == "allocator") sample.allocator = label(written_label.str());
       if (key == "type" || key == "allocation class") sample.type = label(written_label.str());
+      is_doubted |= key == "line_in_doubt";
     }
+    if (is_doubted) sample.type = doubted_label(sample.type);
     sample.is_size_estimated = file_.has_extras() && profile_.labels[sample.type] == kEstimatedSizeType;
     if (foreign_) return foreign_->estimate_errors(stack_, sample);
     const pprof::Extras& extras = file_.extras();
@@ -233,6 +243,7 @@ class PprofReader {
   Profile profile_;
   Symbols symbols_;
   Index locations_;
+  Index doubted_labels_;
   Index branches_;
   Index labels_;
   std::optional<ForeignSamples> foreign_;  // For a file without extras.

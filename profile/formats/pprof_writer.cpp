@@ -12,6 +12,7 @@
 #include "profile/formats/page_profiles_file.h"
 #include "profile/formats/pprof_symbols.h"
 #include "profile/formats/profile_file.h"
+#include "profile/model/doubted_lines.h"
 #include "profile/model/heap_stats.h"
 #include "profile/model/sites.h"
 #include "profile/model/summary.h"
@@ -95,7 +96,8 @@ class PprofWriter {
       if (!value.empty()) labels.push_back({intern(key), intern(value)});
     };
     add("allocator", profile_.labels[sample.allocator]);
-    add("type", profile_.labels[sample.type]);
+    add("type", type_name(profile_.labels[sample.type]));
+    if (is_line_doubted(profile_.labels[sample.type])) add("line_in_doubt", "true");
     if (inherited) add("inherited", "true");
     if (ended) add("ended", "true");
     if (!image) return labels;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "profile/model/doubted_lines.h"
+
 namespace allocprof::profile {
 namespace {
 
@@ -22,6 +24,40 @@ void add_process(const Scope& scope, const Scope::Member& member, Group& group) 
     group.live.variance += variance;
 }
 
+bool is_by_stack(wire::Grouping by) { return by != wire::BY_PROCESS && by != wire::BY_TYPE; }
+
+// A group's blocks whose line is in doubt. They may all be another line's, so its bar is at least their size.
+struct Doubted {
+  void add(const Scope& scope, const Sample& sample, bool is_allocated, bool is_held) {
+    if (is_allocated) allocated += scope.sized(sample, sample.allocated).bytes;
+    if (is_held) live += scope.sized(sample, sample.live).bytes;
+  }
+  void widen(Group& group) const {
+    group.allocated.variance += std::pow(allocated / kDeviationsIn95Percent, 2);
+    group.live.variance += std::pow(live / kDeviationsIn95Percent, 2);
+  }
+
+  double allocated = 0;
+  double live = 0;
+};
+
+std::vector<uint64_t> type_keys(const Profile& profile) {
+  std::vector<uint64_t> keys;
+  keys.reserve(profile.labels.size());
+  for (const std::string& label : profile.labels) keys.push_back(text_key(type_name(label)));
+  return keys;
+}
+
+void add_processes(const Scope& scope, Group& total) {
+  uint64_t lost = 0;
+  for (const wire::Image* image : scope.images()) {
+    add_process(scope, scope.member(image->id()), total);
+    lost += image->lost_events();
+  }
+  if (scope.is_whole()) lost = std::max(lost, scope.profile().health.lost_events());
+  total.allocated.lost = total.live.lost = static_cast<float>(lost);
+}
+
 }  // namespace
 
 Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
@@ -36,18 +72,21 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
     const auto [position, added] = positions.try_emplace(key, result.groups.size());
     return added ? result.groups.emplace_back(Group{.key = key}) : result.groups[position->second];
   };
+  const std::vector<uint64_t> key_of_type = type_keys(profile);
   uint64_t only_key = 0;
   const auto keys_of = [&](const Sample& sample, const Scope::Member& member,
                            wire::Grouping by) -> std::span<const uint64_t> {
-    if (by != wire::BY_PROCESS && by != wire::BY_TYPE) return sites.keys(sample.stack, by);
-    only_key = by == wire::BY_TYPE ? text_key(profile.labels[sample.type])
-               : member.image      ? member.image->id()
-                                   : 0;
+    if (is_by_stack(by)) return sites.keys(sample.stack, by);
+    only_key = by == wire::BY_TYPE ? key_of_type[sample.type] : member.image ? member.image->id() : 0;
     return {&only_key, 1};
   };
   const auto size_of = [](const Sample& sample) {
     return std::pair(sample.live.bytes, sample.allocated.bytes);
   };
+  const bool is_within_stacks =
+      (query.has_within() && is_by_stack(query.within().by())) || !scope.selection().focus().empty();
+  absl::flat_hash_map<uint64_t, Doubted> doubted;
+  Doubted all_doubted;
   const auto count = [&](const Sample& sample, const Scope::Member& member, bool allocated, bool held) {
     if (!allocated && !held) return;
     if (query.has_within() &&
@@ -66,19 +105,19 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
     };
     for (const uint64_t key : keys_of(sample, member, query.by())) add_to(&group_at(key));
     add_to(&result.total);
+    if (!is_line_doubted(profile.labels[sample.type])) return;
+    for (const uint64_t key : keys_of(sample, member, query.by()))
+      doubted[key].add(scope, sample, allocated, held);
+    all_doubted.add(scope, sample, allocated, held);
   };
 
-  if (!query.has_within()) {
-    uint64_t lost = 0;
+  if (!query.has_within()) add_processes(scope, result.total);
+  if (!query.has_within() && query.by() == wire::BY_PROCESS) {
     for (const wire::Image* image : scope.images()) {
       const Scope::Member& member = scope.member(image->id());
-      add_process(scope, member, result.total);
-      lost += image->lost_events();
-      if (query.by() == wire::BY_PROCESS && member.holds && image->end() != wire::Image::EXECUTED)
+      if (member.holds && image->end() != wire::Image::EXECUTED)
         add_process(scope, member, group_at(image->id()));
     }
-    if (scope.is_whole()) lost = std::max(lost, profile.health.lost_events());
-    result.total.allocated.lost = result.total.live.lost = static_cast<float>(lost);
   }
   for (const Sample& sample : profile.samples) {
     const auto [allocator, holder] = scope.share(sample);
@@ -86,6 +125,10 @@ Tally tally(const Scope& scope, const wire::Query& query, SiteFinder& sites) {
     const bool held = holder && !(sample.live.empty() && sample.unknown.empty());
     if (allocated) count(sample, *allocator, true, held && holder == allocator);
     if (held && !(allocated && holder == allocator)) count(sample, *holder, false, true);
+  }
+  if (is_within_stacks) all_doubted.widen(result.total);
+  if (is_within_stacks || is_by_stack(query.by())) {
+    for (const auto& [key, doubt] : doubted) doubt.widen(group_at(key));
   }
   return result;
 }

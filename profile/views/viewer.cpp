@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/text.h"
+#include "profile/model/doubted_lines.h"
 #include "profile/model/foreign_figures.h"
 #include "profile/model/summary.h"
 #include "profile/model/wrappers.h"
@@ -82,7 +83,7 @@ void name_row(const Group& group, wire::Grouping by, const Scope& scope, SiteFin
     if (const wire::Image* image = scope.member(static_cast<uint32_t>(group.key)).image)
       *row.mutable_process() = *image;
   } else if (by == wire::BY_TYPE) {
-    row.set_type(scope.profile().labels[group.sample->type]);
+    row.set_type(type_name(scope.profile().labels[group.sample->type]));
   } else {
     wire::Frame& site = *row.mutable_site() = sites.row_frame(group.sample->stack, by, group.key);
     if (by != wire::BY_FUNCTION && by != wire::BY_FILE) return;

@@ -12,6 +12,18 @@ int64_t live_orders(const Profile& profile) {
   return profile.through({"keep_orders"}).labelled("type", "Order").sum("inuse_objects");
 }
 
+double relative_error(const Json& row) {
+  return row.at("live_bytes_error").get<double>() / row.at("live_bytes").get<double>();
+}
+
+// The first line truly holds nothing, and the tuples are all there.
+void expect_doubt_about_line_alone(const Json& by_site, const Json& by_type) {
+  EXPECT_GE(relative_error(by_site.at("sites").at(0)), 1);
+  EXPECT_LT(relative_error(by_site.at("total")), 0.2);
+  EXPECT_EQ(by_type.at("sites").at(0).at("type"), "tuple");
+  EXPECT_LT(relative_error(by_type.at("sites").at(0)), 0.2);
+}
+
 class HostPythonGate : public EachPythonTest {
  protected:
   bool has_tracer() const { return PythonPrompt(python_).evaluate("sys.version_info >= (3, 13)") == "True"; }
@@ -58,6 +70,10 @@ TEST_P(HostPythonGate, AReusedTupleHasItsOwnLineOrIsMarked) {
     } else {
       EXPECT_THAT(table, ContainsRegex("~[^\n]*drop_tuple"));
       EXPECT_THAT(table, HasSubstr("reuses the memory of tuples"));
+      const std::string saved = folder_ / "reused.pb.gz";
+      daemon.answer({"export", "-o", saved});
+      expect_doubt_about_line_alone(daemon.json({"top"}), daemon.json({"top", "--by", "type"}));
+      expect_doubt_about_line_alone(cli_json({"top", saved}), cli_json({"top", saved, "--by", "type"}));
     }
   }
 }
@@ -125,6 +141,17 @@ TEST_P(HostPythonGate, ItGoesBeneathTheDebugHooks) {
   EXPECT_EQ(daemon.profile().through({"label"}).sum("inuse_objects"), 300);
   python.evaluate("kept.clear()");
   EXPECT_EQ(daemon.profile().through({"label"}).sum("inuse_objects"), 0);
+}
+
+TEST_P(HostPythonGate, ItsOwnMemoryIsNeitherMappedNorResident) {
+  PythonPrompt python(python_);
+  const Daemon daemon({"--pid", python.id(), "--exact", "--record", "mapped,resident"});
+  ASSERT_EQ(daemon.status_of(python.id()).at("mode"), "gate");
+  EXPECT_EQ(daemon.profile({"--profile", "mapped"}).sum("alloc_space"), 0);
+  // These spread over the whole of the gate's table, of 9 MiB.
+  python.evaluate("kept.extend([label(n) for n in range(4000)])");
+  const int64_t kept = python.number("sum(map(sys.getsizeof, kept))");
+  EXPECT_LT(daemon.profile({"--profile", "resident"}).sum("inuse_space"), kept + (1 << 20));
 }
 
 // One from before the reference tracer, and one with it.

@@ -33,7 +33,7 @@ std::string unseen_reuse_note(const Build& build, bool sees_reuse) {
                                       "process only once new objects hold about 1 MB.";
   return fmt::format(
       "Python reuses the memory of {} unseen, so one may be shown at the line that had its memory first; "
-      "those rows are marked as estimates.{}",
+      "the error bars of those rows take in all such objects.{}",
       what, cure);
 }
 

@@ -4,6 +4,7 @@
 
 const [NOW, BASE, PEAK] = [0, 1, 2]; // The sides that a row can be of.
 const [SCALED, LOWER_BOUND, UNKNOWN_LIVE, KNOWN_LIVE] = [1, 2, 4, 8]; // The bits of profile::WindowEffects.
+const LINE_IN_DOUBT = 16; // A further bit of `effects`: the blocks may all belong to another line.
 const DEVIATIONS = 1.96; // 95% of a normal distribution lies within this many of its mean.
 
 // `key` is the figure's name in `top --json`.
@@ -20,6 +21,7 @@ class Sum {
   objects = [0, 0];
   bytes = [0, 0];
   variance = [0, 0];
+  misplaced = [0, 0]; // The bytes that may belong elsewhere.
   interval = [0, 0];
   lost = [0, 0];
   effects = 0;
@@ -53,6 +55,13 @@ class Tally {
     sum.allowFor(stacks.qualities[quality[row]]);
   }
 
+  // For a tally of a site or a frame.
+  addStackRow(stacks, row) {
+    this.addRow(stacks, row);
+    const { kind, bytes, quality } = stacks.rows;
+    if (stacks.qualities[quality[row]].effects & LINE_IN_DOUBT) this.side(kind[row] >> 1).misplaced[kind[row] & 1] += bytes[row];
+  }
+
   add(other) {
     other.sums.forEach((part, side) => {
       if (!part) return;
@@ -61,6 +70,7 @@ class Tally {
         sum.objects[live] += part.objects[live];
         sum.bytes[live] += part.bytes[live];
         sum.variance[live] += part.variance[live];
+        sum.misplaced[live] += part.misplaced?.[live] ?? 0;
       }
       sum.allowFor(part);
     });
@@ -85,7 +95,7 @@ function figureOf(tally, metric, data, side = metric.side) {
   if (metric.live && (sum.effects & (UNKNOWN_LIVE | KNOWN_LIVE)) === UNKNOWN_LIVE) return figure("unknown");
   const [objects, bytes] = [sum.objects[metric.live], sum.bytes[metric.live]];
   const value = metric.bytes ? bytes : objects;
-  const spread = DEVIATIONS * Math.sqrt(sum.variance[metric.live]);
+  const spread = Math.hypot(DEVIATIONS * Math.sqrt(sum.variance[metric.live]), sum.misplaced?.[metric.live] ?? 0);
   if (sum.effects & (metric.live ? UNKNOWN_LIVE : LOWER_BOUND))
     return figure("bound", bytes > 0 ? value * Math.max(1 - spread / bytes, 0) : value);
   if (data.lacks_errors[side]) return figure("estimate", value);

@@ -123,7 +123,7 @@ class Flame {
     for (let at = 0; search && at < root.end; at++) {
       const stack = order[at];
       if (!found[stack]) continue;
-      for (let row = stacks.rowStarts[stack]; row < stacks.rowStarts[stack + 1]; row++) if (counts(stack, row)) tally.addRow(stacks, row);
+      for (let row = stacks.rowStarts[stack]; row < stacks.rowStarts[stack + 1]; row++) if (counts(stack, row)) tally.addStackRow(stacks, row);
     }
     const whole = this.tree.tally(root);
     const figure = (data.comparison ? changeOf : figureOf)(tally, metric, data);

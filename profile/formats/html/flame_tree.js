@@ -125,7 +125,7 @@ class FlameTree {
     const addUpTo = (end) => {
       for (; at < end; at++) {
         const stack = order[at];
-        for (let row = stacks.rowStarts[stack]; row < stacks.rowStarts[stack + 1]; row++) if (counts(stack, row)) tally.addRow(stacks, row);
+        for (let row = stacks.rowStarts[stack]; row < stacks.rowStarts[stack + 1]; row++) if (counts(stack, row)) tally.addStackRow(stacks, row);
       }
     };
     for (const child of [...node.children].sort((left, right) => left.begin - right.begin)) {

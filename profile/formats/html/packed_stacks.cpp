@@ -12,6 +12,7 @@
 #include "profile/formats/exports.h"
 #include "profile/formats/html/table_entries.h"
 #include "profile/formats/json_text.h"
+#include "profile/model/doubted_lines.h"
 #include "profile/model/short_names.h"
 #include "profile/model/stack_walk.h"
 #include "profile/views/diff.h"
@@ -50,7 +51,10 @@ Quality quality_of(const Scope& scope, const Scope::Member& member, const Sample
                    const Amount& amount) {
   Amount live{.interval = static_cast<float>(scope.profile().health.live_table_threshold_bytes())};
   live.allow_for(amount);
-  return quality_of(scope.window_effects(member, sample), amount, member.holds ? live : Amount());
+  constexpr uint32_t kLineInDoubt = 16;
+  Quality quality = quality_of(scope.window_effects(member, sample), amount, member.holds ? live : Amount());
+  if (is_line_doubted(scope.profile().labels[sample.type])) std::get<0>(quality) |= kLineInDoubt;
+  return quality;
 }
 
 std::string quality_fields(const Quality& quality) {
@@ -89,7 +93,7 @@ class StackPacker {
         if (is_new) own->second = groups_.number_of({sample.image});
         const Amount amount = scope.sized(sample, figure);
         rows.push_back({sample.stack, kind, holders == 0 ? own->second : holder_groups[holders],
-                        texts_.number_of(profile.labels[sample.type]),
+                        texts_.number_of(type_name(profile.labels[sample.type])),
                         qualities_.number_of(quality_of(scope, member, sample, amount)), amount});
       };
       const Scope::Share share = scope.share(sample);

@@ -78,7 +78,7 @@ function tallyEntries(stacks, by, process) {
     for (let row = rowStarts[stack]; row < rowStarts[stack + 1]; row++) {
       if (!counted[group[row]]) continue;
       if (grouping < 0) (tallies[type[row]] ??= new Tally()).addRow(stacks, row);
-      else for (let at = listStarts[list]; at < listStarts[list + 1]; at++) (tallies[lists[at]] ??= new Tally()).addRow(stacks, row);
+      else for (let at = listStarts[list]; at < listStarts[list + 1]; at++) (tallies[lists[at]] ??= new Tally()).addStackRow(stacks, row);
     }
   }
   const rows = [];
