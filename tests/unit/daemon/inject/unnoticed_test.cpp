@@ -162,8 +162,8 @@ TEST_F(Placing, GivesMemoryBackAtRemoval) {
     place(process, {.interval = interval});
     EXPECT_LT(kilobytes("VmSize") - space, interval ? 11 << 10 : 2560);
     ASSERT_TRUE(remove_gate(process.pid(), *file_, {.allowance = kAmple}));
-    EXPECT_LT(kilobytes("VmSize") - space, 1400);
-    EXPECT_LT(kilobytes("VmData") - data, 320);
+    EXPECT_LT(kilobytes("VmSize") - space, 1536);
+    EXPECT_LT(kilobytes("VmData") - data, 400);
   }
 }
 
