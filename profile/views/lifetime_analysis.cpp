@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/units.h"
+#include "profile/model/doubted_lines.h"
 
 namespace allocprof::profile {
 namespace {
@@ -27,6 +28,16 @@ absl::flat_hash_set<std::pair<uint32_t, uint32_t>> stacks_with_missed_frees(cons
   if (std::ranges::none_of(scope.images(), is_mixed)) return stacks;
   for (const Sample& sample : scope.profile().samples) {
     if (scope.window_effects(scope.member(sample.image), sample).has_unknown_live)
+      stacks.insert({sample.image, sample.stack});
+  }
+  return stacks;
+}
+
+// Returns pairs of an image and a stack whose live blocks may be dead objects on a free list.
+absl::flat_hash_set<std::pair<uint32_t, uint32_t>> stacks_with_reused_blocks(const Profile& profile) {
+  absl::flat_hash_set<std::pair<uint32_t, uint32_t>> stacks;
+  for (const Sample& sample : profile.samples) {
+    if (!sample.live.empty() && is_line_doubted(profile.labels[sample.type]))
       stacks.insert({sample.image, sample.stack});
   }
   return stacks;
@@ -77,6 +88,9 @@ void LifetimeAnalysis::judge_parts() {
     return loss.first.starts_with("frees") && loss.second > 0;
   });
   const auto missed = stacks_with_missed_frees(scope_);
+  const auto reused = stacks_with_reused_blocks(scope_.profile());
+  // CPython keeps this many dead tuples of each length, and far fewer of its other types.
+  constexpr double kLongestFreeList = 2000;
   parts_.reserve(entries_.size());
   part_ranges_.reserve(entries_.size());
   absl::flat_hash_map<uint32_t, std::vector<Judgement*>> by_image;
@@ -93,6 +107,12 @@ void LifetimeAnalysis::judge_parts() {
     const auto is_missed = [&](const Entry& one) {
       return missed.contains({one.image, one.record->stack()});
     };
+    const auto keeps_only_reused = [&](const Entry& one) {
+      return reused.contains({one.image, one.record->stack()}) || one.record->live_samples() == 0;
+    };
+    if (is_leak && part.judgement.live_objects <= kLongestFreeList &&
+        std::all_of(entries_.begin() + first, entries_.begin() + end, keeps_only_reused))
+      part.judgement.reason = Reason::kMayBeFreeList;
     if (member.windows.is_live_unknown() ||
         std::any_of(entries_.begin() + first, entries_.begin() + end, is_missed) ||
         (is_leak && lost_frees && member.image && member.image->lost_events() > 0))

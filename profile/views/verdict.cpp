@@ -188,6 +188,8 @@ std::string reason_text(const Judgement& judgement, const LifetimeSums& sums, co
           sums.live_samples);
     case Reason::kMayBeBookkeeping:
       return "it grows, but far less than a heap that is not covered, whose bookkeeping it may be";
+    case Reason::kMayBeFreeList:
+      return "it grows, but its objects are so few that they may be dead ones on Python's free lists";
     case Reason::kSlowing:
       return "its growth is slowing, as in a warm-up; watch for longer";
     case Reason::kGrowsAndFrees:

@@ -42,6 +42,7 @@ enum class Reason : uint8_t {
   kMayReplaceOlder,
   kNoResidentGrowth,
   kMayBeBookkeeping,
+  kMayBeFreeList,
   kFreesOldBlocks,
   kReplacesOlder,
   kKeepsNothing,

@@ -34,7 +34,7 @@ class Simulation {
   uint64_t allocate(const Image& image, uint32_t site, uint64_t size, double chance = 1,
                     const heap::Sampling& sampling = {}) {
     pass(1);
-    ledger.allocate(image.id, {.site = {.stack = site},
+    ledger.allocate(image.id, {.site = {.stack = site, .type = type},
                                .address = address_ += 64,
                                .size = size,
                                .chance = chance,
@@ -75,6 +75,7 @@ class Simulation {
   profile::Profile saved() { return profile::decode_pprof(profile::encode_pprof(profile()).value()).value(); }
 
   std::vector<runtimes::BlockType> types;
+  uint32_t type = 0;  // Of the blocks to come; an index into `types`.
   heap::Ledger ledger;
   ingest::Images images{ledger, {}};
 

@@ -142,6 +142,19 @@ TEST(Suspects, ALeakOfTheFewestBlocksThatAreStatedIsFound) {
   EXPECT_EQ(leaks_in(watch_leak(4)), 0);
 }
 
+TEST(Suspects, ObjectsThatAFreeListCouldHoldAreALeakOnlyOnceTheyOutnumberIt) {
+  SampledWatch watch(1);
+  watch.world.types = {{}, {.name = "tuple", .is_approximate = true}};
+  watch.world.type = 1;
+  const auto keep_tuples = [&] {
+    for (int count = 0; count < 4; ++count) watch.allocate(1, 56, 1);
+  };
+  watch.run(20, keep_tuples);
+  EXPECT_THAT(watch.look().rows(0).finding().reason(), testing::HasSubstr("free lists"));
+  watch.run(10, keep_tuples);
+  EXPECT_EQ(leaks_in(watch.look()), 1);
+}
+
 TEST(Suspects, ASiteThatGrowsFarLessThanAnUncoveredHeapMayBeItsBookkeeping) {
   SampledWatch watch(1);
   watch.run(20, [&] { watch.allocate(1, 10'000, 1); });
