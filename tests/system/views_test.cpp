@@ -78,12 +78,12 @@ TEST_F(HostViews, TopFollowsALiveDaemonAndOutlivesIt) {
   Daemon daemon({"--pid", target.id()});
   target.tell("a 111 1000");
   const Terminal top({cli_path(), "top", "--socket", daemon.socket()});
-  top.await("111[^\n]*site_a");
+  top.await("108 KiB[^\n]*site_a");
   target.tell("b 222 1000");
-  top.await("222[^\n]*site_b.*site_a");
+  top.await("217 KiB[^\n]*site_b.*site_a");
   top.resize(132, 40);
   target.tell("c 333 1000");
-  top.await("333[^\n]*site_c");
+  top.await("325 KiB[^\n]*site_c");
 
   daemon.stop(SIGKILL);
   EXPECT_THAT(top.await("[Dd]isconnected|[Nn]o daemon|daemon is gone|[Ll]ost the daemon|allocprofd"),
@@ -97,7 +97,7 @@ TEST_F(HostViews, TopStartsAPrivateDaemonForAPid) {
   const Terminal top({cli_path(), "top", "--pid", target.id()});
   top.await("puppet");
   target.tell("a 111 1000");
-  top.await("111[^\n]*site_a");
+  top.await("108 KiB[^\n]*site_a");
   top.press({"Enter"});
   top.await("serve.*main");
   top.press({"C-c"});
