@@ -160,7 +160,8 @@ void Pipeline::catch_up() {
 void Pipeline::read_late_types(uint64_t time) {
   for (const auto& [pid, image] : images.running()) {
     if (!reader.collectors().awaits_types(*image, time)) continue;
-    if (auto memory = process::RemoteMemory::open(pid)) reader.collectors().read_types(*image, time, *memory);
+    if (auto memory = process::RemoteMemory::open(static_cast<pid_t>(pid)))
+      reader.collectors().read_types(*image, time, *memory);
   }
 }
 

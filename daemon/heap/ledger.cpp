@@ -259,8 +259,10 @@ void Ledger::retype(ImageId image, const Allocation& allocation, uint32_t type) 
   auto& allocated = window != windows_.end() ? window->second.allocated : own_tallies(*account).allocated;
   const Amount amount = Amount::of(allocation.size, allocation.chance, allocation.real_size);
   allocated[site] += amount;
+  Amount& former = allocated[block.site];
+  former += scaled(amount, -1);
   // A block weighs at least 1, so what is left below that is rounding.
-  if (Amount& former = allocated[block.site]; (former += scaled(amount, -1)).objects < 0.5) {
+  if (former.objects < 0.5) {
     former = {};
     if (!own_tallies(*account).settled.contains(block.site)) allocated.erase(block.site);
   }
