@@ -61,7 +61,7 @@ void claim_block(heap::PageLedger& pages, process::Image& image, const heap::All
   const uint64_t size = std::max<uint64_t>({block.size, block.real_size, 1});
   if (block.address >= kEndOfUserMemory || size >= kEndOfUserMemory || !(block.chance > 0)) return;
   const double unsampled =
-      std::min(static_cast<double>(size) * (1 / block.chance - 1), double{kEndOfUserMemory});
+      std::min(static_cast<double>(size) * (1 / block.chance - 1), static_cast<double>(kEndOfUserMemory));
   image.growth.widest_interval = std::max(image.growth.widest_interval, static_cast<uint64_t>(unsampled));
 
   double stands_for = unsampled > 0 ? static_cast<double>(size) + kGenerosity * unsampled : 0;
