@@ -89,10 +89,10 @@ void add_gate_suites(Suites& suites) {
           beside("tcmalloc sampling", turns, {"LD_PRELOAD=libtcmalloc.so.4"},
                  {"TCMALLOC_SAMPLE_PARAMETER=524288"})}});
   };
-  add("churn", {{{program("churn")}, "1 5"}, 31});
-  add("threads", {{{program("churn")}, "8 20"}, 11, false});
-  add("sqlite3", {{{"sqlite3", "-init", "/dev/null", ":memory:"}, kSqlTurn, "SELECT 'up';"}, 31});
-  add("cpython", {{{"/usr/bin/python3", "-u", "-c", kPythonTurns}, "go", "", {"PYTHONMALLOC=malloc"}}, 31});
+  add("churn", {{{program("churn")}, "1 5"}, 201});
+  add("threads", {{{program("churn")}, "8 20"}, 51, false});
+  add("sqlite3", {{{"sqlite3", "-init", "/dev/null", ":memory:"}, kSqlTurn, "SELECT 'up';"}, 101});
+  add("cpython", {{{"/usr/bin/python3", "-u", "-c", kPythonTurns}, "go", "", {"PYTHONMALLOC=malloc"}}, 101});
   add("clang", {{{"sh", "-c", kCompilerTurns}, "go"}, 1});
 
   const auto pausing = [](const std::string& name, const Args& argv) {
