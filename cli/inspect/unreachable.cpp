@@ -21,7 +21,7 @@ Result<> add_scanned_bytes(Source& daemon, const wire::Query& query, Pid pid,
   if (!scan) return fail(scan.error());
   if (!scan->heap.doubt.empty()) return fail(scan->heap.doubt);
   size_t found = 0;
-  const auto visited = for_each_sample(
+  auto visited = for_each_sample(
       daemon, query, *scan,
       [&](const wire::LiveBlocks::Origin& origin, double bytes, const inspect::Inspection::Place& place) {
         found++;

@@ -396,7 +396,7 @@ bool TopModel::press_in_tree(char32_t key) {
   } else if (key == 'g' || key == 'G' || key == kKeyTab || key == '/') {
     state_.message = "A tree is not grouped or filtered; Esc goes back to the list.";
   } else if (row && (key == kKeyEnter || (key == '+' && !tree.is_open(*row)) ||
-                     (key == '-' && tree.is_open(*row)))) {
+                     ((key == '-' || key == kKeyLeft) && tree.is_open(*row)))) {
     toggle_callers(*row);
   } else if (row && key == kKeyRight) {
     const bool has_child =
@@ -405,8 +405,6 @@ bool TopModel::press_in_tree(char32_t key) {
       toggle_callers(*row);
     else if (has_child)
       move_cursor(1);
-  } else if (row && key == kKeyLeft && tree.is_open(*row)) {
-    toggle_callers(*row);
   } else if (row && key == kKeyLeft && row->depth() > 0) {
     while (tree.cursor > 0 && tree.selected()->depth() >= row->depth()) --tree.cursor;
   } else {
