@@ -192,6 +192,7 @@ static void* hold_in_register(void* unused) {
 
 // Holds one block in each way that is easy to overlook. Their sizes are the powers of two from 1 KiB.
 static void hide(void) {
+  // NOLINTNEXTLINE(bugprone-misplaced-pointer-arithmetic-in-alloc): only a pointer into the block is kept.
   interior = (char*)calloc(1, 1 << 10) + 999;
   tagged = (uintptr_t)calloc(1, 1 << 11) | (uintptr_t)0xbeef << 48 | 3;
   *(void**)mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) =

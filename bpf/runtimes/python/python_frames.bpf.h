@@ -193,7 +193,7 @@ static __always_inline __s32 position_of(struct frame_walk* walk, __u64 frame) {
   const __u64 copy = (__u32)FRAME_FIELD(walk, frame, tlbc_index);
   if (at->PyCodeObject.co_tlbc && copy)
     start = read_user_word(CODE_FIELD(walk, PyCodeObject.co_tlbc) + 8 + copy * 8);
-  return (instruction - start) >> 1;
+  return (__s32)((instruction - start) >> 1);
 }
 
 // Takes the frame whose code the walk has just read. Returns as a step of a walk does.

@@ -158,7 +158,7 @@ TEST(GateSampler, MeasuresASmallLeakBesideHeavyChurnWithoutBias) {
     for (int seed = 0; seed < kSeeds; ++seed) {
       uint64_t samples = 0;
       const Program::Site leak = leak_beside_churn(seed, slowdown, busy_strata, samples);
-      EXPECT_NEAR(leak.estimate, 288'000, 288'000 / 4) << slowdown << " " << busy_strata;
+      EXPECT_NEAR(leak.estimate, 288'000, 288'000 / 4.0) << slowdown << " " << busy_strata;
       error += leak.estimate - 288'000;
       variance += leak.variance;
     }

@@ -67,6 +67,7 @@ TEST_F(Inspecting, AProcessThatEndsAtAnyMomentGivesAPartialAnswer) {
 TEST_F(Inspecting, PointersThatDodgeTheScanDoNotMakeALeak) {
   const uint64_t truly_lost = inspected().unreachable_blocks;
   std::vector<uint64_t> lists;
+  lists.reserve(50);
   for (uint64_t at = 0; at < 50; at++)
     lists.push_back(std::exchange(copy_.word(slots() + at * kWordBytes), 0));
   size_t turn = 0;
